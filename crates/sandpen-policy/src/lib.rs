@@ -1,0 +1,3 @@
+//! Policy layers, the resolved plan and its verdicts.
+
+#![forbid(unsafe_code)]
