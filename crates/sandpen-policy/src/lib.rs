@@ -1,3 +1,5 @@
 //! Policy layers, the resolved plan and its verdicts.
 
 #![forbid(unsafe_code)]
+
+pub mod hosts;

@@ -1,0 +1,175 @@
+//! The lists of hosts from all layers, and the verdict on a destination.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::{AddressClass, Destination, Host, HostError, HostPattern};
+
+const BUILT_IN: &str = "built-in";
+
+/// Allowed or denied, by which rule of which layer, and the arguments that would allow it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostVerdict {
+    pub allowed: bool,
+    pub rule: String,
+    pub layer: String,
+    pub fix: Option<Vec<String>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Entry {
+    pattern: HostPattern,
+    layer: String,
+}
+
+impl Entry {
+    fn verdict(&self, allowed: bool, list: &str) -> HostVerdict {
+        HostVerdict { allowed, rule: format!("{list} {}", self.pattern), layer: self.layer.clone(), fix: None }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Base {
+    entry: Entry,
+    /// How many of the denies come from earlier layers, and so still bind it.
+    earlier_denies: usize,
+}
+
+/// The `[network]` lists. Add entries in the order of their layers.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct HostRules {
+    base: Vec<Base>,
+    allow: Vec<Entry>,
+    deny: Vec<Entry>,
+    pins: BTreeMap<String, IpAddr>,
+}
+
+impl HostRules {
+    /// Allows a host that no deny of this or a later layer removes.
+    pub fn add_base(&mut self, pattern: HostPattern, layer: &str) {
+        let earlier_denies = self.deny.iter().rposition(|deny| deny.layer != layer).map_or(0, |last| last + 1);
+        self.base.push(Base { entry: Entry { pattern, layer: layer.to_owned() }, earlier_denies });
+    }
+
+    pub fn add_allow(&mut self, pattern: HostPattern, layer: &str) {
+        self.allow.push(Entry { pattern, layer: layer.to_owned() });
+    }
+
+    pub fn add_deny(&mut self, pattern: HostPattern, layer: &str) {
+        self.deny.push(Entry { pattern, layer: layer.to_owned() });
+    }
+
+    /// Makes the name mean this address. It allows nothing.
+    pub fn pin(&mut self, name: &str, address: IpAddr) -> Result<(), HostError> {
+        match name.trim().parse()? {
+            Host::Name(name) if name != "localhost" => {
+                self.pins.insert(name, address.to_canonical());
+                Ok(())
+            }
+            _ => Err(HostError::new(name, "only a name other than localhost can be pinned; write NAME=ADDRESS")),
+        }
+    }
+
+    /// The address that `resolve` gives this host.
+    pub fn pinned(&self, host: &Host) -> Option<IpAddr> {
+        match host {
+            Host::Name(name) => self.pins.get(name).copied(),
+            Host::Address(_) => None,
+        }
+    }
+
+    /// Whether nothing is allowed, so that the sandbox has no network.
+    pub fn is_empty(&self) -> bool {
+        self.base.is_empty() && self.allow.is_empty()
+    }
+
+    /// The base and allow entries, in the order of their layers.
+    pub fn allowed_patterns(&self) -> impl Iterator<Item = &HostPattern> {
+        self.base.iter().map(|base| &base.entry).chain(&self.allow).map(|entry| &entry.pattern)
+    }
+
+    /// The base and allow entries, sorted, each once.
+    pub fn allowed(&self) -> Vec<String> {
+        sorted(self.allowed_patterns())
+    }
+
+    /// The deny entries, sorted, each once.
+    pub fn denied(&self) -> Vec<String> {
+        sorted(self.deny.iter().map(|entry| &entry.pattern))
+    }
+
+    /// Whether some port of this host may be allowed, so that its name should get an address.
+    pub fn may_reach(&self, host: &Host) -> bool {
+        let open = |entry: &Entry, denies: &[Entry]| {
+            entry.pattern.covers_host(host)
+                && !denies.iter().any(|deny| deny.pattern.port().is_none() && deny.pattern.covers_host(host))
+        };
+        self.base.iter().any(|base| open(&base.entry, &self.deny[..base.earlier_denies]))
+            || self.allow.iter().any(|entry| open(entry, &self.deny))
+    }
+
+    /// The verdict on a destination as the program names it. A name that isn't pinned must also pass
+    /// [`Self::decide_address`] once it is resolved.
+    pub fn decide(&self, destination: &Destination) -> HostVerdict {
+        let (base, denies) = self.standing(destination);
+        let pinned = self.pinned(&destination.host);
+        let deny = denies.iter().find(|deny| deny.pattern.denies(destination));
+        if let Some(deny) = deny.or_else(|| deny_of_address(denies, pinned?, destination.port)) {
+            return deny.verdict(false, "denied host");
+        }
+        if let Some(base) = base {
+            return base.verdict(true, "base host");
+        }
+        match self.allow.iter().find(|entry| entry.pattern.allows(destination)) {
+            Some(entry) => entry.verdict(true, "allowed host"),
+            None => refusal("host not allowed".to_owned(), destination),
+        }
+    }
+
+    /// The verdict on a destination whose name resolved to `address`.
+    pub fn decide_address(&self, destination: &Destination, address: IpAddr) -> HostVerdict {
+        let verdict = self.decide(destination);
+        let resolved = Destination { host: address.into(), port: destination.port };
+        if !verdict.allowed || destination.host.is_same(&resolved.host) {
+            return verdict;
+        }
+        if let Some(deny) = deny_of_address(self.standing(destination).1, address, destination.port) {
+            return deny.verdict(false, "denied host");
+        }
+        let class = AddressClass::of(address);
+        let pinned = self.pinned(&destination.host) == Some(address.to_canonical());
+        if class == AddressClass::Public || pinned || self.decide(&resolved).allowed {
+            return verdict;
+        }
+        let mut verdict = refusal(format!("the name resolves to a {class} address"), &resolved);
+        // A pin opens that address to this name alone, so it is narrower than allowing the address.
+        verdict.fix = verdict.fix.map(|_| vec!["--resolve".to_owned(), format!("{}={address}", destination.host)]);
+        verdict
+    }
+
+    /// The earliest base entry that covers the destination, and the denies that bind the destination.
+    fn standing(&self, destination: &Destination) -> (Option<&Entry>, &[Entry]) {
+        match self.base.iter().find(|base| base.entry.pattern.allows(destination)) {
+            Some(base) => (Some(&base.entry), &self.deny[..base.earlier_denies]),
+            None => (None, &self.deny),
+        }
+    }
+}
+
+fn deny_of_address(denies: &[Entry], address: IpAddr, port: u16) -> Option<&Entry> {
+    let resolved = Destination { host: address.into(), port };
+    denies.iter().find(|deny| deny.pattern.denies(&resolved))
+}
+
+/// Link-local addresses hand out a cloud machine's credentials, so no fix is offered for them.
+fn refusal(rule: String, destination: &Destination) -> HostVerdict {
+    let link_local = matches!(destination.host, Host::Address(ip) if AddressClass::of(ip) == AddressClass::LinkLocal);
+    let fix = (!link_local).then(|| vec!["--allow-host".to_owned(), destination.as_entry()]);
+    HostVerdict { allowed: false, rule, layer: BUILT_IN.to_owned(), fix }
+}
+
+fn sorted<'a>(patterns: impl Iterator<Item = &'a HostPattern>) -> Vec<String> {
+    patterns.map(ToString::to_string).collect::<BTreeSet<_>>().into_iter().collect()
+}
