@@ -1,0 +1,124 @@
+//! The record of a run: JSON lines in a file, and the same events as OpenTelemetry spans.
+
+mod export;
+mod spans;
+mod wire;
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
+
+use serde::Serialize;
+
+use crate::inside::random_hex;
+use crate::{Error, Trust, Variables, lock};
+use spans::Tracer;
+
+/// One line of the log.
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum Record {
+    /// Written before the command starts.
+    Run {
+        command: Vec<String>,
+        workspace: String,
+    },
+    Connection {
+        target: String,
+        address: String,
+    },
+    Denial {
+        kind: String,
+        target: String,
+        rule: String,
+        fix: Option<Vec<String>>,
+    },
+    Grant {
+        kind: String,
+        target: String,
+    },
+    /// The gate's decision on a command.
+    Verdict {
+        decision: String,
+        reason: String,
+    },
+    Exit {
+        exit_code: Option<i32>,
+        signal: Option<i32>,
+        timed_out: bool,
+    },
+}
+
+/// What every line of a run carries.
+#[derive(Serialize)]
+struct Run {
+    run: String,
+    label: Option<String>,
+    policy: String,
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    version: u32,
+    time: String,
+    #[serde(flatten)]
+    record: &'a Record,
+    #[serde(flatten)]
+    run: &'a Run,
+}
+
+/// Dropping it sends the last spans, and waits only briefly for the collector.
+pub struct Audit {
+    run: Run,
+    log: Option<(PathBuf, Mutex<File>)>,
+    tracer: Option<Tracer>,
+    notice: Option<String>,
+}
+
+impl Audit {
+    /// Whether the launcher's environment asks for spans.
+    pub fn wants_spans(launcher: &Variables) -> bool {
+        export::is_wanted(launcher)
+    }
+
+    /// `log` must be open for appending. `policy` is the policy's hash.
+    pub fn new(
+        log: Option<(PathBuf, File)>,
+        label: Option<String>,
+        policy: String,
+        launcher: &Variables,
+        trust: Arc<Trust>,
+    ) -> Result<Self, Error> {
+        let run = Run { run: random_hex(32)?, label, policy };
+        let (tracer, notice) = match Tracer::start(launcher, trust, &run) {
+            Ok(tracer) => (tracer, None),
+            Err(problem) => (None, Some(format!("no spans are sent: {problem}"))),
+        };
+        Ok(Self { run, log: log.map(|(path, file)| (path, file.into())), tracer, notice })
+    }
+
+    /// Why spans were asked for and can't be sent. That never fails a run.
+    pub fn notice(&self) -> Option<&str> {
+        self.notice.as_deref()
+    }
+
+    /// An error means that the log is incomplete, and the run must stop.
+    pub fn record(&self, record: &Record) -> Result<(), Error> {
+        let now = SystemTime::now();
+        if let Some(tracer) = &self.tracer {
+            tracer.record(record, now);
+        }
+        let Some((path, file)) = &self.log else { return Ok(()) };
+        let line = Line { version: 1, time: humantime::format_rfc3339_millis(now).to_string(), record, run: &self.run };
+        append(&mut lock(file), &line).map_err(|source| Error::Audit { path: path.clone(), source })
+    }
+}
+
+/// One `write` for each line, so that the lines of many runs never mix.
+fn append(file: &mut File, line: &Line) -> io::Result<()> {
+    let mut bytes = serde_json::to_vec(line)?;
+    bytes.push(b'\n');
+    file.write_all(&bytes)
+}

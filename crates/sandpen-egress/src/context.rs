@@ -1,0 +1,94 @@
+//! What all connections of one gateway share, and the checks that each must pass.
+
+use std::io;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex};
+
+use sandpen_policy::hosts::{Destination, Host, HostRules, HostVerdict};
+use tokio::sync::Semaphore;
+
+use crate::inbound::dns::Stubs;
+use crate::outbound::upstream::Upstream;
+use crate::tunnel::splice::Pipes;
+use crate::{Event, Observer, Secrets, Trust, lock};
+
+pub(crate) struct Context {
+    pub rules: Mutex<HostRules>,
+    pub stubs: Mutex<Stubs>,
+    pub own_names: Vec<String>,
+    pub secrets: Secrets,
+    pub trust: Arc<Trust>,
+    pub upstream: Upstream,
+    pub observer: Observer,
+    pub inbound_slots: Arc<Semaphore>,
+    pub outbound_slots: Arc<Semaphore>,
+    pub pipes: Pipes,
+    /// Cloned by each connection that may still hold bytes from the sandbox.
+    pub undelivered: Undelivered,
+}
+
+pub(crate) type Undelivered = Arc<()>;
+
+/// Why a connection goes no further, in words for the program inside.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Refusal {
+    #[error("{0}")]
+    Denied(String),
+    #[error("{0}")]
+    Unreachable(String),
+}
+
+impl Refusal {
+    pub fn unreachable(destination: &Destination, cause: impl std::fmt::Display) -> Self {
+        Self::Unreachable(format!("can't reach {destination}: {cause}"))
+    }
+}
+
+impl From<Refusal> for io::Error {
+    fn from(refusal: Refusal) -> Self {
+        Self::other(refusal)
+    }
+}
+
+impl Context {
+    /// Turns an address from the DNS stub back into its name.
+    pub fn named(&self, destination: Destination) -> Destination {
+        match destination.host {
+            Host::Address(IpAddr::V4(address)) => match lock(&self.stubs).name_of(address) {
+                Some(host) => Destination { host, port: destination.port },
+                None => destination,
+            },
+            _ => destination,
+        }
+    }
+
+    /// Checks a destination against the rules, and records a denial.
+    pub fn authorize(&self, destination: &Destination) -> Result<(), Refusal> {
+        let verdict = lock(&self.rules).decide(destination);
+        if verdict.allowed { Ok(()) } else { Err(self.deny_by(destination, verdict)) }
+    }
+
+    /// Checks the site that a TLS server name or an HTTP Host names: a shared front end would serve that one.
+    pub fn check_claim(&self, destination: &Destination, claimed: Host, field: &str) -> Result<(), Refusal> {
+        let claimed = self.named(Destination { host: claimed, port: destination.port });
+        // A bare address has no name of its own, so any allowed name may go with it.
+        let is_address = matches!(destination.host, Host::Address(_)) || destination.host.is_localhost();
+        if claimed.host.is_same(&destination.host) || (is_address && lock(&self.rules).decide(&claimed).allowed) {
+            return Ok(());
+        }
+        Err(self.deny(&claimed, format!("the {field} names another site than {destination}"), None))
+    }
+
+    pub fn deny_by(&self, target: impl ToString, verdict: HostVerdict) -> Refusal {
+        self.deny(target, verdict.rule, verdict.fix)
+    }
+
+    pub fn deny(&self, target: impl ToString, rule: String, fix: Option<Vec<String>>) -> Refusal {
+        let target = target.to_string();
+        let advice = fix.as_ref().map(|fix| format!("; to allow it, run sandpen with {}", fix.join(" ")));
+        let message = format!("denied {target}: {rule}{}", advice.unwrap_or_default());
+        // The denial stands whether or not it could be recorded.
+        let _ = (self.observer)(Event::Denial { target, rule, fix });
+        Refusal::Denied(message)
+    }
+}

@@ -1,0 +1,164 @@
+//! One sandbox's gateway: its thread, its listeners, and the calls that blocking code makes.
+
+use std::io;
+use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use sandpen_policy::hosts::{HostPattern, HostRules};
+use tokio::runtime::{Builder, Handle};
+use tokio::sync::{Semaphore, oneshot};
+
+use crate::context::Context;
+use crate::inbound::direct::Announced;
+use crate::outbound::upstream::Upstream;
+use crate::{Error, Event, Observer, Secrets, Trust, Variables, inbound, limits, lock};
+
+/// Name lookups block a thread each.
+const RESOLVER_THREADS: usize = 32;
+
+/// Makes an unconnected TCP socket inside the sandbox's network, of the family of this address. It may block.
+pub type SocketMaker = Arc<dyn Fn(SocketAddr) -> io::Result<TcpStream> + Send + Sync>;
+
+pub struct Config {
+    pub rules: HostRules,
+    pub secrets: Secrets,
+    /// Verifies the servers that get a secret.
+    pub trust: Arc<Trust>,
+    /// Where the upstream proxy is read from.
+    pub launcher: Variables,
+    /// Names besides `localhost` that mean the sandbox itself, such as its host name.
+    pub own_names: Vec<String>,
+    /// Each takes two descriptors.
+    pub max_connections: usize,
+    pub observer: Observer,
+}
+
+impl Config {
+    pub fn new(rules: HostRules, observer: Observer) -> Self {
+        Self {
+            rules,
+            secrets: Secrets::default(),
+            trust: Arc::default(),
+            launcher: Variables::new(),
+            own_names: Vec::new(),
+            max_connections: limits::CONNECTIONS,
+            observer,
+        }
+    }
+}
+
+/// A socket that the back end bound where the sandbox can reach it, and what to serve on it.
+pub enum Listener {
+    /// HTTP, CONNECT and SOCKS5. A token must come as the password.
+    Proxy {
+        socket: TcpListener,
+        token: Option<String>,
+    },
+    DnsUdp(UdpSocket),
+    DnsTcp(TcpListener),
+    /// Takes the connections that [`Gateway::expect`] announced, and drops all others.
+    Direct(TcpListener),
+    /// Without a broker: each connection goes to what the address that it dialled stands for.
+    Transparent(TcpListener),
+    /// Bound on the host: each connection goes to `port` on the sandbox's loopback.
+    Published {
+        socket: TcpListener,
+        port: u16,
+        inside: SocketMaker,
+    },
+}
+
+/// Serves on a thread of its own. Dropping it closes every listener and connection.
+pub struct Gateway {
+    context: Arc<Context>,
+    announced: Arc<Announced>,
+    runtime: Handle,
+    /// Takes the time to allow for draining.
+    stop: Option<oneshot::Sender<Duration>>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Gateway {
+    pub fn start(config: Config) -> Result<Self, Error> {
+        let context = Arc::new(Context {
+            rules: Mutex::new(config.rules),
+            stubs: Mutex::default(),
+            own_names: config.own_names,
+            secrets: config.secrets,
+            trust: config.trust,
+            upstream: Upstream::new(&config.launcher),
+            observer: config.observer,
+            inbound_slots: Arc::new(Semaphore::new(config.max_connections)),
+            outbound_slots: Arc::new(Semaphore::new(config.max_connections)),
+            pipes: Default::default(),
+            undelivered: Arc::default(),
+        });
+        let runtime = Builder::new_current_thread().enable_all().max_blocking_threads(RESOLVER_THREADS).build()?;
+        let handle = runtime.handle().clone();
+        let (stop, stopped) = oneshot::channel();
+        let draining = context.clone();
+        let thread = std::thread::Builder::new().name("sandpen-gateway".to_owned()).spawn(move || {
+            block_sigpipe();
+            runtime.block_on(async {
+                if let Ok(patience) = stopped.await {
+                    drain(&draining, patience).await;
+                }
+            });
+            // A lookup that hangs must not hold up the end of the run.
+            runtime.shutdown_background();
+        })?;
+        Ok(Self { context, announced: Arc::default(), runtime: handle, stop: Some(stop), thread: Some(thread) })
+    }
+
+    pub fn serve(&self, listener: Listener) -> Result<(), Error> {
+        let _entered = self.runtime.enter();
+        Ok(inbound::spawn(listener, self.context.clone(), self.announced.clone())?)
+    }
+
+    /// Announces a `connect` that the broker trapped. If true, the next connection to the direct listener from
+    /// `source_port` is relayed there. If false a denial is recorded, unless it is the sandbox's own loopback.
+    pub fn expect(&self, source_port: u16, destination: SocketAddr) -> bool {
+        self.announced.expect(&self.context, source_port, destination)
+    }
+
+    /// Allows more hosts from now on. Denies still beat it.
+    pub fn grant(&self, pattern: HostPattern) -> io::Result<()> {
+        (self.context.observer)(Event::Grant { target: pattern.to_string() })?;
+        lock(&self.context.rules).add_allow(pattern, "live grant");
+        Ok(())
+    }
+
+    /// Ends the gateway after the sandbox, first delivering what a program sent just before it exited.
+    pub fn finish(mut self) {
+        if let Some(stop) = self.stop.take() {
+            let _ = stop.send(limits::DRAIN_TIME);
+        }
+    }
+}
+
+impl Drop for Gateway {
+    fn drop(&mut self) {
+        self.stop.take();
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
+    }
+}
+
+async fn drain(context: &Context, patience: Duration) {
+    let deadline = Instant::now() + patience;
+    // One turn to learn of connections that wait in a backlog, one to accept them.
+    tokio::task::yield_now().await;
+    tokio::task::yield_now().await;
+    while Arc::strong_count(&context.undelivered) > 1 && Instant::now() < deadline {
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+}
+
+/// `splice` and `writev` have no MSG_NOSIGNAL, and the program that embeds this may not ignore SIGPIPE.
+pub(crate) fn block_sigpipe() {
+    #[cfg(unix)]
+    let _ = nix::sys::signal::SigSet::from(nix::sys::signal::Signal::SIGPIPE).thread_block();
+}

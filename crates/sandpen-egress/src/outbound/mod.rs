@@ -1,0 +1,116 @@
+//! Resolves a destination once, checks each address, and connects to one that passed.
+
+pub(crate) mod upstream;
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
+
+use sandpen_policy::hosts::{Destination, Host};
+use tokio::net::TcpStream;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use crate::context::{Context, Refusal};
+use crate::inbound::dns::is_stub;
+use crate::{Event, limits, lock};
+use upstream::{Proxy, Purpose};
+
+/// How long one address has before the next is tried alongside it (RFC 8305).
+const HEAD_START: Duration = Duration::from_millis(250);
+/// Behind a proxy, outside names often don't resolve here at all.
+const LOOKUP_BEHIND_PROXY: Duration = Duration::from_secs(1);
+
+/// A connection to an allowed destination.
+pub(crate) struct Server {
+    pub stream: TcpStream,
+    /// Set when `stream` ends at this proxy, which wants whole URLs in requests.
+    pub forwarder: Option<Proxy>,
+    pub slot: OwnedSemaphorePermit,
+}
+
+/// The only way out for the sandbox's traffic, so it checks the rules whatever its caller has done.
+pub(crate) async fn dial(context: &Context, destination: &Destination, purpose: Purpose) -> Result<Server, Refusal> {
+    context.authorize(destination)?;
+    let Ok(slot) = context.outbound_slots.clone().try_acquire_owned() else {
+        return Err(context.deny(destination, "too many connections at once".to_owned(), None));
+    };
+    let unreachable = |cause: io::Error| Refusal::unreachable(destination, cause);
+    let proxy = context.upstream.proxy_for(destination, purpose).map_err(unreachable)?;
+    let forwarder = proxy.filter(|proxy| purpose == Purpose::PlainHttp && proxy.forwards()).cloned();
+    let pinned = lock(&context.rules).pinned(&destination.host);
+    let lookup = async {
+        match pinned {
+            Some(address) => Ok(vec![address]),
+            None => resolve(&destination.host).await,
+        }
+    };
+    let connecting = async {
+        let Some(proxy) = proxy else {
+            let addresses = keep_allowed(context, destination, lookup.await.map_err(unreachable)?)?;
+            return connect(addresses, destination.port).await.map_err(unreachable);
+        };
+        // The proxy resolves the name itself; what this host knows of the name can only refuse it.
+        let mut known = timeout(LOOKUP_BEHIND_PROXY, lookup).await.ok().and_then(Result::ok).unwrap_or_default();
+        // Inside another sandbox every name has a loopback address, and the outer gateway checks the real one.
+        known.retain(|address| !is_stub(*address));
+        keep_allowed(context, destination, known)?;
+        proxy.connect(forwarder.is_none().then_some(destination)).await.map_err(unreachable)
+    };
+    let stream = timeout(limits::DIAL_TIME, connecting).await.map_err(|elapsed| unreachable(elapsed.into()))??;
+    let address = stream.peer_addr().map(|address| address.to_string()).unwrap_or_default();
+    (context.observer)(Event::Connection { target: destination.to_string(), address }).map_err(unreachable)?;
+    Ok(Server { stream, forwarder, slot })
+}
+
+fn keep_allowed(context: &Context, destination: &Destination, found: Vec<IpAddr>) -> Result<Vec<IpAddr>, Refusal> {
+    let verdicts: Vec<_> = {
+        let rules = lock(&context.rules);
+        found.into_iter().map(|address| (address, rules.decide_address(destination, address))).collect()
+    };
+    let allowed: Vec<_> = verdicts.iter().filter(|(_, verdict)| verdict.allowed).map(|(ip, _)| *ip).collect();
+    match verdicts.into_iter().next() {
+        Some((_, verdict)) if allowed.is_empty() => Err(context.deny_by(destination, verdict)),
+        _ => Ok(allowed),
+    }
+}
+
+pub(crate) async fn resolve(host: &Host) -> io::Result<Vec<IpAddr>> {
+    match host {
+        Host::Address(address) if !host.is_localhost() => Ok(vec![*address]),
+        Host::Name(name) if !host.is_localhost() => {
+            Ok(tokio::net::lookup_host((name.as_str(), 0)).await?.map(|found| found.ip().to_canonical()).collect())
+        }
+        // The program's connect to either has already succeeded, so it can't fall back to the other itself.
+        Host::Address(IpAddr::V6(_)) => Ok(vec![Ipv6Addr::LOCALHOST.into(), Ipv4Addr::LOCALHOST.into()]),
+        _ => Ok(vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]),
+    }
+}
+
+/// Races the addresses, so that a network with broken IPv6 costs a moment and not a timeout.
+pub(crate) async fn connect(mut addresses: Vec<IpAddr>, port: u16) -> io::Result<TcpStream> {
+    if let Some(other_family) = addresses.iter().position(|address| address.is_ipv4() != addresses[0].is_ipv4()) {
+        addresses.swap(1, other_family);
+    }
+    let mut waiting = addresses.into_iter();
+    let mut attempts = JoinSet::new();
+    let mut failure = None;
+    loop {
+        if let Some(address) = waiting.next() {
+            attempts.spawn(TcpStream::connect(SocketAddr::new(address, port)));
+        }
+        let outcome = match waiting.len() {
+            0 => Ok(attempts.join_next().await),
+            _ => timeout(HEAD_START, attempts.join_next()).await,
+        };
+        match outcome {
+            Ok(Some(attempt)) => match attempt? {
+                Ok(stream) => return stream.set_nodelay(true).map(|()| stream),
+                Err(error) => failure = failure.or(Some(error)),
+            },
+            Ok(None) => return Err(failure.unwrap_or_else(|| io::Error::other("the name has no address"))),
+            Err(_head_start_over) => {}
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! The user's `.npmrc`, which pnpm and Yarn 1 read too.
+
+use std::collections::BTreeMap;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use sandpen_policy::hosts::HostPattern;
+
+use super::{Reader, must_stay_outside};
+use crate::inside::first_set;
+use crate::{Error, trust};
+
+const CREDENTIALS: [&str; 3] = ["_authToken", "_auth", "_password"];
+
+pub(super) fn load(reader: &mut Reader) -> Result<(), Error> {
+    let named = first_set(reader.launcher, &["npm_config_userconfig", "NPM_CONFIG_USERCONFIG"]);
+    let path = reader.expand_home(named.unwrap_or(".npmrc"));
+    let text = reader.read(&path)?;
+    // Comments are left out: old tokens end up there.
+    let settings: BTreeMap<&str, &str> = text.lines().filter_map(setting).collect();
+    let is_registry = |key: &str| key == "registry" || key.ends_with(":registry");
+    let mut twin = BTreeMap::new();
+
+    for (key, url) in settings.iter().filter(|(key, _)| is_registry(key)) {
+        twin.insert(*key, reader.allow_url(&expand(reader, url)?)?);
+    }
+    let names_registries = !twin.is_empty();
+    for (key, value) in settings.iter().filter(|(key, _)| !is_registry(key)) {
+        let (place, name) = key.rsplit_once(':').filter(|_| key.starts_with("//")).unwrap_or(("", key));
+        if CREDENTIALS.contains(&name) {
+            let host = match (place, twin.get("registry")) {
+                ("", None) => None,
+                ("", Some(url)) => Some(reader.host_of(url)?),
+                // The project's own .npmrc may name the registry, and the user's only its token.
+                _ if !names_registries => Some(reader.allow(&format!("https:{}", expand(reader, place)?))?),
+                _ => registry_at(reader, &expand(reader, place)?),
+            };
+            if let Some(host) = host {
+                twin.insert(key, credential(reader, name, &expand(reader, value)?, &host)?);
+            }
+        } else if name == "cafile" {
+            reader.trust.add_bundle(trust::NPM, &reader.expand_home(&expand(reader, value)?));
+        } else if !must_stay_outside(name, value) {
+            twin.insert(key, (*value).to_owned());
+        }
+    }
+    let lines: String = twin.iter().map(|(key, value)| format!("{key}={value}\n")).collect();
+    reader.inside.add_file("npm_config_userconfig", "npmrc", lines.into());
+    reader.inside.twins.insert(path, "npmrc".into());
+    Ok(())
+}
+
+fn setting(line: &str) -> Option<(&str, &str)> {
+    let (key, value) = line.trim().split_once('=').filter(|(key, _)| !key.starts_with([';', '#']))?;
+    let value = value.trim();
+    let quoted = ['"', '\''].iter().find_map(|quote| value.strip_prefix(*quote)?.strip_suffix(*quote));
+    let value = quoted.unwrap_or_else(|| value.split([';', '#']).next().unwrap_or(value).trim());
+    Some((key.trim().trim_matches('"'), value))
+}
+
+/// The registry that a key such as `//host/path/` belongs to.
+fn registry_at(reader: &Reader, place: &str) -> Option<HostPattern> {
+    let spellings = ["https:", "http:"].iter().filter_map(|scheme| format!("{scheme}{place}").parse().ok());
+    spellings.into_iter().find(|host| reader.found.hosts.contains(host))
+}
+
+fn credential(reader: &mut Reader, name: &str, value: &str, host: &HostPattern) -> Result<String, Error> {
+    if name == "_authToken" {
+        return reader.stand_in(value, host);
+    }
+    let decoded = BASE64_STANDARD.decode(value).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+    let decoded = decoded.ok_or_else(|| reader.error(format!("{name} for {host} is not base64")))?;
+    let stand_in =
+        if name == "_auth" { reader.stand_in_login(&decoded, host) } else { reader.stand_in(&decoded, host) };
+    Ok(BASE64_STANDARD.encode(stand_in?))
+}
+
+/// Fills in `${NAME}` and `${NAME?}` from the launcher's environment, as npm would.
+fn expand(reader: &Reader, text: &str) -> Result<String, Error> {
+    let mut parts = text.split("${");
+    let mut expanded = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let (name, rest) = part.split_once('}').ok_or_else(|| reader.error("a ${ in .npmrc is never closed"))?;
+        match reader.launcher.get(name.trim_end_matches('?')) {
+            Some(value) => expanded += value,
+            None if name.ends_with('?') => {}
+            None => return Err(reader.error(format!(".npmrc uses the variable {name:?}, which is not set"))),
+        }
+        expanded += rest;
+    }
+    Ok(expanded)
+}

@@ -1,0 +1,179 @@
+//! The certificate authorities that the launcher trusts: for the gateway's own TLS, and as copies for programs inside.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::{ClientConfig, RootCertStore};
+use sandpen_policy::hosts::Host;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+
+use crate::inside::{first_set, read_text};
+use crate::{Inside, Variables, limits};
+
+const MAIN: &str = "SSL_CERT_FILE";
+const FOLDERS: &str = "SSL_CERT_DIR";
+/// Adds to Node's own roots, where all the others replace a tool's roots.
+const NODE: &str = "NODE_EXTRA_CA_CERTS";
+pub(crate) const NPM: &str = "npm_config_cafile";
+pub(crate) const PIP: &str = "PIP_CERT";
+pub(crate) const CARGO: &str = "CARGO_HTTP_CAINFO";
+const BUNDLE_VARIABLES: &[&str] = &[
+    MAIN,
+    NODE,
+    NPM,
+    PIP,
+    CARGO,
+    "AWS_CA_BUNDLE",
+    "CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE",
+    "CURL_CA_BUNDLE",
+    "DENO_CERT",
+    "GIT_SSL_CAINFO",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+    "NIX_SSL_CERT_FILE",
+    "REQUESTS_CA_BUNDLE",
+];
+const SYSTEM_BUNDLES: &[&str] = &[
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+];
+/// Folders that every sandbox can read, so a bundle there needs no copy.
+const SYSTEM_FOLDERS: &[&str] = &["/etc/ssl", "/etc/pki", "/usr"];
+const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
+const END: &str = "-----END CERTIFICATE-----";
+
+/// Read before the command starts, so that it can't add an authority of its own later.
+#[derive(Default)]
+pub struct Trust {
+    /// Certificates as PEM, by the variable that named them.
+    bundles: BTreeMap<&'static str, String>,
+    system_folders: Vec<PathBuf>,
+    /// The certificates in the other folders of `SSL_CERT_DIR`, by their hashed names.
+    folder_files: BTreeMap<PathBuf, String>,
+    notices: Vec<String>,
+    client: OnceLock<Result<ClientConfig, rustls::Error>>,
+}
+
+impl Trust {
+    pub fn new(launcher: &Variables) -> Self {
+        let mut trust = Self::default();
+        for variable in BUNDLE_VARIABLES {
+            if let Some(path) = first_set(launcher, &[variable, &variable.to_ascii_uppercase()]) {
+                trust.add_bundle(variable, Path::new(path));
+            }
+        }
+        for folder in first_set(launcher, &[FOLDERS]).into_iter().flat_map(std::env::split_paths) {
+            match SYSTEM_FOLDERS.iter().any(|system| folder.starts_with(system)) {
+                true => trust.system_folders.push(folder),
+                false => trust.folder_files.extend(read_folder(&folder)),
+            }
+        }
+        trust
+    }
+
+    /// Takes a tool's own setting for a bundle, unless its variable has already named one.
+    pub(crate) fn add_bundle(&mut self, variable: &'static str, path: &Path) {
+        let certificates = match path.is_dir() {
+            true => Ok(read_folder(path).into_values().collect()),
+            false => read_text(path).map(|text| certificates_in(&text)),
+        };
+        match certificates {
+            Ok(pem) if pem.is_empty() => self.notices.push(format!("{variable}: no PEM certificate in {path:?}")),
+            Ok(pem) => drop(self.bundles.entry(variable).or_insert(pem)),
+            Err(error) => self.notices.push(format!("{variable}: {error}")),
+        }
+    }
+
+    /// Bundles that were named and could not be used.
+    pub fn notices(&self) -> &[String] {
+        &self.notices
+    }
+
+    /// Gives each tool inside the roots that it had outside, and the sandbox's own authority if there is one.
+    pub fn show(&self, authority: Option<&str>, inside: &mut Inside) {
+        let own = authority.unwrap_or_default();
+        for (variable, pem) in &self.bundles {
+            inside.add_file(variable, &format!("{}.pem", variable.to_ascii_lowercase()), [pem, own].concat().into());
+        }
+        if !self.folder_files.is_empty() {
+            let copies =
+                self.folder_files.iter().map(|(name, pem)| (Path::new("certs").join(name), pem.clone().into()));
+            inside.files.extend(copies);
+            inside.path_variables.insert(FOLDERS.to_owned(), "certs".into());
+        } else if let (Ok(folders), [_, ..]) = (std::env::join_paths(&self.system_folders), &self.system_folders[..]) {
+            inside.variables.insert(FOLDERS.to_owned(), folders.to_string_lossy().into_owned());
+        }
+        if authority.is_none() {
+            return;
+        }
+        if !self.bundles.contains_key(NODE) {
+            inside.add_file(NODE, "authority.pem", own.into());
+        }
+        if !self.bundles.contains_key(MAIN) {
+            inside.add_file(MAIN, "ssl_cert_file.pem", [&system_bundle(), "\n", own].concat().into());
+        }
+        // npm would stop using Node's roots, which already serve it.
+        for variable in BUNDLE_VARIABLES.iter().filter(|variable| **variable != NPM) {
+            inside.path_variables.entry((*variable).to_owned()).or_insert_with(|| "ssl_cert_file.pem".into());
+        }
+    }
+
+    /// Starts TLS on a connection, and verifies that the server is `host`.
+    pub(crate) async fn connect(&self, stream: TcpStream, host: &Host, h2: bool) -> io::Result<TlsStream<TcpStream>> {
+        let mut config = self.client.get_or_init(|| self.client_config()).clone().map_err(io::Error::other)?;
+        config.alpn_protocols = h2.then(|| b"h2".to_vec()).into_iter().chain([b"http/1.1".to_vec()]).collect();
+        let name = ServerName::try_from(host.bare()).map_err(io::Error::other)?;
+        timeout(limits::HEAD_TIME, TlsConnector::from(Arc::new(config)).connect(name, stream)).await?
+    }
+
+    fn client_config(&self) -> Result<ClientConfig, rustls::Error> {
+        let system = if self.bundles.contains_key(MAIN) { String::new() } else { system_bundle() };
+        let in_folders: Vec<_> = self.system_folders.iter().flat_map(|path| read_folder(path).into_values()).collect();
+        let mut roots = RootCertStore::empty();
+        for pem in self.bundles.values().chain(self.folder_files.values()).chain(&in_folders).chain([&system]) {
+            roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten());
+        }
+        let builder = ClientConfig::builder_with_provider(provider());
+        Ok(builder.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth())
+    }
+}
+
+/// Named on each use, since the process's default belongs to the program that embeds this.
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds with a C compiler alone")]
+pub(crate) fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+/// The certificates alone: a bundle may hold a private key too.
+fn certificates_in(text: &str) -> String {
+    let bodies = text.split(BEGIN).skip(1).filter_map(|rest| Some(rest.split_once("-----")?.0));
+    bodies.map(|body| format!("{BEGIN}\n{}\n{END}\n", body.trim().replace('\r', ""))).collect()
+}
+
+fn read_folder(folder: &Path) -> BTreeMap<PathBuf, String> {
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let read =
+        |entry: std::fs::DirEntry| Some((entry.file_name().into(), certificates_in(&read_text(&entry.path()).ok()?)));
+    entries.filter_map(read).filter(|(_, pem)| !pem.is_empty()).collect()
+}
+
+/// On Linux one file has them all, and needs no parsing.
+fn system_bundle() -> String {
+    let file = SYSTEM_BUNDLES.iter().filter(|_| cfg!(target_os = "linux")).find_map(|at| read_text(Path::new(at)).ok());
+    file.unwrap_or_else(|| rustls_native_certs::load_native_certs().certs.iter().map(as_pem).collect())
+}
+
+fn as_pem(certificate: &CertificateDer) -> String {
+    let lines: String = certificate.chunks(48).map(|line| BASE64_STANDARD.encode(line) + "\n").collect();
+    format!("{BEGIN}\n{lines}{END}\n")
+}

@@ -1,0 +1,90 @@
+//! Checks the server name in a ClientHello, and ends TLS here for the hosts of a secret.
+
+use std::io;
+use std::sync::Arc;
+
+use rustls::server::{Accepted, Acceptor};
+use sandpen_policy::hosts::{Destination, Host};
+use tokio::io::AsyncWriteExt;
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+
+use crate::context::{Context, Refusal};
+use crate::http::{self, Route};
+use crate::inbound::Client;
+use crate::limits;
+use crate::outbound::Server;
+
+const ACCESS_DENIED_ALERT: &[u8] = &[0x15, 3, 3, 0, 2, 2, 49];
+
+pub(super) struct Hello {
+    name: Option<Host>,
+    offers_h2: bool,
+}
+
+/// Leaves the hello's bytes in `client.unread`.
+pub(super) async fn check_hello(
+    context: &Context,
+    client: &mut Client,
+    destination: &Destination,
+) -> io::Result<Hello> {
+    let verdict = match timeout(limits::HEAD_TIME, read_hello(client)).await {
+        Ok(Ok(accepted)) => judge(context, destination, &accepted),
+        Ok(Err(error)) if error.kind() != io::ErrorKind::InvalidData => return Err(error),
+        _ => Err(context.deny(destination, "the TLS handshake is malformed, too large or too slow".to_owned(), None)),
+    };
+    if verdict.is_err() {
+        client.stream.write_all(ACCESS_DENIED_ALERT).await?;
+    }
+    Ok(verdict?)
+}
+
+fn judge(context: &Context, destination: &Destination, accepted: &Accepted) -> Result<Hello, Refusal> {
+    let hello = accepted.client_hello();
+    let malformed = |_| context.deny(destination, "the TLS server name is malformed".to_owned(), None);
+    let name: Option<Host> = hello.server_name().map(str::parse).transpose().map_err(malformed)?;
+    if let Some(name) = &name {
+        context.check_claim(destination, name.clone(), "TLS server name")?;
+    }
+    Ok(Hello { name, offers_h2: hello.alpn().is_some_and(|mut offered| offered.any(|protocol| protocol == b"h2")) })
+}
+
+async fn read_hello(client: &mut Client) -> io::Result<Accepted> {
+    let mut acceptor = Acceptor::default();
+    let mut fed = 0;
+    while fed <= limits::HEAD_BYTES {
+        if fed == client.unread.len() {
+            client.need_more().await?;
+        }
+        fed += acceptor.read_tls(&mut &client.unread[fed..])?;
+        match acceptor.accept() {
+            Ok(Some(accepted)) => return Ok(accepted),
+            Ok(None) => {}
+            Err(_) => break,
+        }
+    }
+    Err(io::ErrorKind::InvalidData.into())
+}
+
+pub(super) async fn terminate(
+    context: Arc<Context>,
+    client: Client,
+    mut destination: Destination,
+    server: Option<Server>,
+    hello: Hello,
+) -> io::Result<()> {
+    // A connection to localhost arrives as one to its address, while the server's certificate has the name.
+    if let Some(name) = hello.name.filter(|name| name.is_same(&destination.host)) {
+        destination.host = name;
+    }
+    let mut config = context.secrets.server_config(&destination.host)?;
+    config.alpn_protocols = vec![if hello.offers_h2 { b"h2".to_vec() } else { b"http/1.1".to_vec() }];
+    let handshake = TlsAcceptor::from(Arc::new(config)).accept(client.into_io());
+    let stream = timeout(limits::HEAD_TIME, handshake).await?.inspect_err(|error| {
+        if let Some(rustls::Error::AlertReceived(_)) = error.get_ref().and_then(|cause| cause.downcast_ref()) {
+            let rule = "the program must trust the certificates in $SSL_CERT_FILE to reach a secret's host";
+            context.deny(&destination, rule.to_owned(), None);
+        }
+    })?;
+    http::serve(context, stream, Route::Tunnel { destination, is_tls: true }, server).await
+}
