@@ -1,5 +1,37 @@
-//! Policy layers, the resolved plan and its verdicts.
+//! Policy layers, the resolved plan and its verdicts. This crate is internal to sandpen: use the `sandpen` crate.
 
 #![forbid(unsafe_code)]
 
+pub mod catalog;
+mod decide;
+mod describe;
+mod error;
+pub mod files;
+pub mod git;
 pub mod hosts;
+pub mod layers;
+pub mod locks;
+mod machine;
+pub mod pattern;
+mod plan;
+mod redact;
+mod resolve;
+mod rules;
+pub mod secrecy;
+pub mod settings;
+pub mod text;
+mod trust;
+pub mod units;
+mod why;
+
+pub use decide::{Cause, Judge, Verdict};
+pub use describe::Description;
+pub use error::{Error, Result};
+pub use layers::{PROJECT_FILE, Policy, Request, output_path};
+pub use machine::Machine;
+pub use plan::{Plan, Shadow, StandIn};
+pub use resolve::{Found, Link, Resolved, resolve};
+pub use rules::{Access, BUILT_IN, Effect, Reason, Rule, Rules};
+pub use settings::{Backend, Guarantee, Mode, Settings};
+pub use trust::trust;
+pub use why::Answer;

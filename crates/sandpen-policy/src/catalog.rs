@@ -1,0 +1,29 @@
+//! The lists in `catalog/*.toml`, as constants. Each file there explains its own keys.
+
+/// A toolchain's folder, and what of it the sandbox shows.
+#[derive(Debug)]
+pub struct Toolchain {
+    pub variable: &'static str,
+    pub folder: &'static str,
+    pub programs: &'static [&'static str],
+    pub read: &'static [&'static str],
+    pub cache: &'static [&'static str],
+    pub dotfiles: &'static [&'static str],
+    pub private: bool,
+    pub real: bool,
+}
+
+impl Toolchain {
+    const EMPTY: Self = Self {
+        variable: "",
+        folder: "",
+        programs: &[],
+        read: &[],
+        cache: &[],
+        dotfiles: &[],
+        private: false,
+        real: false,
+    };
+}
+
+include!(concat!(env!("OUT_DIR"), "/catalog.rs"));

@@ -1,0 +1,164 @@
+//! The one verdict on a file access, behind the broker, `why` and the report.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::files::present;
+use crate::git::{Guard, Part};
+use crate::rules::BUILT_IN;
+use crate::{Access, Effect, Plan, Reason, Rule};
+
+pub struct Judge<'a> {
+    plan: &'a Plan,
+    pub git: Guard<'a>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Verdict<'a> {
+    pub allowed: bool,
+    pub rule: Option<&'a Rule>,
+    /// Present if the git guard alone stands in the way, so that judged content may still go there.
+    pub git: Option<Part>,
+}
+
+/// A verdict in words.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cause {
+    pub rule: String,
+    pub layer: String,
+    /// Whether a grant would be a fit answer. It is not for what is hidden or guarded on purpose.
+    pub grantable: bool,
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(plan: &'a Plan) -> Self {
+        Self { plan, git: Guard::new(plan) }
+    }
+
+    /// `path` is a real path, but for its last name where the access is to the entry itself.
+    pub fn decide(&mut self, access: Access, path: &Path) -> Verdict<'a> {
+        let rules = &self.plan.rules;
+        let (rule, allowed) = rules.settle(access, path);
+        let git = rule.filter(|_| access == Access::Write && self.plan.broker).and_then(|rule| match rule.reason {
+            Reason::GitConfig | Reason::GitHooks => {
+                let is_git = |rule: &Rule| matches!(rule.reason, Reason::GitConfig | Reason::GitHooks);
+                let otherwise = rules.around(path).find(|rule| !is_git(rule) && rule.effect != Effect::Read)?;
+                let part = if rule.reason == Reason::GitConfig { Part::Config } else { Part::Runs { twin: None } };
+                (otherwise.effect == Effect::Write).then_some(part)
+            }
+            _ if rule.effect == Effect::Write => {
+                let (part, guarded) = self.git.classify(path)?;
+                let lifted = rule.reason == Reason::Asked && rules.within(&rule.path, &guarded);
+                (!lifted).then_some(part)
+            }
+            _ => None,
+        });
+        Verdict { allowed: allowed && git.is_none(), rule, git }
+    }
+}
+
+impl Verdict<'_> {
+    /// Whether the entry may be taken away. That plants nothing, so other checkouts than the workspace's can be deleted.
+    pub fn removable(&self) -> bool {
+        self.allowed || self.rule.is_some_and(|rule| rule.effect == Effect::Write)
+    }
+
+    pub fn cause(&self, access: Access) -> Cause {
+        match (self.rule, &self.git) {
+            (_, Some(Part::Config)) => {
+                Cause::git("its config changes only through `git config`, and only in safe keys")
+            }
+            (_, Some(Part::Runs { .. })) => {
+                Cause::git("hooks, and files that git's config includes, run outside the sandbox")
+            }
+            (_, Some(_)) => Cause::git("this file tells git where its hooks and config are"),
+            (Some(rule), None) if self.allowed || rule.effect.denies() => Cause::of(rule),
+            (_, None) => {
+                let rule = match access {
+                    Access::Read => "outside the readable folders",
+                    Access::Write => "outside the writable folders",
+                    Access::Connect => "a socket of the host",
+                };
+                Cause { rule: rule.into(), layer: BUILT_IN.into(), grantable: true }
+            }
+        }
+    }
+}
+
+impl Cause {
+    pub fn fixed(rule: impl Into<String>) -> Self {
+        Self { rule: rule.into(), layer: BUILT_IN.into(), grantable: false }
+    }
+
+    pub fn git(what: &str) -> Self {
+        Self::fixed(format!("git guard: {what}"))
+    }
+
+    pub fn of(rule: &Rule) -> Self {
+        let words = match rule.reason {
+            Reason::Asked => &format!("{} {}", key(rule.effect), rule.shown()),
+            Reason::System => "a system folder",
+            Reason::Workspace => "the workspace",
+            Reason::Assistant => "assistant mode",
+            Reason::Toolchain => "a toolchain",
+            Reason::Dotfile => "a tool's settings, shown without their tokens",
+            Reason::Private => "private to the sandbox",
+            Reason::GitFolder => "the workspace's git checkout",
+            Reason::Credentials => "a credential store",
+            Reason::Autostart => "what is here runs later, outside the sandbox",
+            Reason::Settings => "settings that decide what an agent or editor runs",
+            Reason::Own => "sandpen's own policy, state or output",
+            Reason::GitHooks => "git guard: hooks, and what leads to them, run outside the sandbox",
+            Reason::GitConfig => "git guard: its config can name programs to run",
+            Reason::OtherWorktree => "another worktree's git state",
+        };
+        Self { rule: words.into(), layer: rule.layer.to_string(), grantable: false }
+    }
+}
+
+fn key(effect: Effect) -> &'static str {
+    match effect {
+        Effect::Hide => "hide",
+        Effect::Protect => "protect",
+        Effect::Write => "write",
+        Effect::Socket => "socket",
+        Effect::Device => "device",
+        Effect::Read | Effect::Closed => "read",
+        Effect::Cache | Effect::Private | Effect::Scratch | Effect::Temp => "cache",
+    }
+}
+
+impl Plan {
+    /// The narrowest flags that would allow a denied access, going by the files that this process sees.
+    /// `in_folder` says that the access changes the folder's entry, so that granting the file alone would not do.
+    pub fn fix(&self, access: Access, path: &Path, in_folder: bool) -> Option<Vec<String>> {
+        let (flag, key) = match access {
+            Access::Connect => ("--socket", "files.sockets"),
+            _ if path.starts_with("/dev") && !path.starts_with("/dev/shm") => ("--device", "files.devices"),
+            Access::Read => ("--read", "files.read"),
+            Access::Write => ("--write", "files.write"),
+        };
+        let target = match flag {
+            "--write" => path.ancestors().skip(in_folder.into()).find(|path| present(path))?,
+            _ => path,
+        };
+        let hopeless = path.starts_with("/proc") || flag == "--write" && !user_may_write(target);
+        if hopeless || self.locked.iter().any(|lock| crate::locks::covers(lock, key)) {
+            return None;
+        }
+        Some(vec![flag.into(), target.to_str()?.into()])
+    }
+}
+
+#[cfg(unix)]
+fn user_may_write(path: &Path) -> bool {
+    use std::os::unix::fs::MetadataExt;
+    let owned = || path.metadata().is_ok_and(|file| file.uid() == rustix::process::geteuid().as_raw());
+    path.parent().is_some() && (rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok() || owned())
+}
+
+#[cfg(not(unix))]
+fn user_may_write(_: &Path) -> bool {
+    true
+}

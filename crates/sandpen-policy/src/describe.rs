@@ -1,0 +1,115 @@
+//! A plan in a few lines for a model's prompt, or as JSON.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::text::printable;
+use crate::{Backend, Effect, Guarantee, Mode, Plan, Reason, Rule};
+
+/// A line lists this many entries, and counts the rest.
+const LISTED: usize = 12;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Description {
+    version: u32,
+    mode: Mode,
+    backend: Backend,
+    broker: bool,
+    workspace: String,
+    writable: Vec<String>,
+    readable: Vec<String>,
+    caches: Vec<String>,
+    protected: Vec<String>,
+    hidden: Vec<String>,
+    sockets: Vec<String>,
+    devices: Vec<String>,
+    open_network: bool,
+    hosts: Vec<String>,
+    timeout_seconds: Option<f64>,
+    memory_bytes: Option<u64>,
+    processes: Option<u32>,
+    unenforced: Vec<Guarantee>,
+}
+
+impl Plan {
+    pub fn describe(&self) -> Description {
+        let listed = |wanted: &dyn Fn(&Rule) -> bool| -> Vec<String> {
+            self.rules.literal().chain(self.rules.patterns()).filter(|rule| wanted(rule)).map(Rule::shown).collect()
+        };
+        let asked = |effect| listed(&|rule| rule.effect == effect && rule.reason == Reason::Asked);
+        Description {
+            version: 1,
+            mode: self.mode,
+            backend: self.backend,
+            broker: self.broker,
+            workspace: self.workspace.display().to_string(),
+            writable: listed(&|rule| rule.effect == Effect::Write && self.rules.writes_through(&rule.path)),
+            readable: asked(Effect::Read),
+            caches: [asked(Effect::Cache), asked(Effect::Private)].concat(),
+            protected: asked(Effect::Protect),
+            hidden: asked(Effect::Hide),
+            sockets: asked(Effect::Socket),
+            devices: asked(Effect::Device),
+            open_network: self.open_network,
+            hosts: Vec::new(),
+            timeout_seconds: self.timeout.map(|timeout| timeout.as_secs_f64()),
+            memory_bytes: self.memory,
+            processes: self.processes,
+            unenforced: self.unenforced.iter().copied().collect(),
+        }
+    }
+}
+
+fn list(entries: &[String]) -> String {
+    let shown = printable(&entries[..entries.len().min(LISTED)].join(", "));
+    if entries.len() > LISTED { format!("{shown} and {} more", entries.len() - LISTED) } else { shown }
+}
+
+impl fmt::Display for Description {
+    fn fmt(&self, to: &mut fmt::Formatter) -> fmt::Result {
+        writeln!(to, "Commands run in a sandpen sandbox ({} mode, {} back end).", self.mode, self.backend)?;
+        writeln!(to, "Workspace: {}", printable(&self.workspace))?;
+        let writable = if self.writable.is_empty() { "only".into() } else { list(&self.writable) + ", and" };
+        writeln!(to, "Writable: {writable} $TMPDIR and package caches (both private).")?;
+        match self.mode {
+            Mode::Assistant => writeln!(to, "Readable: all that the user can read, but credential stores.")?,
+            _ => writeln!(
+                to,
+                "Readable: those, the workspace, system folders and toolchains. The rest of the home is private."
+            )?,
+        }
+        writeln!(
+            to,
+            "Guarded: git hooks, git config keys that run programs, autostart places, agents' and sandpen's settings."
+        )?;
+        let limits = [
+            self.timeout_seconds.map(|seconds| format!("{seconds} s a command")),
+            self.memory_bytes.map(|bytes| format!("{} of memory", bytesize::ByteSize(bytes))),
+            self.processes.map(|count| format!("{count} processes")),
+        ];
+        for (title, entries) in [
+            ("Also readable", &self.readable),
+            ("Private caches", &self.caches),
+            ("Protected", &self.protected),
+            ("Hidden", &self.hidden),
+            ("Host sockets", &self.sockets),
+            ("Devices", &self.devices),
+            ("Limits", &limits.into_iter().flatten().collect()),
+            ("Not enforced", &self.unenforced.iter().map(Guarantee::to_string).collect()),
+        ] {
+            if !entries.is_empty() {
+                writeln!(to, "{title}: {}", list(entries))?;
+            }
+        }
+        match &self.hosts[..] {
+            _ if self.open_network => writeln!(to, "Network: open.")?,
+            [] => writeln!(to, "Network: none but the sandbox's own localhost.")?,
+            hosts => writeln!(to, "Network: only {}, and the sandbox's own localhost.", list(hosts))?,
+        }
+        writeln!(
+            to,
+            "A denial is final: don't work around it. `sandpen denials` and `sandpen why read|write|connect TARGET` give the rule, and the flag to ask the user for."
+        )
+    }
+}

@@ -1,0 +1,10 @@
+//! What sandpen knows of git, all of it read from files: git itself is never run outside the sandbox.
+
+mod checkout;
+pub mod config;
+mod guard;
+mod safe_keys;
+
+pub use checkout::{Checkout, checkout_around, is_dot_git, is_git_folder};
+pub use guard::{ASIDE, Guard, Part, completes_git_folder, is_marker};
+pub use safe_keys::unsafe_change;

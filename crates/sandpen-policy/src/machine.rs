@@ -1,0 +1,105 @@
+//! Facts about the launcher: its home, directory and environment.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use crate::{Error, Result};
+
+const XDG: [(&str, &str); 4] = [
+    ("~/.config", "XDG_CONFIG_HOME"),
+    ("~/.cache", "XDG_CACHE_HOME"),
+    ("~/.local/share", "XDG_DATA_HOME"),
+    ("~/.local/state", "XDG_STATE_HOME"),
+];
+
+#[derive(Clone, Debug)]
+pub struct Machine {
+    pub home: PathBuf,
+    pub cwd: PathBuf,
+    pub env: BTreeMap<OsString, OsString>,
+    pub system_policy: PathBuf,
+    /// The effective user id, where the system has one.
+    pub user: Option<u32>,
+}
+
+impl Machine {
+    pub fn current(user: Option<u32>) -> Result<Self> {
+        let home = env::home_dir().filter(|home| home.is_absolute());
+        Ok(Self {
+            home: home.ok_or_else(|| Error::invalid("HOME", "not an absolute path; set it to your home folder"))?,
+            cwd: env::current_dir().map_err(Error::io("find the current directory", "."))?,
+            env: env::vars_os().collect(),
+            system_policy: PathBuf::from("/etc/sandpen/policy.toml"),
+            user,
+        })
+    }
+
+    pub fn var(&self, name: &str) -> Option<&OsStr> {
+        self.env.get(OsStr::new(name)).map(OsString::as_os_str).filter(|value| !value.is_empty())
+    }
+
+    /// The absolute paths in a variable that holds a list of them.
+    pub fn paths(&self, name: &str) -> Vec<PathBuf> {
+        let entries = self.var(name).into_iter().flat_map(env::split_paths);
+        entries.map(|entry| self.expand(&entry)).filter(|entry| entry.is_absolute()).collect()
+    }
+
+    /// Replaces a leading `~` by the home.
+    pub fn expand(&self, path: &Path) -> PathBuf {
+        path.strip_prefix("~").map_or_else(|_| path.to_owned(), |rest| self.home.join(rest))
+    }
+
+    /// Where a catalog's path is on this machine.
+    pub fn place(&self, name: &str) -> PathBuf {
+        self.moved(name).unwrap_or_else(|| self.usual(name))
+    }
+
+    /// The same, and its usual place too: not every program heeds the XDG variables.
+    pub fn places(&self, name: &str) -> impl Iterator<Item = PathBuf> + use<> {
+        self.moved(name).into_iter().chain([self.usual(name)])
+    }
+
+    fn usual(&self, name: &str) -> PathBuf {
+        name.strip_prefix("~/").map_or_else(|| name.into(), |rest| self.home.join(rest))
+    }
+
+    fn moved(&self, name: &str) -> Option<PathBuf> {
+        XDG.iter().find_map(|(usual, variable)| {
+            let rest = name.strip_prefix(usual).filter(|rest| rest.is_empty() || rest.starts_with('/'))?;
+            let folder = Path::new(self.var(variable)?);
+            folder.is_absolute().then(|| folder.join(rest.trim_start_matches('/')))
+        })
+    }
+
+    pub fn config_dir(&self) -> PathBuf {
+        self.place(CONFIG_DIR)
+    }
+
+    pub fn state_dir(&self) -> PathBuf {
+        self.place(STATE_DIR)
+    }
+
+    pub fn cache_dir(&self) -> PathBuf {
+        self.place(CACHE_DIR)
+    }
+
+    pub(crate) fn owns(&self, path: &Path) -> bool {
+        fs::symlink_metadata(path).is_ok_and(|found| owner(&found) == self.user)
+    }
+}
+
+pub(crate) const CONFIG_DIR: &str = "~/.config/sandpen";
+pub(crate) const STATE_DIR: &str = "~/.local/state/sandpen";
+pub(crate) const CACHE_DIR: &str = "~/.cache/sandpen";
+
+#[cfg(unix)]
+fn owner(file: &fs::Metadata) -> Option<u32> {
+    Some(std::os::unix::fs::MetadataExt::uid(file))
+}
+
+#[cfg(not(unix))]
+fn owner(_: &fs::Metadata) -> Option<u32> {
+    None
+}

@@ -1,0 +1,163 @@
+//! Path patterns: `*` within one name, `**` across names.
+//!
+//! A glob library answers only "does this path match". Renames and links also need "could anything below it match",
+//! and compiling regular expressions would cost more than the rest of start-up.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pattern {
+    names: Vec<Vec<u8>>,
+}
+
+/// Whether `name` fits `pattern`, in which `*` stands for any text. Never worse than quadratic.
+pub fn wildcard(pattern: &[u8], name: &[u8], fold_case: bool) -> bool {
+    let same = |a: &[u8], b: &[u8]| if fold_case { a.eq_ignore_ascii_case(b) } else { a == b };
+    let mut pieces = pattern.split(|&byte| byte == b'*');
+    let first = pieces.next().unwrap_or_default();
+    let Some(last) = pieces.next_back() else { return same(first, name) };
+    let Some(end) = name.len().checked_sub(last.len()).filter(|&end| end >= first.len()) else { return false };
+    let mut middle = &name[first.len()..end];
+    same(first, &name[..first.len()])
+        && same(last, &name[end..])
+        && pieces.filter(|piece| !piece.is_empty()).all(|piece| {
+            let found = middle.windows(piece.len()).position(|window| same(window, piece));
+            found.map(|at| middle = &middle[at + piece.len()..]).is_some()
+        })
+}
+
+impl Pattern {
+    /// Splits a path into the part before its first wildcard and the pattern from there on.
+    pub fn split(path: &Path) -> (PathBuf, Option<Self>) {
+        let mut parts = path.iter().peekable();
+        let plain = std::iter::from_fn(|| parts.next_if(|name| !name.as_encoded_bytes().contains(&b'*'))).collect();
+        let names: Vec<_> = parts.map(|name| name.as_encoded_bytes().to_vec()).collect();
+        (plain, (!names.is_empty()).then_some(Self { names }))
+    }
+
+    /// The pattern's names, for back ends that translate it.
+    pub fn names(&self) -> impl Iterator<Item = &[u8]> {
+        self.names.iter().map(Vec::as_slice)
+    }
+
+    /// Follows a relative path through the pattern.
+    pub fn walk(&self, path: &Path, fold_case: bool) -> Progress<'_> {
+        let mut start = Progress { pattern: self, fold_case, places: Vec::new() };
+        start.enter(0);
+        path.iter().fold(start, |progress, name| progress.step(name))
+    }
+}
+
+/// How far a path has got in a pattern.
+#[derive(Clone)]
+pub struct Progress<'a> {
+    pattern: &'a Pattern,
+    fold_case: bool,
+    /// Ascending indexes of the names that may come next.
+    places: Vec<usize>,
+}
+
+impl Progress<'_> {
+    /// The path, or a folder around it, matches.
+    pub fn matched(&self) -> bool {
+        self.places.last() == Some(&self.pattern.names.len())
+    }
+
+    /// Nothing at or below the path can match.
+    pub fn hopeless(&self) -> bool {
+        self.places.is_empty()
+    }
+
+    /// The pattern names this very folder on the way to a match, not just through `**`.
+    pub fn on_the_way(&self) -> bool {
+        self.places.iter().any(|&place| place > 0 && self.pattern.names[place - 1] != b"**")
+    }
+
+    pub fn step(&self, name: &OsStr) -> Self {
+        if self.matched() {
+            return self.clone();
+        }
+        let mut next = Self { places: Vec::new(), ..*self };
+        for &place in &self.places {
+            match &self.pattern.names[place][..] {
+                b"**" => next.enter(place),
+                part if wildcard(part, name.as_encoded_bytes(), self.fold_case) => next.enter(place + 1),
+                _ => {}
+            }
+        }
+        next
+    }
+
+    fn enter(&mut self, mut place: usize) {
+        while self.places.last().is_none_or(|&last| last < place) {
+            self.places.push(place);
+            if self.pattern.names.get(place).is_none_or(|name| name != b"**") {
+                break;
+            }
+            place += 1;
+        }
+    }
+
+    /// Calls `found` with each topmost match below `folder`, which is where this progress stands, until it says stop.
+    /// A folder that can't be listed might hold anything, so it counts as a match.
+    pub fn search(&self, folder: &Path, found: &mut dyn FnMut(PathBuf) -> bool) -> bool {
+        let mut pending = vec![(folder.to_owned(), self.clone())];
+        while let Some((folder, progress)) = pending.pop() {
+            let entries = match folder.read_dir() {
+                Ok(entries) => entries,
+                Err(_) if !folder.is_dir() => continue,
+                Err(_) if found(folder.clone()) => return true,
+                Err(_) => continue,
+            };
+            for entry in entries.flatten() {
+                let next = progress.step(&entry.file_name());
+                if next.matched() {
+                    if found(entry.path()) {
+                        return true;
+                    }
+                } else if !next.hopeless() && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    pending.push((entry.path(), next));
+                }
+            }
+        }
+        false
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn matches(pattern: &str, path: &str) -> bool {
+        let (plain, pattern) = Pattern::split(Path::new(pattern));
+        Path::new(path).strip_prefix(plain).is_ok_and(|rest| pattern.unwrap().walk(rest, false).matched())
+    }
+
+    #[test]
+    fn one_star_stays_in_a_name_and_two_cross_names() {
+        for (pattern, path, expected) in [
+            ("*.pem", "k.pem", true),
+            ("*.pem", "a/k.pem", false),
+            ("*.pem", "k.pem/inside", true),
+            ("**/*.pem", "k.pem", true),
+            ("**/*.pem", "a/b/.pem", true),
+            ("**/.env", "a/.env.example", false),
+            ("a/**/b/**/c", "a/x/b/b/y/c", true),
+            ("a/**/b/**/c", "a/x/c", false),
+            ("a*b*b", "ab", false),
+            ("a*b*b", "abb", true),
+            ("[a]*", "[a]x", true),
+        ] {
+            assert_eq!(matches(pattern, path), expected, "{pattern} on {path}");
+        }
+    }
+
+    #[test]
+    fn a_hostile_pattern_does_not_explode() {
+        let pattern = format!("{}{}b", "**/a/".repeat(200), "*a".repeat(100));
+        assert!(!matches(&pattern, &format!("{}{}", "a/".repeat(1000), "a".repeat(250))));
+    }
+}

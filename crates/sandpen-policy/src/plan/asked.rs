@@ -1,0 +1,157 @@
+//! The file rules that the layers ask for.
+
+use std::path::{Path, PathBuf};
+
+use super::builder::{Builder, matching};
+use crate::catalog::GPU;
+use crate::files::children;
+use crate::layers::{Layer, Source};
+use crate::pattern::Pattern;
+use crate::resolve::Resolved;
+use crate::{Effect, Error, Found, Reason, Result, Rule, Rules};
+
+fn asked(layer: &Layer, found: &Resolved, effect: Effect) -> Rule {
+    Rule { layer: layer.name.clone().into(), ..Rule::built_in(found.path.clone(), found.found, effect, Reason::Asked) }
+}
+
+impl Builder<'_> {
+    pub fn asked_rules(&mut self) -> Result<()> {
+        let policy = self.policy;
+        for layer in &policy.layers {
+            for path in &layer.settings.files.write {
+                let found = self.resolve(&self.locate(layer, path)?);
+                self.hostile.push(found.path);
+            }
+        }
+        let mut firm = Rules::new(self.plan.rules.folds_case());
+        for (index, layer) in policy.layers.iter().enumerate() {
+            let files = &layer.settings.files;
+            for (paths, effect) in [
+                (&files.read, Effect::Read),
+                (&files.write, Effect::Write),
+                (&files.cache, Effect::Cache),
+                (&files.sockets, Effect::Socket),
+                (&files.devices, Effect::Device),
+            ] {
+                for path in paths {
+                    self.ask_grant(layer, path, effect, &firm)?;
+                }
+            }
+            for (paths, effect, key) in
+                [(&files.protect, Effect::Protect, "files.protect"), (&files.hide, Effect::Hide, "files.hide")]
+            {
+                for path in paths {
+                    self.ask_denial(layer, path, effect)?;
+                }
+                let mut locks = policy.layers[..=index].iter().flat_map(|layer| &layer.settings.locked);
+                if layer.source == Source::System || locks.any(|lock| crate::locks::covers(lock, key)) {
+                    self.plan
+                        .rules
+                        .literal()
+                        .filter(|rule| rule.effect == effect)
+                        .for_each(|rule| firm.add(rule.clone()));
+                }
+            }
+        }
+        self.firm = firm;
+        Ok(())
+    }
+
+    fn locate(&self, layer: &Layer, path: &Path) -> Result<PathBuf> {
+        let bytes = path.as_os_str().as_encoded_bytes();
+        let problem = match bytes {
+            [] => "a path is empty; write \".\" for the folder itself",
+            _ if bytes.contains(&0) => "a path has a NUL byte in it",
+            _ if bytes.len() > 4096 => "a path is longer than the limit of 4,096 bytes",
+            _ => return Ok(layer.base.join(self.machine.expand(path))),
+        };
+        Err(Error::invalid(&layer.name, problem))
+    }
+
+    fn ask_denial(&mut self, layer: &Layer, path: &Path, effect: Effect) -> Result<()> {
+        self.locate(layer, path)?;
+        let (plain, pattern) = Pattern::split(path);
+        if pattern.iter().flat_map(Pattern::names).any(|name| name == b"..") {
+            return Err(Error::invalid(
+                &layer.name,
+                format!("{} has `..` after a wildcard, so it can't match", path.display()),
+            ));
+        }
+        let found = self.resolve(&layer.base.join(self.machine.expand(&plain)));
+        let rule = Rule { pattern, ..asked(layer, &found, effect) };
+        self.pin_links(&found, &rule);
+        self.plan.rules.add(rule);
+        Ok(())
+    }
+
+    fn ask_grant(&mut self, layer: &Layer, path: &Path, effect: Effect, firm: &Rules) -> Result<()> {
+        let variable = path.to_str().and_then(|text| text.strip_prefix('$')).filter(|_| effect == Effect::Socket);
+        let paths = match variable.map(|text| text.split_once('/').unwrap_or((text, ""))) {
+            Some((name, rest)) => {
+                let value = self.machine.var(name.trim_matches(['{', '}'])).map(|value| value.to_string_lossy());
+                let Some(value) = value else {
+                    self.plan.notices.push(format!("${name} is not set, so no socket is granted for it"));
+                    return Ok(());
+                };
+                vec![self.machine.cwd.join(value.trim_start_matches("unix://")).join(rest)]
+            }
+            None if effect == Effect::Device && path == Path::new("gpu") => {
+                let found: Vec<_> = GPU.iter().flat_map(|entry| matching(entry)).filter(|path| path.exists()).collect();
+                self.plan.notices.extend(found.is_empty().then(|| "this host has no GPU device to grant".into()));
+                found
+            }
+            None => vec![self.locate(layer, path)?],
+        };
+        paths.iter().try_for_each(|path| self.grant(layer, path, effect, firm))
+    }
+
+    fn grant(&mut self, layer: &Layer, path: &Path, mut effect: Effect, firm: &Rules) -> Result<()> {
+        let found = self.resolve(path);
+        let refuse = |problem: String| Err(Error::invalid(&layer.name, format!("{} {problem}", path.display())));
+        let denies = |rule: &&Rule| rule.effect == Effect::Hide || effect.writable();
+        if let Some(rule) = firm.around(&found.path).find(denies) {
+            return refuse(format!("is denied by {}, and that is locked", rule.layer));
+        }
+        if found.path.parent().is_none() {
+            // The sandbox keeps its own /proc, /dev and /tmp.
+            let own = |child: &PathBuf| ["/proc", "/dev", "/tmp"].iter().any(|own| child == Path::new(own));
+            for child in children(&found.path).into_iter().filter(|child| !own(child) && child.exists()) {
+                let found = self.resolve(&child);
+                self.keep_links(&found);
+                if found.links.is_empty() && firm.around(&child).all(|rule| !denies(&rule)) {
+                    self.plan.rules.add(asked(layer, &found, effect));
+                }
+            }
+            return Ok(());
+        }
+        match (found.found, effect) {
+            _ if self.through_hostile_link(&found) => {
+                let (path, real) = (path.display(), found.path.display());
+                self.plan.notices.push(format!(
+                    "{path} is a link in a writable folder, so it grants nothing; name {real} if you mean it"
+                ));
+                return Ok(());
+            }
+            _ if found.path.starts_with("/proc") => {
+                return refuse("can't be granted: the sandbox has its own /proc".into());
+            }
+            (Found::Nothing, _) if Pattern::split(path).1.is_some() => {
+                return refuse("is a pattern, and only `protect` and `hide` take those; name the folder".into());
+            }
+            (Found::Nothing, Effect::Cache) => effect = Effect::Private,
+            (Found::Nothing, _) => {
+                self.plan.notices.push(format!("{} does not exist, so it is not granted", path.display()));
+                return Ok(());
+            }
+            (Found::File, Effect::Cache) => return refuse("is a file, and a cache must be a folder".into()),
+            (Found::Folder, Effect::Socket) => return refuse("is a folder; name the socket in it".into()),
+            (_, Effect::Device) if !found.path.starts_with("/dev") => {
+                return refuse("is not a device: those are in /dev".into());
+            }
+            _ => {}
+        }
+        self.keep_links(&found);
+        self.plan.rules.add(asked(layer, &found, effect));
+        Ok(())
+    }
+}

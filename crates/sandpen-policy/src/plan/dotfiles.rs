@@ -1,0 +1,120 @@
+//! The settings files that tools need, shown without their tokens.
+
+use std::path::{Path, PathBuf};
+
+use super::StandIn;
+use super::builder::Builder;
+use crate::catalog::DOTFILES;
+use crate::files::read_small;
+use crate::git::config::{self, Entry};
+use crate::redact::redact;
+use crate::secrecy::{secret_name, secret_value, without_logins};
+use crate::{Effect, Found, Reason};
+
+impl Builder<'_> {
+    /// Comes before the workspace's checkout is looked at, since it can move every checkout's hooks.
+    pub fn user_git_config(&mut self) {
+        let home = &self.machine.home;
+        let own = self.machine.places("~/.config/git/config").chain([home.join(".gitconfig")]);
+        let own: Vec<_> =
+            own.chain(self.machine.paths("GIT_CONFIG_GLOBAL")).filter(|path| !path.starts_with("/dev")).collect();
+        let files = config::read_with_includes(own.iter().cloned().chain(["/etc/gitconfig".into()]), home);
+        // A config that is kept in the workspace can't be allowed to name what else is readable.
+        let real: Vec<_> = files.iter().map(|file| (self.resolve(&file.path), file.entries.as_ref())).collect();
+        let names_more =
+            |entry: &Entry| entry.parts().2 == b"path" || NAMED_FILES.iter().any(|key| entry.name == key.as_bytes());
+        let trusted = !real.iter().any(|(found, entries)| {
+            self.in_project(&found.path) && entries.is_some_and(|entries| entries.iter().any(names_more))
+        });
+        for file in &files {
+            let stands_in = (trusted || own.contains(&file.path))
+                && self.dotfile(&file.path, |bytes| {
+                    file.entries.as_deref().map_or(Some(Vec::new()), |entries| without_tokens(entries, bytes))
+                });
+            // Replacing a config that is seen without its tokens would lose them.
+            let reason = if stands_in { Reason::GitHooks } else { Reason::GitConfig };
+            self.guard(&file.path, Effect::Protect, reason);
+        }
+        for key in NAMED_FILES {
+            for path in config::paths(&files, key, home) {
+                let runs = key == "core.hookspath" || key == "init.templatedir";
+                if path.is_relative() {
+                    self.plan.shared_hooks.extend((key == "core.hookspath").then(|| path.into()));
+                } else if !path.starts_with("/dev") {
+                    if trusted {
+                        self.show(&path, Reason::Dotfile);
+                    }
+                    if runs {
+                        self.guard(&path, Effect::Protect, Reason::GitHooks);
+                    }
+                }
+            }
+        }
+    }
+
+    pub fn dotfiles(&mut self) {
+        let listed = DOTFILES.iter().flat_map(|name| self.machine.places(name));
+        let paths: Vec<PathBuf> = listed.chain(std::mem::take(&mut self.tool_dotfiles)).collect();
+        for path in paths {
+            self.dotfile(&path, |bytes| redact(&path, &String::from_utf8_lossy(bytes)).map(String::into_bytes));
+        }
+    }
+
+    /// Shows one file, as `clean` rewrites it. True if it did rewrite it.
+    fn dotfile(&mut self, path: &Path, clean: impl FnOnce(&[u8]) -> Option<Vec<u8>>) -> bool {
+        let found = self.resolve(path);
+        let seen_by = self.seen_by(&found.path).filter(|rule| rule.effect.shows_host());
+        let by_name = seen_by.is_some_and(|rule| rule.reason == Reason::Asked && rule.path == found.path);
+        let shown = seen_by.is_some_and(|rule| rule.reason != Reason::Toolchain);
+        if found.found != Found::File || self.is_hidden(&found.path) || !shown && self.through_hostile_link(&found) {
+            return false;
+        }
+        self.keep_links(&found);
+        if by_name || self.in_project(&found.path) || self.plan.stand_ins.iter().any(|known| known.path == found.path) {
+            return false;
+        }
+        let Ok(bytes) = read_small(&found.path) else {
+            self.plan.rules.add(crate::Rule::built_in(found.path, found.found, Effect::Hide, Reason::Dotfile));
+            return false;
+        };
+        let cleaned = clean(&bytes);
+        let differs = cleaned.is_some();
+        if differs {
+            self.add(found.clone(), Effect::Protect, Reason::Dotfile);
+        }
+        // Even a clean file is copied, where it can be: a token may be added to it during the run.
+        if differs || !shown {
+            self.plan.stand_ins.push(StandIn { path: found.path.clone(), content: cleaned.unwrap_or(bytes), differs });
+            self.add(found, Effect::Read, Reason::Dotfile);
+        }
+        differs
+    }
+}
+
+const NAMED_FILES: [&str; 5] =
+    ["core.excludesfile", "core.attributesfile", "commit.template", "core.hookspath", "init.templatedir"];
+
+fn without_tokens(entries: &[Entry], source: &[u8]) -> Option<Vec<u8>> {
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    let mut kept = Vec::new();
+    for entry in entries {
+        let (section, subsection, key) = entry.parts();
+        let value = entry.value.as_deref().map(text);
+        let plain = value.as_deref().map(without_logins);
+        let inline_helper = section == b"credential" && value.as_deref().is_some_and(|value| value.starts_with('!'));
+        let secret = section != b"alias" && secret_name(&text(key))
+            || subsection.is_some_and(|name| secret_value(&text(name)))
+            || plain.as_deref().is_some_and(secret_value);
+        if !secret && !inline_helper {
+            kept.push(if plain == value {
+                entry.clone()
+            } else {
+                Entry { name: entry.name.clone(), value: plain.map(Into::into) }
+            });
+        }
+    }
+    let source = text(source);
+    let mut comments = source.lines().filter_map(|line| Some(line.split_once(['#', ';'])?.1));
+    let commented_out = comments.any(|comment| secret_value(&comment.replace(" = ", "=")));
+    (kept != entries || commented_out).then(|| config::write(&kept))
+}

@@ -1,0 +1,171 @@
+//! The plan: a policy resolved on this machine. Back ends get this and never read a policy.
+
+mod asked;
+mod builder;
+mod builtin;
+mod dotfiles;
+mod environment;
+mod repository;
+mod toolchains;
+mod unmounted;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::files::{name_for, raw_path};
+use crate::{Access, Backend, Effect, Error, Guarantee, Link, Machine, Mode, Policy, Request, Result, Rules};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    pub mode: Mode,
+    /// As asked for, until a back end has been chosen.
+    pub backend: Backend,
+    pub broker: bool,
+    pub accepted: BTreeSet<Guarantee>,
+    /// What the chosen back end does not enforce.
+    pub unenforced: BTreeSet<Guarantee>,
+    /// What would close each of those gaps.
+    pub remedies: BTreeMap<Guarantee, String>,
+    #[serde(with = "raw_path")]
+    pub workspace: PathBuf,
+    #[serde(with = "raw_path")]
+    pub cwd: PathBuf,
+    #[serde(with = "raw_path")]
+    pub home: PathBuf,
+    /// Where this workspace's private caches are kept.
+    #[serde(with = "raw_path")]
+    pub cache_root: PathBuf,
+    pub rules: Rules,
+    /// The links by which granted paths were named.
+    pub links: Vec<Link>,
+    pub stand_ins: Vec<StandIn>,
+    pub shadows: Vec<Shadow>,
+    pub env: BTreeMap<OsString, OsString>,
+    pub open_network: bool,
+    pub timeout: Option<Duration>,
+    pub memory: Option<u64>,
+    pub processes: Option<u32>,
+    pub trace_reads: bool,
+    /// The `sandpen` binary, to be put on PATH inside.
+    pub binary: Option<OsString>,
+    /// Shell and editor start-up files, whose changes are reported.
+    pub startup_files: Vec<OsString>,
+    pub locked: Vec<String>,
+    pub notices: Vec<String>,
+    shared_hooks: Vec<OsString>,
+}
+
+/// Content that the command reads in place of a file's own.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StandIn {
+    #[serde(with = "raw_path")]
+    pub path: PathBuf,
+    pub content: Vec<u8>,
+    /// Otherwise it is a plain copy, and the file itself would do.
+    pub differs: bool,
+}
+
+/// A private folder that a tool's variable points at. It starts as links to what `source` holds.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Shadow {
+    pub variable: String,
+    #[serde(with = "raw_path")]
+    pub source: PathBuf,
+    #[serde(with = "raw_path")]
+    pub path: PathBuf,
+    /// Otherwise a mount does the job, and the shadow is for back ends that have none.
+    pub in_use: bool,
+}
+
+impl Plan {
+    /// `broker` says whether the back end will have one, which the policy alone does not settle.
+    pub fn of(policy: &Policy, machine: &Machine, request: &Request, broker: bool) -> Result<Self> {
+        let limits = policy.limits();
+        let layers = || policy.layers.iter().map(|layer| &layer.settings);
+        let plan = Self {
+            mode: policy.mode(),
+            backend: policy.backend(),
+            broker,
+            accepted: layers().flat_map(|settings| settings.accept_unenforced.iter().copied()).collect(),
+            unenforced: BTreeSet::new(),
+            remedies: BTreeMap::new(),
+            workspace: policy.workspace.clone(),
+            cwd: policy.workspace.clone(),
+            home: crate::resolve(&machine.home).path,
+            cache_root: crate::resolve(&machine.cache_dir()).path.join(name_for(&policy.workspace)),
+            rules: Rules::new(builder::ignores_case(&policy.workspace)),
+            links: Vec::new(),
+            stand_ins: Vec::new(),
+            shadows: Vec::new(),
+            env: BTreeMap::new(),
+            open_network: policy.open_network(),
+            timeout: limits.timeout.map(|timeout| timeout.0),
+            memory: limits.memory.map(|size| size.0),
+            processes: limits.processes.map(u32::from),
+            trace_reads: request.trace_reads,
+            binary: request.binary.clone().map(Into::into),
+            startup_files: Vec::new(),
+            locked: layers().flat_map(|settings| settings.locked.iter().cloned()).collect(),
+            notices: policy.notices.clone(),
+            shared_hooks: Vec::new(),
+        };
+        let mut builder = builder::Builder::new(plan, policy, machine);
+        builder.asked_rules()?;
+        builder.guards(request)?;
+        builder.base_grants(request)?;
+        builder.toolchains();
+        builder.user_git_config();
+        builder.repository();
+        builder.dotfiles();
+        builder.system_secrets();
+        builder.environment()?;
+        let mut plan = builder.plan;
+        plan.start_in(machine, request)?;
+        Ok(plan)
+    }
+
+    fn start_in(&mut self, machine: &Machine, request: &Request) -> Result<()> {
+        let visible =
+            |folder: &PathBuf| self.rules.settle(Access::Read, folder).0.is_some_and(|rule| rule.effect.shows_host());
+        self.cwd = match &request.cwd {
+            Some(named) => {
+                let found = crate::resolve(&machine.cwd.join(machine.expand(named)));
+                let is_temp = self.temp_folders().any(|temp| *temp == found.path);
+                if !(is_temp || visible(&found.path) && found.path.is_dir()) {
+                    let problem = "the sandbox has no such folder to start in; --cwd grants nothing, so add --read";
+                    return Err(Error::invalid(named.display(), problem));
+                }
+                found.path
+            }
+            None if machine.cwd.starts_with(&self.workspace) => machine.cwd.clone(),
+            None => self.workspace.clone(),
+        };
+        // A shell keeps the name by which the user came, if that still leads there.
+        let named = machine.paths("PWD").pop().map(|name| (crate::resolve(&name), name));
+        let named = named.filter(|(found, _)| found.path == self.cwd).map(|(found, name)| {
+            self.links.extend(found.links);
+            name
+        });
+        self.env.insert("PWD".into(), named.unwrap_or_else(|| self.cwd.clone()).into());
+        Ok(())
+    }
+
+    pub fn temp_folders(&self) -> impl Iterator<Item = &PathBuf> {
+        self.rules.literal().filter(|rule| rule.effect == Effect::Temp).map(|rule| &rule.path)
+    }
+
+    pub(crate) fn shared_hooks(&self) -> Vec<PathBuf> {
+        self.shared_hooks.iter().map(PathBuf::from).collect()
+    }
+
+    /// Adds a folder at the end of PATH.
+    pub fn extend_path(&mut self, folder: &std::path::Path) {
+        let path = self.env.entry("PATH".into()).or_default();
+        path.push(if cfg!(windows) { ";" } else { ":" });
+        path.push(folder);
+    }
+}

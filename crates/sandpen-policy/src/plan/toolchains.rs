@@ -1,0 +1,167 @@
+//! Finds the toolchains in use: known ones by the catalog, others by their shape.
+
+use std::path::{Path, PathBuf};
+
+use super::Shadow;
+use super::builder::Builder;
+use crate::catalog::{CONTAINERS, TOOLCHAIN_MARKS, TOOLCHAIN_PARTS, TOOLCHAINS, Toolchain};
+use crate::files::{children, present};
+use crate::resolve::Resolved;
+use crate::{Effect, Found, Reason, Rule};
+
+impl Builder<'_> {
+    pub fn toolchains(&mut self) {
+        let mut on_path: Vec<PathBuf> = Vec::new();
+        for folder in self.machine.paths("PATH") {
+            let found = self.resolve(&folder);
+            if found.exists()
+                && !self.through_hostile_link(&found)
+                && !self.is_hostile(&found.path)
+                && !on_path.contains(&found.path)
+            {
+                on_path.push(found.path);
+            }
+        }
+        let containers: Vec<_> = CONTAINERS.iter().flat_map(|name| self.machine.places(name)).collect();
+        let containers: Vec<_> = containers.iter().map(|path| self.resolve(path).path).collect();
+        for toolchain in TOOLCHAINS {
+            let named = self.machine.paths(toolchain.variable).into_iter().next();
+            let Some(folder) =
+                named.or_else(|| (!toolchain.folder.is_empty()).then(|| self.machine.place(toolchain.folder)))
+            else {
+                continue;
+            };
+            let Some(found) = self.discover(&folder).filter(|found| !self.is_hostile(&found.path)) else { continue };
+            let installed = |program: &&str| on_path.iter().any(|folder| present(&folder.join(program)));
+            let whole = toolchain.read.contains(&"") || toolchain.cache.contains(&"");
+            if (found.exists() || toolchain.programs.iter().any(installed))
+                && !(whole && containers.contains(&found.path))
+            {
+                self.known_toolchain(toolchain, found);
+            }
+        }
+        for folder in self.machine.paths("PATH") {
+            if on_path.contains(&self.resolve(&folder).path) {
+                self.path_folder(&folder, &containers);
+            }
+        }
+    }
+
+    fn known_toolchain(&mut self, toolchain: &Toolchain, root: Resolved) {
+        let folder = root.path.clone();
+        let opened_by_hand =
+            self.seen_by(&folder).is_some_and(|rule| rule.reason == Reason::Asked && rule.effect == Effect::Read);
+        self.keep_links(&root);
+        if toolchain.private {
+            self.private(root, false);
+        }
+        for name in toolchain.cache {
+            match self.discover(&folder.join(name)).filter(|found| !self.is_hostile(&found.path)) {
+                Some(_) if toolchain.real => self.show(&folder.join(name), Reason::Toolchain),
+                Some(found) => self.private(found, true),
+                None => {}
+            }
+        }
+        toolchain.read.iter().for_each(|name| self.show(&folder.join(name), Reason::Toolchain));
+        self.tool_dotfiles.extend(toolchain.dotfiles.iter().map(|name| folder.join(name)));
+        if toolchain.private && opened_by_hand {
+            // The private folder covers the host's, whose content was granted.
+            children(&folder)
+                .iter()
+                .filter(|child| !child.is_symlink())
+                .for_each(|child| self.show(child, Reason::Toolchain));
+        }
+        if !toolchain.variable.is_empty() && (toolchain.private || !toolchain.cache.is_empty()) {
+            let path = self.plan.cache_root.join("tools").join(toolchain.variable);
+            self.plan.shadows.push(Shadow {
+                variable: toolchain.variable.into(),
+                source: folder,
+                path,
+                in_use: toolchain.real,
+            });
+        }
+        if let Some(shadow) = self.plan.shadows.last().filter(|_| toolchain.real) {
+            self.plan.rules.add(Rule::built_in(shadow.path.clone(), Found::Nothing, Effect::Scratch, Reason::Private));
+        }
+    }
+
+    /// Makes a folder writable with its changes private, and if `warm`, with the host's content in it.
+    fn private(&mut self, found: Resolved, warm: bool) {
+        let effect = if warm && found.found == Found::Folder { Effect::Cache } else { Effect::Private };
+        let around = self.plan.rules.around(&found.path).map(|rule| rule.effect).find(|effect| *effect != Effect::Read);
+        let needed = match around {
+            Some(Effect::Private) => effect == Effect::Cache,
+            Some(Effect::Cache | Effect::Write | Effect::Protect) => false,
+            // No mount point can be made in a folder of the host's.
+            _ => found.found == Found::Folder || found.found == Found::Nothing && !self.is_shown(&found.path),
+        };
+        if needed {
+            self.add(found, effect, Reason::Private);
+        } else {
+            self.keep_links(&found);
+        }
+    }
+
+    fn path_folder(&mut self, named: &Path, containers: &[PathBuf]) {
+        let Some(found) = self.discover(named).filter(|found| !containers.contains(&found.path)) else { return };
+        let known = self.seen_by(&found.path).filter(|rule| rule.effect.shows_host()).map(|rule| rule.reason);
+        self.show(named, Reason::Toolchain);
+        // The system's folders are large, and their links stay among them. /usr/local/bin is where people add their own.
+        if known.is_some() && found.path != Path::new("/usr/local/bin") {
+            return;
+        }
+        if known.is_none() && self.around_programs(&found.path, containers) {
+            return;
+        }
+        let entries = found.path.read_dir().into_iter().flatten().flatten();
+        for entry in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink())) {
+            let Some(target) = self.discover(&entry.path()).filter(|target| target.found == Found::File) else {
+                continue;
+            };
+            if !self.is_shown(&target.path) && is_program(&target.path) {
+                // A virtual environment's script needs the environment; an npm package's needs its dependencies.
+                let package = target.path.ancestors().filter(|at| at.ends_with("node_modules")).last();
+                match (package, target.path.parent()) {
+                    (Some(modules), _) => self.show(modules, Reason::Toolchain),
+                    (None, Some(folder)) => drop(self.around_programs(folder, containers)),
+                    (None, None) => {}
+                }
+            }
+            if self.is_shown(&target.path) || is_program(&target.path) {
+                self.show(&entry.path(), Reason::Toolchain);
+            }
+        }
+    }
+
+    /// Opens the toolchain that a folder of programs belongs to. True if that is all of a recognised one.
+    fn around_programs(&mut self, programs: &Path, containers: &[PathBuf]) -> bool {
+        let is_bin = ["bin", "sbin", "condabin"].iter().any(|name| programs.ends_with(name));
+        let fit = |root: &&Path| {
+            is_bin && !self.plan.home.starts_with(root) && !containers.iter().any(|folder| folder == root)
+        };
+        let Some(root) = programs.parent().filter(fit) else { return false };
+        let whole = TOOLCHAIN_MARKS.iter().any(|mark| present(&root.join(mark)));
+        if whole {
+            self.show(root, Reason::Toolchain);
+        } else {
+            // A part that is a link could lead anywhere.
+            let parts = TOOLCHAIN_PARTS.iter().map(|part| root.join(part));
+            parts.filter(|part| self_contained(root, part)).for_each(|part| self.show(&part, Reason::Toolchain));
+        }
+        whole
+    }
+}
+
+fn self_contained(root: &Path, part: &Path) -> bool {
+    !part.is_symlink() || crate::resolve(part).path.starts_with(root)
+}
+
+#[cfg(unix)]
+fn is_program(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| std::os::unix::fs::MetadataExt::mode(&file) & 0o111 != 0)
+}
+
+#[cfg(not(unix))]
+fn is_program(path: &Path) -> bool {
+    path.is_file()
+}

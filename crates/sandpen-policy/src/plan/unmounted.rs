@@ -1,0 +1,64 @@
+//! Plans for back ends that can't lay one folder over another: private folders get real paths, and variables lead the
+//! tools to them.
+
+use std::path::Path;
+
+use super::Shadow;
+use crate::{Effect, Found, Plan, Reason, Rule, Rules};
+
+impl Plan {
+    /// Makes the host's caches read-only, and gives each tool a shadow of its own.
+    pub fn without_overlays(&mut self) {
+        let maven = self.home.join(".m2");
+        if self.rules.around(&maven).next().is_some_and(|rule| rule.effect == Effect::Private) {
+            let path = self.cache_root.join("tools/maven");
+            self.tell_maven("maven.repo.local", &path);
+            self.shadows.push(Shadow { variable: String::new(), source: maven.join("repository"), path, in_use: true });
+        }
+        let asked =
+            |rule: &&Rule| rule.reason == Reason::Asked && matches!(rule.effect, Effect::Cache | Effect::Private);
+        for rule in self.rules.literal().filter(asked) {
+            self.notices.push(format!(
+                "the {} back end can't make {} private, so it is read-only",
+                self.backend,
+                rule.shown()
+            ));
+        }
+        self.replace_effects(|effect| match effect {
+            Effect::Cache => Some(Effect::Read),
+            Effect::Private => None,
+            other => Some(other),
+        });
+        for shadow in &mut self.shadows {
+            shadow.in_use = true;
+            self.rules.add(Rule::built_in(shadow.path.clone(), Found::Nothing, Effect::Scratch, Reason::Private));
+            if !shadow.variable.is_empty() {
+                self.env.insert(shadow.variable.clone().into(), shadow.path.clone().into());
+            }
+        }
+    }
+
+    /// Puts `temp`, a real folder that lasts as long as the sandbox, in place of the usual temp folders.
+    pub fn with_temp_at(&mut self, temp: &Path) {
+        self.replace_effects(|effect| Some(if effect == Effect::Temp { Effect::Closed } else { effect }));
+        self.rules.add(Rule::built_in(temp.into(), Found::Folder, Effect::Scratch, Reason::Private));
+        self.env.insert("TMPDIR".into(), temp.into());
+    }
+
+    fn tell_maven(&mut self, property: &str, path: &Path) {
+        // Maven's launcher splits this variable at white space, with no way to quote.
+        if let Some(path) = path.to_str().filter(|path| !path.contains(char::is_whitespace)) {
+            self.env.entry("MAVEN_OPTS".into()).or_default().push(format!(" -D{property}={path}"));
+        }
+    }
+
+    fn replace_effects(&mut self, replace: impl Fn(Effect) -> Option<Effect>) {
+        let mut rules = Rules::new(self.rules.folds_case());
+        for rule in self.rules.literal().chain(self.rules.patterns()) {
+            if let Some(effect) = replace(rule.effect) {
+                rules.add(Rule { effect, ..rule.clone() });
+            }
+        }
+        self.rules = rules;
+    }
+}

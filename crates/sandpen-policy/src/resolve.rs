@@ -1,0 +1,103 @@
+//! The real path that a name leads to, with the links on the way. The path need not exist.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Component, Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::files::raw_path;
+
+const MOST_LINKS: usize = 40;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Link {
+    #[serde(with = "raw_path")]
+    pub path: PathBuf,
+    #[serde(with = "raw_path")]
+    pub target: PathBuf,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Found {
+    Nothing,
+    Folder,
+    File,
+}
+
+#[derive(Clone, Debug)]
+pub struct Resolved {
+    pub path: PathBuf,
+    pub found: Found,
+    pub links: Vec<Link>,
+}
+
+impl Resolved {
+    pub fn exists(&self) -> bool {
+        self.found != Found::Nothing
+    }
+}
+
+/// Remembers the folders it has been through: most of a plan's paths share them.
+#[derive(Default)]
+pub struct Resolver {
+    folders: HashMap<OsString, Resolved>,
+}
+
+pub fn resolve(path: &Path) -> Resolved {
+    Resolver::default().resolve(path)
+}
+
+impl Resolver {
+    /// `path` is absolute.
+    pub fn resolve(&mut self, path: &Path) -> Resolved {
+        let mut parts = path.components();
+        let (Some(last @ (Component::Normal(_) | Component::ParentDir)), parent) = (parts.next_back(), parts.as_path())
+        else {
+            return Resolved { path: path.components().collect(), found: Found::Folder, links: Vec::new() };
+        };
+        let mut at = match self.folders.get(parent.as_os_str()) {
+            Some(known) => known.clone(),
+            None => {
+                let folder = self.resolve(parent);
+                self.folders.insert(parent.into(), folder.clone());
+                folder
+            }
+        };
+        step(&mut at, last);
+        at
+    }
+}
+
+fn step(at: &mut Resolved, part: Component) {
+    match part {
+        Component::CurDir => {}
+        Component::Prefix(_) | Component::RootDir => at.path.push(part),
+        Component::ParentDir => {
+            at.path.pop();
+            at.found = if at.path.is_dir() { Found::Folder } else { Found::Nothing };
+        }
+        Component::Normal(name) => {
+            at.path.push(name);
+            let entry = (at.found == Found::Folder).then(|| fs::symlink_metadata(&at.path).ok()).flatten();
+            at.found = match entry {
+                Some(entry) if entry.is_symlink() => return follow(at),
+                Some(entry) if entry.is_dir() => Found::Folder,
+                Some(_) => Found::File,
+                None => Found::Nothing,
+            };
+        }
+    }
+}
+
+fn follow(at: &mut Resolved) {
+    match fs::read_link(&at.path) {
+        Ok(target) if at.links.len() < MOST_LINKS => {
+            at.links.push(Link { path: at.path.clone(), target: target.clone() });
+            at.path.pop();
+            target.components().for_each(|part| step(at, part));
+        }
+        _ => at.found = Found::Nothing,
+    }
+}

@@ -1,0 +1,263 @@
+//! File rules on real paths, and which of them settles an access.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::files::{present, raw_path};
+use crate::pattern::{Pattern, Progress};
+use crate::resolve::Found;
+
+pub const BUILT_IN: &str = "built-in";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Access {
+    Read,
+    Write,
+    /// To a Unix socket.
+    Connect,
+}
+
+/// On one path, the later effect wins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Effect {
+    /// Grants above don't reach in, as for a home that lies in a system folder.
+    Closed,
+    /// An empty folder that lasts as long as the sandbox.
+    Temp,
+    /// A folder that starts empty and is private to the workspace.
+    Private,
+    Read,
+    Socket,
+    Device,
+    /// The host's folder, with changes private to the workspace.
+    Cache,
+    /// A folder of sandpen's own that is writable at its real path.
+    Scratch,
+    Write,
+    Protect,
+    Hide,
+}
+
+impl Effect {
+    pub fn denies(self) -> bool {
+        matches!(self, Self::Protect | Self::Hide)
+    }
+
+    pub fn writable(self) -> bool {
+        self.is_private() || matches!(self, Self::Write | Self::Device)
+    }
+
+    /// What is written here is the sandbox's own: the host's programs don't look at it.
+    pub fn is_private(self) -> bool {
+        matches!(self, Self::Temp | Self::Private | Self::Cache | Self::Scratch)
+    }
+
+    /// The host's own files are visible here.
+    pub fn shows_host(self) -> bool {
+        matches!(self, Self::Read | Self::Socket | Self::Device | Self::Cache | Self::Scratch | Self::Write)
+    }
+}
+
+/// Why a rule exists.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reason {
+    /// A layer asked for it.
+    Asked,
+    System,
+    Workspace,
+    Assistant,
+    Toolchain,
+    Dotfile,
+    Private,
+    GitFolder,
+    Credentials,
+    Autostart,
+    Settings,
+    Own,
+    GitHooks,
+    /// Replaced only by a version that the git guard has judged.
+    GitConfig,
+    OtherWorktree,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Rule {
+    #[serde(with = "raw_path")]
+    pub path: PathBuf,
+    /// If present, the rule holds for the matches below `path`.
+    pub pattern: Option<Pattern>,
+    pub effect: Effect,
+    pub reason: Reason,
+    pub layer: Cow<'static, str>,
+    /// What was at `path` when the plan was made.
+    pub found: Found,
+}
+
+impl Rule {
+    pub fn built_in(path: PathBuf, found: Found, effect: Effect, reason: Reason) -> Self {
+        Self { path, pattern: None, effect, reason, layer: BUILT_IN.into(), found }
+    }
+
+    /// The path with its pattern, as a person would write it.
+    pub fn shown(&self) -> String {
+        let names = self.pattern.iter().flat_map(Pattern::names);
+        names.fold(self.path.display().to_string(), |path, name| format!("{path}/{}", String::from_utf8_lossy(name)))
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Rules {
+    by_path: BTreeMap<Vec<u8>, Vec<Rule>>,
+    patterns: Vec<Rule>,
+    fold_case: bool,
+}
+
+impl Rules {
+    pub fn new(fold_case: bool) -> Self {
+        Self { fold_case, ..Self::default() }
+    }
+
+    pub fn folds_case(&self) -> bool {
+        self.fold_case
+    }
+
+    pub fn add(&mut self, rule: Rule) {
+        if rule.pattern.is_some() {
+            return self.patterns.push(rule);
+        }
+        let rules = self.by_path.entry(self.key(&rule.path).into_owned()).or_default();
+        // Of two with the same effect, one that a layer asked for counts.
+        let rank = |rule: &Rule| (rule.effect, rule.reason == Reason::Asked);
+        if let Err(place) = rules.binary_search_by(|other| rank(&rule).cmp(&rank(other))) {
+            rules.insert(place, rule);
+        }
+    }
+
+    /// The rules without a pattern. A folder comes before what is in it.
+    pub fn literal(&self) -> impl Iterator<Item = &Rule> {
+        self.by_path.values().flatten()
+    }
+
+    pub fn patterns(&self) -> &[Rule] {
+        &self.patterns
+    }
+
+    /// The literal rules at `path` and around it: the most specific first, and on one path the strongest.
+    pub fn around<'a>(&'a self, path: &Path) -> impl Iterator<Item = &'a Rule> {
+        let key = self.key(path);
+        let mut end = Some(key.len());
+        let folders = std::iter::from_fn(move || {
+            let folder = &key[..end?];
+            end = folder.iter().rposition(|&byte| byte == b'/');
+            Some(self.by_path.get(folder))
+        });
+        folders.flatten().flatten()
+    }
+
+    /// The literal rules strictly below `path`.
+    pub fn below<'a>(&'a self, path: &Path) -> impl Iterator<Item = &'a Rule> + use<'a> {
+        let key = self.key(path);
+        self.by_path.range([&key[..], b"/"].concat()..[&key[..], b"0"].concat()).flat_map(|(_, rules)| rules)
+    }
+
+    /// The rule that settles this access, if any does, and whether the access is allowed.
+    pub fn settle(&self, access: Access, path: &Path) -> (Option<&Rule>, bool) {
+        let applies = |rule: &Rule| rule.effect == Effect::Hide || access == Access::Write;
+        let matched = |rule: &Rule| self.progress(rule, path).is_some_and(|progress| progress.matched());
+        if let Some(rule) = self.patterns.iter().find(|rule| applies(rule) && matched(rule)) {
+            return (Some(rule), false);
+        }
+        let mut rules = self.around(path);
+        let rule = match access {
+            Access::Read => rules.find(|rule| rule.effect != Effect::Protect),
+            Access::Connect => rules.find(|rule| matches!(rule.effect, Effect::Socket | Effect::Hide)),
+            Access::Write => {
+                // `read` only adds: it takes no write away, except where it lays the host's files over private ones.
+                let mut read = None;
+                let rule = rules.find(|rule| {
+                    let adds = matches!(rule.effect, Effect::Read | Effect::Socket);
+                    read = read.or(adds.then_some(*rule));
+                    !adds
+                });
+                if rule.is_none_or(|rule| matches!(rule.effect, Effect::Temp | Effect::Private)) {
+                    read.or(rule)
+                } else {
+                    rule
+                }
+            }
+        };
+        let allowed = rule.is_some_and(|rule| match access {
+            Access::Write => rule.effect.writable(),
+            Access::Read | Access::Connect => !matches!(rule.effect, Effect::Hide | Effect::Closed),
+        });
+        (rule, allowed)
+    }
+
+    pub fn allows(&self, access: Access, path: &Path) -> bool {
+        self.settle(access, path).1
+    }
+
+    /// Whether a write to `path` changes the host's own files.
+    pub fn writes_through(&self, path: &Path) -> bool {
+        matches!(self.settle(Access::Write, path), (Some(rule), true) if rule.effect == Effect::Write)
+    }
+
+    /// The denying rule that would be upset if the folder now at `content` arrived at `place`, or left it.
+    pub fn upset_by_folder(&self, place: &Path, content: &Path) -> Option<&Rule> {
+        let depth = place.components().count();
+        let holds = |path: &Path| present(&content.join(path.components().skip(depth).collect::<PathBuf>()));
+        let mut literal = self.below(place).filter(|rule| rule.effect.denies());
+        literal.find(|rule| holds(&rule.path) || link_on_the_way(content, &rule.path, depth)).or_else(|| {
+            self.patterns.iter().find(|rule| match self.progress(rule, place) {
+                Some(progress) => !progress.hopeless() && progress.search(content, &mut |_| true),
+                None => self.within(&rule.path, place) && holds(&rule.path),
+            })
+        })
+    }
+
+    /// The denying rule whose path would lead elsewhere if `place` were a link.
+    pub fn upset_by_link(&self, place: &Path) -> Option<&Rule> {
+        self.below(place).find(|rule| rule.effect.denies()).or_else(|| {
+            self.patterns.iter().find(|rule| {
+                self.within(&rule.path, place) || self.progress(rule, place).is_some_and(|found| found.on_the_way())
+            })
+        })
+    }
+
+    pub fn progress<'a>(&self, rule: &'a Rule, path: &Path) -> Option<Progress<'a>> {
+        let pattern = rule.pattern.as_ref().filter(|_| self.within(path, &rule.path))?;
+        let mut rest = path.components();
+        rest.by_ref().take(rule.path.components().count()).for_each(drop);
+        Some(pattern.walk(rest.as_path(), self.fold_case))
+    }
+
+    /// Whether `path` is `folder` or lies in it.
+    pub fn within(&self, path: &Path, folder: &Path) -> bool {
+        self.key(path)
+            .strip_prefix(&*self.key(folder))
+            .is_some_and(|rest| rest.first().is_none_or(|&byte| byte == b'/'))
+    }
+
+    /// A path's bytes, with `/` between names and none at the end.
+    fn key<'a>(&self, path: &'a Path) -> Cow<'a, [u8]> {
+        let bytes = path.as_os_str().as_encoded_bytes();
+        let is_separator = |byte: u8| std::path::is_separator(byte.into());
+        let bytes = bytes.split_last().filter(|(last, _)| is_separator(**last)).map_or(bytes, |(_, rest)| rest);
+        if !self.fold_case {
+            return bytes.into();
+        }
+        bytes.iter().map(|&byte| if is_separator(byte) { b'/' } else { byte.to_ascii_lowercase() }).collect()
+    }
+}
+
+/// Whether `content`, standing in for the first `depth` names of `path`, has a link among the remaining ones.
+pub(crate) fn link_on_the_way(content: &Path, path: &Path, depth: usize) -> bool {
+    let mut at = content.to_owned();
+    path.components().skip(depth).any(|name| {
+        at.push(name);
+        at.is_symlink()
+    })
+}

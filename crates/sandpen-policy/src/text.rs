@@ -1,0 +1,48 @@
+//! Hostile text, made safe to show.
+
+/// Escapes whatever could steer a terminal, start a new line or reorder the text around it.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            shown.extend(c.escape_default());
+        } else {
+            shown.push(c);
+        }
+    }
+    shown
+}
+
+/// Arguments as one line that a shell reads back as the same arguments.
+pub fn shell_words(words: &[String]) -> String {
+    let quoted = words.iter().map(|word| {
+        let plain = |c: char| c.is_alphanumeric() || "-_./:=,@+".contains(c);
+        if !word.is_empty() && word.chars().all(plain) {
+            word.clone()
+        } else if printable(word) == *word {
+            format!("'{}'", word.replace('\'', r"'\''"))
+        } else {
+            format!("$'{}'", word.as_bytes().escape_ascii())
+        }
+    });
+    quoted.collect::<Vec<_>>().join(" ")
+}
+
+/// The candidate that `word` most likely meant.
+pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let word = word.to_lowercase();
+    let scored = candidates.into_iter().map(|candidate| (strsim::jaro(&word, candidate), candidate));
+    scored.filter(|(score, _)| *score > 0.7).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, candidate)| candidate)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hostile_names_stay_text() {
+        assert_eq!(printable("a\x1b[2J\nb é"), r"a\u{1b}[2J\nb é");
+        let words = ["--write", "/a b/$(x)'", "/c\nd"].map(String::from);
+        assert_eq!(shell_words(&words), r"--write '/a b/$(x)'\''' $'/c\nd'");
+    }
+}
