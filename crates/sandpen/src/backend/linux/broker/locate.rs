@@ -1,0 +1,253 @@
+//! Resolves a path as its caller would, to a real path and a descriptor of the folder that it is in.
+//!
+//! That folder is opened by its real path with links forbidden, so what is judged is what is acted on.
+
+use std::cell::OnceCell;
+use std::collections::VecDeque;
+use std::ffi::{OsStr, OsString};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, Stat, StatxFlags};
+use rustix::io::{Errno, Result};
+
+use super::Broker;
+use super::caller::{Caller, field};
+use crate::backend::linux::paths::{by_fd, open_real};
+use crate::backend::linux::shadows;
+
+const MOST_LINKS: usize = 40;
+const DELETED: &[u8] = b" (deleted)";
+
+pub enum Target {
+    Entry(Place),
+    Held(Held),
+}
+
+/// A name in a folder. There may be nothing by that name.
+pub struct Place {
+    pub path: PathBuf,
+    pub folder: OwnedFd,
+    /// As the caller ended the path: it may be `.` or `..`, or end in a slash, and the kernel has an answer for each.
+    pub name: OsString,
+    /// The caller's own path would lead the kernel elsewhere.
+    pub redirected: bool,
+    /// No link or `..` was on the way.
+    pub plain: bool,
+    entry: OnceCell<Result<Stat>>,
+}
+
+/// A file that was named through a process's descriptor.
+pub struct Held {
+    /// Opened with O_PATH.
+    pub file: OwnedFd,
+    /// `None` for a pipe, a memfd, or a file that has no name left.
+    pub path: Option<PathBuf>,
+    /// The link in /proc.
+    link: PathBuf,
+}
+
+pub struct Lost {
+    pub errno: Errno,
+    /// Where the path would have led, if a folder on the way is missing.
+    pub path: Option<PathBuf>,
+}
+
+impl From<Errno> for Lost {
+    fn from(errno: Errno) -> Self {
+        Self { errno, path: None }
+    }
+}
+
+pub fn kind(stat: &Stat) -> FileType {
+    FileType::from_raw_mode(stat.st_mode)
+}
+
+impl Place {
+    pub fn at(path: &Path) -> Result<Self> {
+        let (folder, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
+        Self::new(folder, name, false)
+    }
+
+    fn new(folder: &Path, name: &OsStr, slash: bool) -> Result<Self> {
+        let path = match name.as_bytes() {
+            b"." => folder.to_owned(),
+            b".." => folder.parent().unwrap_or(folder).to_owned(),
+            _ => folder.join(name),
+        };
+        let name = OsString::from_vec([name.as_bytes(), if slash { b"/" } else { b"" }].concat());
+        let folder = open_real(CWD, folder, OFlags::PATH | OFlags::DIRECTORY)?;
+        Ok(Self { path, folder, name, redirected: false, plain: false, entry: OnceCell::new() })
+    }
+
+    pub fn stat(&self) -> Result<Stat> {
+        let name = self.name.as_bytes().strip_suffix(b"/").unwrap_or(self.name.as_bytes());
+        *self.entry.get_or_init(|| rustix::fs::statat(&self.folder, name, AtFlags::SYMLINK_NOFOLLOW))
+    }
+
+    pub fn kind(&self) -> Option<FileType> {
+        self.stat().ok().as_ref().map(kind)
+    }
+
+    /// The entry itself, link or not.
+    pub fn hold(&self) -> Result<OwnedFd> {
+        open_real(&self.folder, self.name.as_ref(), OFlags::PATH | OFlags::NOFOLLOW)
+    }
+}
+
+impl Held {
+    fn open(link: PathBuf) -> Result<Self> {
+        let file = rustix::fs::open(&link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+        let name = rustix::fs::readlink(by_fd(&file), Vec::new())?.into_bytes();
+        let stat = rustix::fs::fstat(&file)?;
+        let is_it = |name: &[u8]| {
+            rustix::fs::lstat(name).is_ok_and(|other| (other.st_dev, other.st_ino) == (stat.st_dev, stat.st_ino))
+        };
+        let name = name.strip_suffix(DELETED).filter(|_| !is_it(&name)).unwrap_or(&name);
+        let path = (name.starts_with(b"/") && stat.st_nlink > 0).then(|| OsStr::from_bytes(name).into());
+        Ok(Self { file, path, link })
+    }
+
+    /// The descriptor's number, and how it was opened. The same read shows that it is still this very file.
+    pub fn opened_as(&self) -> Option<(i32, OFlags)> {
+        let (number, table) = (self.link.file_name()?, self.link.parent().filter(|table| table.ends_with("fd"))?);
+        let info = std::fs::read(table.with_file_name("fdinfo").join(number)).ok()?;
+        let ours = rustix::fs::statx(&self.file, "", AtFlags::EMPTY_PATH, StatxFlags::INO | StatxFlags::MNT_ID).ok()?;
+        let same = field(&info, "ino:")?.parse() == Ok(ours.stx_ino)
+            && field(&info, "mnt_id:")?.parse() == Ok(ours.stx_mnt_id);
+        let flags = OFlags::from_bits_retain(u32::from_str_radix(field(&info, "flags:")?, 8).ok()?);
+        (same && !flags.contains(OFlags::PATH)).then_some((number.to_str()?.parse().ok()?, flags))
+    }
+}
+
+fn descriptor_link(caller: Caller, fd: i32) -> String {
+    if fd == libc::AT_FDCWD { format!("{}/cwd", caller.thread) } else { format!("{}/fd/{fd}", caller.thread) }
+}
+
+fn names(path: &[u8]) -> impl DoubleEndedIterator<Item = &OsStr> {
+    path.split(|&byte| byte == b'/').filter(|name| !name.is_empty()).map(OsStr::from_bytes)
+}
+
+fn bad_fd(errno: Errno) -> Errno {
+    if errno == Errno::NOENT { Errno::BADF } else { errno }
+}
+
+impl Broker<'_> {
+    pub fn held(&self, caller: Caller, fd: i32) -> Result<Held> {
+        Held::open(Path::new("/proc").join(descriptor_link(caller, fd))).map_err(bad_fd)
+    }
+
+    pub fn locate(
+        &mut self,
+        caller: Caller,
+        folder: i32,
+        path: &[u8],
+        follow: bool,
+        writes: bool,
+    ) -> std::result::Result<Target, Lost> {
+        let mut full = match path.first() {
+            None => return Err(Errno::NOENT.into()),
+            Some(b'/') => path.to_vec(),
+            Some(_) => [&self.folder_of(&descriptor_link(caller, folder))?, &b"/"[..], path].concat(),
+        };
+        let redirected = self.temp.redirect(&mut full);
+        let slash = full.ends_with(b"/");
+        let mut target = match simple(&full, slash) {
+            Some(Ok(place)) if !(follow && place.kind() == Some(FileType::Symlink)) => {
+                Target::Entry(Place { plain: true, ..place })
+            }
+            _ => self.walk(caller, &full, follow, writes)?,
+        };
+        if let Target::Entry(place) = &mut target {
+            place.redirected = redirected;
+        }
+        Ok(target)
+    }
+
+    /// The real path of the folder that a link in /proc leads to.
+    fn folder_of(&self, link: &str) -> Result<Vec<u8>> {
+        let path = rustix::fs::readlinkat(&self.processes, link, Vec::new()).map_err(bad_fd)?.into_bytes();
+        if !path.starts_with(b"/") {
+            return Err(Errno::NOTDIR);
+        }
+        if path.ends_with(DELETED) && rustix::fs::lstat(&path[..]).is_err() {
+            let is_folder = rustix::fs::statat(&self.processes, link, AtFlags::empty())
+                .is_ok_and(|gone| kind(&gone) == FileType::Directory);
+            return Err(if is_folder { Errno::NOENT } else { Errno::NOTDIR });
+        }
+        Ok(path)
+    }
+
+    fn walk(&mut self, caller: Caller, full: &[u8], follow: bool, writes: bool) -> std::result::Result<Target, Lost> {
+        let mut pending: VecDeque<OsString> = names(full).map(Into::into).collect();
+        let (mut at, mut slash, mut links) = (PathBuf::from("/"), full.ends_with(b"/"), 0);
+        loop {
+            let name = pending.pop_front().unwrap_or_else(|| ".".into());
+            let last = pending.is_empty();
+            let next = at.join(&name);
+            if at == Path::new("/proc") && self.enter_process(caller, &name, &mut pending)? {
+                continue;
+            }
+            let is_dots = name == "." || name == "..";
+            let entry = if last && (is_dots || !follow) { Err(Errno::NOENT) } else { rustix::fs::lstat(&next) };
+            match entry.as_ref().map(kind) {
+                Ok(FileType::Symlink) if writes && shadows::open_up(self.plan, &next) => pending.push_front(name),
+                Ok(FileType::Symlink) => {
+                    let is_magic = at.starts_with("/proc") && at != Path::new("/proc");
+                    let target = match (is_magic, last && !slash) {
+                        (true, true) => return Ok(Target::Held(Held::open(next)?)),
+                        (true, false) => self.folder_of(next.to_str().ok_or(Errno::NOENT)?)?,
+                        (false, _) => rustix::fs::readlink(&next, Vec::new())?.into_bytes(),
+                    };
+                    links += 1;
+                    if links > MOST_LINKS {
+                        return Err(Errno::LOOP.into());
+                    }
+                    slash |= last && target.ends_with(b"/");
+                    names(&target).rev().for_each(|name| pending.push_front(name.into()));
+                    if target.starts_with(b"/") {
+                        at = "/".into();
+                    }
+                }
+                _ if last => return Ok(Target::Entry(Place::new(&at, &name, slash)?)),
+                Ok(FileType::Directory) if name == ".." => _ = at.pop(),
+                Ok(FileType::Directory) if name == "." => {}
+                Ok(FileType::Directory) => at = next,
+                Ok(_) => return Err(Errno::NOTDIR.into()),
+                Err(&errno) => {
+                    let plain = errno == Errno::NOENT && pending.iter().all(|name| name != "..");
+                    return Err(Lost {
+                        errno,
+                        path: plain.then(|| next.iter().chain(pending.iter().map(|name| &**name)).collect()),
+                    });
+                }
+            }
+        }
+    }
+
+    /// In /proc, `self` means the caller, and the broker's own entries are not the caller's to use.
+    /// True if `name` was replaced.
+    fn enter_process(&self, caller: Caller, name: &OsStr, pending: &mut VecDeque<OsString>) -> Result<bool> {
+        let instead = match name.as_bytes() {
+            b"self" => caller.process().to_string(),
+            b"thread-self" => format!("{}/task/{}", caller.process(), caller.thread),
+            [b'0'..=b'9', ..] if Path::new("/proc/self/task").join(name).exists() => return Err(Errno::ACCESS),
+            _ => return Ok(false),
+        };
+        names(instead.as_bytes()).rev().for_each(|name| pending.push_front(name.into()));
+        Ok(true)
+    }
+}
+
+/// Most paths have no link in them, and cost one call.
+fn simple(full: &[u8], slash: bool) -> Option<Result<Place>> {
+    let name = names(full).next_back()?;
+    let mut folder = PathBuf::with_capacity(full.len());
+    folder.push("/");
+    let mut leading = names(full);
+    leading.next_back();
+    leading.filter(|name| *name != ".").for_each(|name| folder.push(name));
+    let simple = !names(full).any(|name| name == "..") && !folder.starts_with("/proc");
+    simple.then(|| Place::new(&folder, name, slash))
+}

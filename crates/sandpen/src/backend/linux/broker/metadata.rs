@@ -1,0 +1,106 @@
+//! Changing a file's mode, owner, length, times and attributes. Landlock covers little of this, so it is never passed on.
+
+use std::os::fd::OwnedFd;
+
+use rustix::fs::{AtFlags, CWD, FileType, Gid, Mode, OFlags, Timespec, Timestamps, Uid, XattrFlags};
+use rustix::io::{Errno, Result};
+use sandpen_policy::git::Part;
+use sandpen_policy::{Access, Effect, Verdict};
+
+use super::caller::Caller;
+use super::locate::kind;
+use super::{Broker, OK, Reply};
+use crate::backend::linux::calls::{At, Change};
+use crate::backend::linux::mediation::is_terminal;
+use crate::backend::linux::paths::by_fd;
+use crate::denials::Need;
+
+impl Broker<'_> {
+    pub fn change(&mut self, caller: Caller, at: At, flags: i32, change: Change) -> Result<Reply> {
+        if flags & !(libc::AT_SYMLINK_NOFOLLOW | libc::AT_EMPTY_PATH) != 0 {
+            return Err(Errno::INVAL);
+        }
+        let (file, path) = self.subject(caller, at, flags & libc::AT_SYMLINK_NOFOLLOW == 0, flags, Need::Change)?;
+        if let Some(path) = &path {
+            let verdict = self.judge.decide(Access::Write, path);
+            // A device may be used, but its node is the host's.
+            let own_terminal = is_terminal(path) && !self.mediation.shared_host;
+            if verdict.rule.is_some_and(|rule| rule.effect == Effect::Device) && !own_terminal {
+                return Err(Errno::PERM);
+            }
+            if !verdict.allowed && !is_harmless(&verdict, &file, change) {
+                return Err(self.deny(caller, Need::Change, path, verdict.cause(Access::Write)));
+            }
+            if matches!(change, Change::Length(_)) {
+                self.note_change(path);
+            }
+        }
+        apply(caller, &file, change).map(|()| OK)
+    }
+}
+
+/// Whether a change to one of git's guarded files leaves git running what it ran before.
+fn is_harmless(verdict: &Verdict, file: &OwnedFd, change: Change) -> bool {
+    let (Some(part), Ok(stat)) = (&verdict.git, rustix::fs::fstat(file)) else { return false };
+    let is_hook = matches!(part, Part::Runs { .. }) && kind(&stat) != FileType::Directory;
+    match change {
+        Change::Length(_) => false,
+        // `git init` flips this bit of its config to see whether modes work.
+        Change::Mode(mode) if (mode ^ stat.st_mode) & 0o7777 & !(if is_hook { 0 } else { 0o100 }) == 0 => true,
+        // A folder that can't be searched hides its hooks from git, and opening it again would bring them back.
+        _ => {
+            !is_hook && verdict.removable() && kind(&stat) != FileType::Directory
+                || verdict.removable() && is_cosmetic(&stat, change)
+        }
+    }
+}
+
+/// What copying and unpacking do to a folder.
+fn is_cosmetic(stat: &rustix::fs::Stat, change: Change) -> bool {
+    kind(stat) == FileType::Directory && (stat.st_mode & 0o500 == 0o500 || matches!(change, Change::Times(..)))
+}
+
+fn apply(caller: Caller, file: &OwnedFd, change: Change) -> Result<()> {
+    let path = by_fd(file);
+    let name = |address: u64| caller.path(address.max(1));
+    match change {
+        Change::Mode(mode) => rustix::fs::chmod(path, Mode::from_raw_mode(mode)),
+        Change::Owner(user, group) => {
+            let (user, group) =
+                ((user != u32::MAX).then(|| Uid::from_raw(user)), (group != u32::MAX).then(|| Gid::from_raw(group)));
+            rustix::fs::chownat(file, "", user, group, AtFlags::EMPTY_PATH)
+        }
+        Change::Length(length) => match kind(&rustix::fs::fstat(file)?) {
+            FileType::Directory => Err(Errno::ISDIR),
+            FileType::RegularFile if length >= 0 => rustix::fs::ftruncate(
+                rustix::fs::open(path, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?,
+                length as u64,
+            ),
+            _ => Err(Errno::INVAL),
+        },
+        Change::Times(address, unit) => {
+            rustix::fs::utimensat(CWD, path, &times(caller, address, unit)?, AtFlags::empty())
+        }
+        Change::SetAttribute { size: 65537.., .. } => Err(Errno::TOOBIG),
+        Change::SetAttribute { name: at, value, size, flags } => rustix::fs::setxattr(
+            path,
+            name(at)?,
+            &caller.read(value, size as usize)?,
+            XattrFlags::from_bits_retain(flags),
+        ),
+        Change::RemoveAttribute { name: at } => rustix::fs::removexattr(path, name(at)?),
+    }
+}
+
+fn times(caller: Caller, address: u64, unit: i64) -> Result<Timestamps> {
+    let now = libc::UTIME_NOW as u64;
+    let [a, b, c, d] = match unit {
+        _ if address == 0 => [0, now, 0, now],
+        0 => caller.words(address).map(|[access, change]| [access, 0, change, 0])?,
+        _ => caller
+            .words(address)
+            .map(|[a, b, c, d]| [a, b.saturating_mul(unit as u64), c, d.saturating_mul(unit as u64)])?,
+    };
+    let time = |seconds, nanoseconds| Timespec { tv_sec: seconds as i64, tv_nsec: nanoseconds as i64 };
+    Ok(Timestamps { last_access: time(a, b), last_modification: time(c, d) })
+}

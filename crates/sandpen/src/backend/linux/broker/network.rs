@@ -1,0 +1,137 @@
+//! Where an IP connection may go: to a server of the sandbox's own, or through the gateway.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::OwnedFd;
+
+use rustix::io::{Errno, Result};
+use rustix::net::{AddressFamily, sockopt};
+
+use super::Broker;
+use super::alive::Own;
+use super::caller::Caller;
+use super::sockets::{family_of, is_datagram};
+use crate::backend::linux::protocol::{Attempt, Event, Route};
+use crate::backend::linux::sys::net;
+
+const DNS_PORT: u16 = 53;
+
+/// An IPv4 address in IPv6 form counts as what it stands for.
+pub fn parse(address: &[u8]) -> Option<SocketAddr> {
+    let ip: IpAddr = match family_of(address) {
+        libc::AF_INET => (*address.get(4..)?.first_chunk::<4>()?).into(),
+        libc::AF_INET6 => (*address.get(8..)?.first_chunk::<16>()?).into(),
+        _ => return None,
+    };
+    Some(SocketAddr::new(ip.to_canonical(), u16::from_be_bytes([address[2], address[3]])))
+}
+
+fn encode(address: SocketAddr, family: AddressFamily) -> Vec<u8> {
+    let head = [family.as_raw().to_ne_bytes(), address.port().to_be_bytes()].concat();
+    match address.ip() {
+        IpAddr::V4(ip) if family == AddressFamily::INET => [&head[..], &ip.octets(), &[0; 8]].concat(),
+        IpAddr::V4(ip) => [&head[..], &[0; 4], &ip.to_ipv6_mapped().octets(), &[0; 4]].concat(),
+        IpAddr::V6(ip) => [&head[..], &[0; 4], &ip.octets(), &[0; 4]].concat(),
+    }
+}
+
+/// The socket's port. One is picked if it has none yet.
+fn local_port(socket: &OwnedFd, family: AddressFamily) -> Result<u16> {
+    let port = || net::local_address(socket).map(|address| parse(&address).map_or(0, |address| address.port()));
+    if port()? == 0 {
+        let any: IpAddr =
+            if family == AddressFamily::INET { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+        net::bind(socket, &encode(SocketAddr::new(any, 0), family))?;
+    }
+    port()
+}
+
+impl Broker<'_> {
+    /// The address to use in place of `destination`, if it must be another, or must be pinned down.
+    pub fn route(&mut self, caller: Caller, fd: u64, mut destination: SocketAddr) -> Result<Option<Vec<u8>>> {
+        if destination.ip().is_unspecified() {
+            destination.set_ip(if destination.is_ipv4() {
+                Ipv4Addr::LOCALHOST.into()
+            } else {
+                Ipv6Addr::LOCALHOST.into()
+            });
+        }
+        let (guarded, local) = (self.mediation.guarded_network, destination.ip().is_loopback());
+        if !guarded && local && !self.setup.gateway && destination.port() != DNS_PORT {
+            return Ok(None);
+        }
+        let socket = self.socket(caller, fd)?;
+        let (family, datagram) = (sockopt::socket_domain(&socket)?, is_datagram(&socket)?);
+        if family != AddressFamily::INET6 && (family != AddressFamily::INET || destination.is_ipv6()) {
+            return Err(Errno::AFNOSUPPORT);
+        }
+        if guarded {
+            net::keep_on_loopback(&socket)?;
+            if datagram {
+                local_port(&socket, family)?;
+                self.own_port(&socket)?;
+            }
+            if local && self.own.has(&|own| serves(own, destination, datagram)) {
+                return Ok(Some(encode(destination, family)));
+            }
+        }
+        let route = match datagram && destination.port() != DNS_PORT {
+            // Programs connect datagram sockets just to learn their own address, so this is no denial.
+            true => Route::Inside,
+            false => self.ask(&socket, family, destination, datagram)?,
+        };
+        match route {
+            Route::Via(gateway) => Ok(Some(encode(gateway, family))),
+            Route::Refused => Err(Errno::ACCESS),
+            Route::Inside if guarded => Err(if local { Errno::CONNREFUSED } else { Errno::NETUNREACH }),
+            Route::Inside => Ok(None),
+        }
+    }
+
+    fn ask(
+        &mut self,
+        socket: &OwnedFd,
+        family: AddressFamily,
+        destination: SocketAddr,
+        datagram: bool,
+    ) -> Result<Route> {
+        if family == AddressFamily::INET6
+            && destination != SocketAddr::new(Ipv6Addr::LOCALHOST.into(), destination.port())
+        {
+            // The gateway listens on IPv4. This fails if the socket is bound already, and then so does the connection.
+            let _ = sockopt::set_ipv6_v6only(socket, false);
+        }
+        let source_port = if datagram { 0 } else { local_port(socket, family)? };
+        self.tell(&Event::Connecting(Attempt { destination, source_port, datagram }));
+        self.handles.events.receive().map(|(route, _)| route).or(Err(Errno::NETDOWN))
+    }
+
+    /// Notes that a socket's address is the sandbox's own.
+    pub fn own_port(&mut self, socket: &OwnedFd) -> Result<()> {
+        let inode = rustix::fs::fstat(socket)?.st_ino;
+        let address = parse(&net::local_address(socket)?).ok_or(Errno::INVAL)?;
+        let datagram = is_datagram(socket)?;
+        let is_known = self.own.has(&|own| matches!(own, Own::Port { inode: known, .. } if *known == inode));
+        if is_known || datagram && self.shares_port(address.port(), inode) {
+            return Ok(());
+        }
+        self.own.add(socket, Own::Port { address, datagram, both: sockopt::ipv6_v6only(socket) == Ok(false), inode })
+    }
+
+    /// With SO_REUSEADDR, a datagram socket can bind a port that a server of the host has too.
+    fn shares_port(&mut self, port: u16, inode: u64) -> bool {
+        let tables =
+            ["udp", "udp6"].map(|name| std::fs::read_to_string(format!("/proc/net/{name}")).unwrap_or_default());
+        let rows = tables.iter().flat_map(|table| table.lines()).map(|row| row.split_whitespace().collect::<Vec<_>>());
+        let on_port = rows.filter(|row| row.get(1).is_some_and(|local| local.ends_with(&format!(":{port:04X}"))));
+        let mut others = on_port
+            .map(|row| row.get(9).and_then(|inode| inode.parse().ok()).unwrap_or(0))
+            .filter(|&other: &u64| other != inode);
+        others.any(|other| !self.own.has(&|own| matches!(own, Own::Port { inode, .. } if *inode == other)))
+    }
+}
+
+fn serves(own: &Own, destination: SocketAddr, wanted: bool) -> bool {
+    let Own::Port { address, datagram, both, .. } = *own else { return false };
+    let any = address.ip().is_unspecified() && (both || address.is_ipv4() == destination.is_ipv4());
+    datagram == wanted && address.port() == destination.port() && (any || address.ip() == destination.ip())
+}

@@ -1,0 +1,120 @@
+//! The same layout as arguments for the system's `bwrap`, for hosts that let only that program make namespaces.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::process::Command;
+
+use super::init::{Doing, Step, forbidden};
+use super::layout::{Layout, View};
+use super::paths::by_fd;
+use super::protocol::{OWN_FOLDER, Setup};
+
+const PLACES: [&str; 4] = ["/usr/bin/bwrap", "/bin/bwrap", "/usr/local/bin/bwrap", "/run/current-system/sw/bin/bwrap"];
+/// bwrap's own limit.
+const MOST_ARGUMENTS: usize = 9000;
+
+/// A `bwrap` that only root can have put there.
+fn find() -> Option<&'static Path> {
+    let is_roots = |path: &Path| path.metadata().is_ok_and(|entry| entry.uid() == 0 && entry.mode() & 0o002 == 0);
+    PLACES.into_iter().map(Path::new).find(|path| path.ancestors().all(is_roots))
+}
+
+/// The command, and the descriptors that it must inherit.
+pub fn command(setup: &Setup) -> Step<(Command, Vec<OwnedFd>)> {
+    let missing =
+        io::Error::other("there is none at /usr/bin/bwrap that belongs to root; install the bubblewrap package");
+    let program = find().ok_or(missing).doing("find bwrap").map_err(forbidden)?;
+    let mut arguments = Arguments::default();
+    arguments.describe(setup).doing("prepare bwrap's arguments")?;
+    if arguments.words.len() > MOST_ARGUMENTS {
+        let cause = format!(
+            "the plan needs {} arguments, and it takes {MOST_ARGUMENTS}; grant fewer paths",
+            arguments.words.len()
+        );
+        return Err(io::Error::other(cause)).doing("run bwrap");
+    }
+    let mut command = Command::new(program);
+    command.args(arguments.words);
+    Ok((command, arguments.fds))
+}
+
+#[derive(Default)]
+struct Arguments {
+    words: Vec<OsString>,
+    fds: Vec<OwnedFd>,
+}
+
+impl Arguments {
+    fn add(&mut self, option: &str, values: &[&dyn AsRef<OsStr>]) {
+        self.words.extend(option.split(' ').map(Into::into).chain(values.iter().map(|value| value.as_ref().into())));
+    }
+
+    fn file(&mut self, permissions: &str, content: &[u8], path: &Path) -> io::Result<()> {
+        let mut file = File::from(rustix::fs::memfd_create("file", rustix::fs::MemfdFlags::CLOEXEC)?);
+        file.write_all(content)?;
+        file.rewind()?;
+        self.add(&format!("--perms {permissions} --ro-bind-data {}", file.as_raw_fd()), &[&path]);
+        self.fds.push(file.into());
+        Ok(())
+    }
+
+    fn describe(&mut self, setup: &Setup) -> io::Result<()> {
+        let plan = &setup.plan;
+        let layout = Layout::of(plan, &setup.mediation);
+        self.add("--unshare-user --unshare-pid --unshare-ipc --as-pid-1 --cap-drop ALL --dev /dev", &[]);
+        if !plan.open_network {
+            self.add("--unshare-net", &[]);
+        }
+        let mut sealed = vec![Path::new("/proc"), Path::new("/dev"), Path::new("/")];
+        for mount in &layout.mounts {
+            let path = &mount.path;
+            match mount.view {
+                View::ReadOnly | View::Cache => self.add("--ro-bind", &[path, path]),
+                View::Writable => {
+                    if plan.shadows.iter().any(|shadow| shadow.path == *path) {
+                        std::fs::create_dir_all(path)?;
+                    }
+                    self.add("--bind", &[path, path]);
+                }
+                View::Device if plan.rules.around(path).any(|rule| rule.reason == sandpen_policy::Reason::Asked) => {
+                    self.add("--dev-bind", &[path, path]);
+                }
+                // `--dev` has made these.
+                View::Device | View::Terminals => {}
+                View::Temp | View::Private => self.add("--perms 1777 --tmpfs", &[path]),
+                View::Processes => self.add("--proc", &[path]),
+                View::StandIn(index) => self.file("0644", &plan.stand_ins[index].content, path)?,
+                View::Empty if mount.is_folder => {
+                    self.add("--tmpfs", &[path]);
+                    sealed.insert(0, path);
+                }
+                View::Empty => self.file("0000", b"", path)?,
+            }
+        }
+        let mut linked = std::collections::HashSet::new();
+        for link in layout.links.iter().filter(|link| !link.path.starts_with("/dev") && linked.insert(&link.path)) {
+            self.add("--symlink", &[&link.target, &link.path]);
+        }
+        if plan.home.is_dir()
+            || !plan.home.parent().is_some_and(|folder| super::mediation::shows_host(&plan.rules, folder))
+        {
+            self.add("--dir", &[&plan.home]);
+        }
+        self.add("--tmpfs", &[&OWN_FOLDER]);
+        if let Some(binary) = &plan.binary {
+            self.add("--ro-bind", &[binary, &Path::new(OWN_FOLDER).join("bin/sandpen")]);
+        }
+        if let Some(terminal) = &setup.terminal {
+            self.add("--dev-bind", &[terminal, &"/dev/console"]);
+        }
+        sealed.iter().for_each(|path| self.add("--remount-ro", &[path]));
+        let this_program = OwnedFd::from(File::open("/proc/self/exe")?);
+        self.add("--", &[&by_fd(&this_program)]);
+        self.fds.push(this_program);
+        Ok(())
+    }
+}

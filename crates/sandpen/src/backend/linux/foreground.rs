@@ -1,0 +1,129 @@
+//! Makes the launcher stand for its command, as a shell sees it: signals are passed on, and stops are mirrored.
+//!
+//! The command is a process group of its own, so that `kill 0` stays inside and an inner shell can hand the terminal back.
+
+use std::io::{self, PipeReader, PipeWriter, Read};
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+
+use libc::{
+    SIGALRM, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2, SIGWINCH,
+};
+use rustix::process::getpgrp;
+use rustix::termios::{tcgetpgrp, tcsetpgrp};
+
+use super::session::Remote;
+use super::sys::process::Attachment;
+use super::sys::signals::{self, Caught};
+use crate::lock;
+
+const PASSED_ON: [i32; 10] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGTSTP, SIGCONT];
+
+pub struct Foreground {
+    /// The launcher's terminal, if one of the command's streams is on it.
+    terminal: Option<(i32, OwnedFd)>,
+    /// The command gets the terminal whenever the launcher has it. In a pipeline another program may need it, so there
+    /// this waits until the command is stopped for using it.
+    wants_terminal: AtomicBool,
+    has_terminal: AtomicBool,
+    signals: PipeReader,
+    catching: Mutex<Option<(Caught, PipeWriter)>>,
+}
+
+impl Foreground {
+    pub fn new(streams: &[OwnedFd; 3]) -> io::Result<Self> {
+        let is_ours = |stream: &OwnedFd| rustix::termios::isatty(stream) && rustix::termios::tcgetsid(stream).is_ok();
+        let terminal =
+            streams.iter().position(is_ours).map(|index| streams[index].try_clone().map(|fd| (index as i32, fd)));
+        let (signals, writer) = io::pipe()?;
+        let job = Self {
+            terminal: terminal.transpose()?,
+            wants_terminal: streams[..2].iter().all(is_ours).into(),
+            has_terminal: false.into(),
+            signals,
+            catching: Some((Caught::new(&PASSED_ON, writer.as_fd()), writer)).into(),
+        };
+        job.has_terminal.store(job.wants_terminal.load(SeqCst) && job.launcher_has_terminal(), SeqCst);
+        Ok(job)
+    }
+
+    pub fn attachment(&self) -> Attachment {
+        match self.terminal {
+            Some((stream, _)) => Attachment::Job { stream, foreground: self.has_terminal.load(SeqCst) },
+            None => Attachment::Detached,
+        }
+    }
+
+    pub fn attend(self, command: Remote) -> io::Result<Arc<Self>> {
+        let job = Arc::new(self);
+        let passing = job.clone();
+        std::thread::Builder::new().spawn(move || {
+            let mut signal = [0];
+            while (&passing.signals).read_exact(&mut signal).is_ok() {
+                passing.pass_on(signal[0].into(), &command);
+            }
+        })?;
+        Ok(job)
+    }
+
+    fn pass_on(&self, signal: i32, command: &Remote) {
+        match signal {
+            SIGCONT => self.resume(command),
+            // Outside the launcher's session, the kernel would drop it.
+            SIGTSTP if self.terminal.is_none() => {
+                command.signal(SIGSTOP, true);
+                signals::send_uncaught(std::process::id() as i32, SIGTSTP);
+                self.resume(command);
+            }
+            // A terminal sends these to a whole job.
+            _ => command.signal(signal, matches!(signal, SIGHUP | SIGINT | SIGQUIT | SIGTSTP | SIGWINCH)),
+        }
+    }
+
+    fn launcher_has_terminal(&self) -> bool {
+        self.terminal.as_ref().is_some_and(|(_, terminal)| tcgetpgrp(terminal) == Ok(getpgrp()))
+    }
+
+    fn resume(&self, command: &Remote) {
+        if self.wants_terminal.load(SeqCst) && self.launcher_has_terminal() {
+            self.has_terminal.store(true, SeqCst);
+            command.give_terminal();
+        }
+        command.signal(SIGCONT, true);
+    }
+
+    /// True if the command had it.
+    fn take_terminal_back(&self) -> bool {
+        let terminal = self.terminal.as_ref().filter(|_| self.has_terminal.swap(false, SeqCst));
+        terminal.map(|(_, terminal)| signals::while_blocked(SIGTTOU, || tcsetpgrp(terminal, getpgrp()))).is_some()
+    }
+
+    pub fn stopped(&self, signal: i32, command: &Remote) {
+        if self.terminal.is_none() {
+            return;
+        }
+        let for_terminal = matches!(signal, SIGTTIN | SIGTTOU);
+        self.wants_terminal.fetch_or(for_terminal, SeqCst);
+        if !(for_terminal && self.launcher_has_terminal()) {
+            // If the command had the terminal, the rest of the launcher's job has not seen the Ctrl-Z.
+            let target = if self.take_terminal_back() { 0 } else { std::process::id() as i32 };
+            signals::send_uncaught(target, if for_terminal { signal } else { SIGTSTP });
+        }
+        self.resume(command);
+    }
+
+    pub fn ended(&self, signal: Option<i32>) {
+        if self.take_terminal_back() && signal == Some(SIGINT) {
+            // Likewise for Ctrl-C, which should also stop a script around us. We catch our own share.
+            let _ = signals::send(0, SIGINT);
+        }
+        lock(&self.catching).take();
+    }
+}
+
+impl Drop for Foreground {
+    fn drop(&mut self) {
+        self.take_terminal_back();
+    }
+}

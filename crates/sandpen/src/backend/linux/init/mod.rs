@@ -1,0 +1,178 @@
+//! The sandbox's first process. It builds the view, confines itself, starts the spawner, and then is the broker.
+
+mod caches;
+mod domains;
+mod mounts;
+mod spawner;
+
+use std::fmt::Display;
+use std::fs::File;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixListener;
+use std::path::Path;
+use std::sync::Mutex;
+
+use rustix::event::{PollFd, PollFlags};
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use rustix::process::{DumpableBehavior, PidfdFlags, Resource};
+use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
+
+use super::broker::Broker;
+use super::channel::Channel;
+use super::protocol::{Event, Failure, Handles, Setup, SocketKind};
+use super::sys::process::{self, SingleThreaded};
+use super::sys::{net, seccomp, signals};
+use super::{family, shadows};
+use crate::lock;
+
+pub type Step<T = ()> = Result<T, Failure>;
+
+/// Names the step that failed.
+pub trait Doing<T> {
+    fn doing(self, action: impl Display) -> Step<T>;
+}
+
+impl<T, E: Into<std::io::Error>> Doing<T> for Result<T, E> {
+    fn doing(self, action: impl Display) -> Step<T> {
+        self.map_err(|cause| Failure { message: format!("cannot {action}: {}", cause.into()), unavailable: false })
+    }
+}
+
+/// Marks a step that hosts forbid on purpose, so that another back end is tried.
+pub fn forbidden(failure: Failure) -> Failure {
+    Failure { unavailable: true, ..failure }
+}
+
+/// In new namespaces, `parent` says when it has mapped the user ids.
+pub fn run(setup: &Setup, handles: Handles, parent: Option<Channel>, single: SingleThreaded) -> ! {
+    signals::block_all();
+    let Handles { events, .. } = &handles;
+    if let Err(failure) = serve(setup, &handles, parent, single) {
+        let _ = events.send(&Event::Failed(failure), &[]);
+    }
+    process::exit(1)
+}
+
+fn serve(setup: &Setup, handles: &Handles, parent: Option<Channel>, single: SingleThreaded) -> Step {
+    process::close_all_but(&[handles.borrowed(), parent.iter().map(AsFd::as_fd).collect()].concat())
+        .doing("close inherited descriptors")?;
+    process::wipe_environment(single);
+    let null = File::options().read(true).write(true).open("/dev/null").doing("open /dev/null")?;
+    let standard = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()];
+    standard.into_iter().for_each(|stream| process::replace_fd(stream, null.as_fd()));
+    // Out of the terminal's reach: its signals are for the command.
+    rustix::process::setpgid(None, None).doing("leave the launcher's job")?;
+    let umask = rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
+
+    let mut notices = Vec::new();
+    let (status, layer) = match parent {
+        Some(parent) => enter_namespaces(setup, &parent, &mut notices)?,
+        None => (furnish(setup, Path::new("/"))?, None),
+    };
+    std::env::set_current_dir("/").doing("leave the current directory")?;
+    rustix::thread::set_no_new_privs(true).doing("give up new privileges")?;
+    let strict = domains::confine(setup, &handles.streams)?;
+    handles.streams.iter().for_each(|stream| process::replace_fd(stream.as_fd(), null.as_fd()));
+    drop_capabilities(keeps_file_rights(setup))?;
+    shadows::refresh(&setup.plan);
+    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).doing("hide the broker's memory")?;
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid())).doing("adopt orphans")?;
+
+    let (ours, theirs) = Channel::pair().doing("make a channel")?;
+    let spawner = single.fork(0, || {
+        rustix::process::umask(umask);
+        spawner::run(setup, handles, strict, theirs)
+    });
+    let spawner = spawner.doing("start the spawner")?;
+    process::replace_fd(handles.commands.as_fd(), null.as_fd());
+    let spawner_ended = rustix::process::pidfd_open(spawner, PidfdFlags::empty()).doing("watch the spawner")?;
+    let limit = rustix::process::getrlimit(Resource::Nofile);
+    let _ = rustix::process::setrlimit(Resource::Nofile, rustix::process::Rlimit { current: limit.maximum, ..limit });
+    let (confined, mut fds) = ours.receive::<Step>().doing("hear from the spawner")?;
+    confined?;
+    let listener = fds.pop().map(seccomp::Listener::new);
+    handles.events.send(&Event::Ready { notices }, &[status.as_fd()]).doing("answer the launcher")?;
+    drop(status);
+
+    let broker = listener.map(|listener| Broker::new(setup, handles, listener, spawner.as_raw_pid()).map(Mutex::new));
+    let broker = broker.transpose().doing("start the broker")?;
+    std::thread::scope(|scope| {
+        if let Some(broker) = &broker {
+            let serve = || {
+                // However the broker ends, the commands end with it.
+                let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| Broker::serve(broker)));
+                process::exit(1)
+            };
+            std::thread::Builder::new().spawn_scoped(scope, serve).doing("start the broker")?;
+        }
+        watch(handles, &spawner_ended);
+        family::end_all(setup.has_mounts() || setup.mediation.kernel.landlock >= 6);
+        let _stopped = broker.as_ref().map(|broker| {
+            let mut broker = lock(broker);
+            broker.finish();
+            broker
+        });
+        drop(layer);
+        handles.events.finish();
+        process::exit(0)
+    })
+}
+
+/// Serves the launcher's requests for sockets until it, or the spawner, is gone.
+fn watch(handles: &Handles, spawner_ended: &OwnedFd) {
+    loop {
+        let mut ready = [PollFd::new(&handles.sockets, PollFlags::IN), PollFd::new(spawner_ended, PollFlags::IN)];
+        if rustix::io::retry_on_intr(|| rustix::event::poll(&mut ready, None)).is_err()
+            || !ready[1].revents().is_empty()
+        {
+            return;
+        }
+        let Ok((SocketKind { ipv6, datagram }, _)) = handles.sockets.receive() else { return };
+        let family = if ipv6 { AddressFamily::INET6 } else { AddressFamily::INET };
+        let kind = if datagram { SocketType::DGRAM } else { SocketType::STREAM };
+        let socket = rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, None);
+        let errno = socket.as_ref().err().map(|errno| errno.raw_os_error());
+        let _ = handles.sockets.send(&errno, &socket.iter().map(AsFd::as_fd).collect::<Vec<_>>());
+    }
+}
+
+fn enter_namespaces(setup: &Setup, parent: &Channel, notices: &mut Vec<String>) -> Step<(UnixListener, Option<File>)> {
+    if !setup.plan.open_network {
+        process::unshare(UnshareFlags::NEWNET).doing("make a network namespace").map_err(forbidden)?;
+        let socket = rustix::net::socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None);
+        socket.and_then(net::raise_loopback).doing("bring up the loopback").map_err(forbidden)?;
+    }
+    parent.receive::<Step>().doing("hear from the launcher")?.0?;
+    mounts::build(setup, notices)
+}
+
+/// Fills sandpen's own folder, which is below `root`.
+fn furnish(setup: &Setup, root: &Path) -> Step<UnixListener> {
+    let own = setup.own_folder();
+    let socket = root.join(own.strip_prefix("/").unwrap_or(&own)).join(crate::inside::SOCKET_NAME);
+    UnixListener::bind(&socket).doing(format_args!("listen at {}", socket.display()))
+}
+
+/// Root often works in a folder that belongs to another user, as in a container. The broker can write there for it.
+fn keeps_file_rights(setup: &Setup) -> bool {
+    let foreign = |owner: u32| owner != 0 && rustix::process::geteuid().is_root();
+    setup.mediation.files && rustix::fs::stat(&setup.plan.workspace).is_ok_and(|folder| foreign(folder.st_uid))
+}
+
+fn drop_capabilities(keep_file_rights: bool) -> Step {
+    let drop = || {
+        let held = rustix::thread::capabilities(None)?.effective;
+        if held.contains(CapabilitySet::SETPCAP) {
+            // Root would get its capabilities back at exec, but for `no_new_privs`; this is the second lock.
+            let mut each = (0..64).map(|bit| CapabilitySet::from_bits_retain(1 << bit));
+            each.find(|&one| rustix::thread::remove_capability_from_bounding_set(one).is_err());
+        }
+        let file_rights = CapabilitySet::DAC_OVERRIDE | CapabilitySet::FOWNER;
+        let kept = if keep_file_rights { held & file_rights } else { CapabilitySet::empty() };
+        rustix::thread::set_capabilities(
+            None,
+            CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() },
+        )
+    };
+    drop().doing("drop capabilities")
+}

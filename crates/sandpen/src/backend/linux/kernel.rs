@@ -1,0 +1,50 @@
+//! What this kernel, and any sandbox around us, lets a back end use.
+
+use rustix::process::{PidfdFlags, PidfdGetfdFlags};
+use serde::{Deserialize, Serialize};
+
+use super::filter;
+use super::sys::{landlock, process, seccomp};
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Kernel {
+    /// Landlock's ABI version, or 0. Version 1 refuses every move between folders, so it counts as none.
+    pub landlock: u32,
+    /// A seccomp listener can be installed.
+    pub listener: bool,
+    /// A call that the listener has received is never restarted.
+    pub killable: bool,
+    /// `pidfd_getfd` works. Docker's default profile denies it.
+    pub takes_fds: bool,
+}
+
+impl Kernel {
+    pub fn probe() -> Self {
+        // For testing what older kernels get. It can't hide a gap: all that follows goes by the lower number.
+        let most = std::env::var("SANDPEN_LANDLOCK_ABI").ok().and_then(|abi| abi.parse().ok()).unwrap_or(u32::MAX);
+        let filtered = seccomp::is_filtered();
+        let takes_fds = || {
+            let own = rustix::process::pidfd_open(rustix::process::getpid(), PidfdFlags::empty())?;
+            rustix::process::pidfd_getfd(&own, std::os::fd::AsRawFd::as_raw_fd(&own), PidfdGetfdFlags::empty())
+        };
+        Self {
+            landlock: Some(landlock::abi().min(most)).filter(|&abi| abi >= 2).unwrap_or(0),
+            listener: !filtered || process::can_listen(&filter::allow_all()),
+            killable: seccomp::can_wait_killable(),
+            takes_fds: !filtered || takes_fds().is_ok(),
+        }
+    }
+
+    /// Why there can be no write broker here, with the remedy.
+    pub fn broker_obstacle(&self) -> Option<&'static str> {
+        if !self.listener {
+            Some("another sandbox around this one has the only seccomp listener; run sandpen outside it")
+        } else if !self.killable {
+            Some("the write broker needs Linux 5.19 or later; upgrade the kernel")
+        } else if self.landlock == 0 {
+            Some("the write broker needs Landlock ABI 2; add `landlock` to the kernel's `lsm=` boot option")
+        } else {
+            None
+        }
+    }
+}

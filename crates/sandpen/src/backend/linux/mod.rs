@@ -1,0 +1,140 @@
+//! The three Linux back ends. They differ in how the view of the files is made, and share all else. See docs/linux.md.
+
+mod broker;
+mod bubblewrap;
+mod calls;
+mod cgroup;
+mod channel;
+mod family;
+mod filter;
+mod foreground;
+mod init;
+mod kernel;
+mod launch;
+mod layout;
+mod mediation;
+mod paths;
+mod protocol;
+mod session;
+mod shadows;
+mod sys;
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use sandpen_policy::{Backend, Guarantee, Plan};
+
+use self::cgroup::Cgroups;
+use self::kernel::Kernel;
+use self::mediation::Mediation;
+
+use self::protocol::Setup;
+use super::{Context, Running, Unavailable};
+use crate::{Error, caches, inside};
+
+/// Strongest first.
+pub const BACKENDS: &[Backend] = &[Backend::Namespaces, Backend::Bubblewrap, Backend::Landlock];
+
+pub fn start(backend: Backend, context: &Context) -> Result<Result<Running, Unavailable>, Error> {
+    let kernel = Kernel::probe();
+    let obstacle = kernel.broker_obstacle();
+    let shared_host = backend == Backend::Landlock;
+    if let Some(obstacle) = obstacle.filter(|_| shared_host) {
+        return Ok(Err(Unavailable(obstacle.into())));
+    }
+    let asked = context.policy.broker();
+    let mut plan = context.plan(backend, shared_host || asked && obstacle.is_none())?;
+    let mut gaps = BTreeMap::new();
+    if !plan.broker {
+        let lost = [Guarantee::FuturePaths, Guarantee::GitGuard];
+        gaps.extend(lost.map(|guarantee| (guarantee, obstacle.unwrap_or("leave the broker on").to_owned())));
+        plan.accepted.extend(lost.into_iter().filter(|_| !asked));
+    } else if !asked {
+        plan.notices.push("the landlock back end can't hold its rules without the broker, so that stays on".into());
+    }
+    if !kernel.listener && kernel.landlock < 9 {
+        gaps.insert(
+            Guarantee::HostSockets,
+            "this needs Linux 7.1, or a seccomp listener, which an outer sandbox has taken".into(),
+        );
+    }
+    let (cgroups, process_rlimit) = limits(&plan, &mut gaps);
+    let (in_use, lock) = caches::prepare(&plan).map(|claim| (claim.in_use, claim.all.into())).unzip();
+    if backend != Backend::Namespaces {
+        plan.without_overlays();
+    }
+    let run_folder =
+        shared_host.then(|| run_folder(&mut plan, context)).transpose().map_err(Error::io("make a temp folder"))?;
+    let streams = if context.shares_streams { standard_streams() } else { Vec::new() };
+    let mut setup = Setup {
+        mediation: Mediation::new(&plan, kernel),
+        plan,
+        run_folder: run_folder.as_ref().map(|folder| folder.path().into()),
+        terminal: streams
+            .iter()
+            .find_map(|stream| Some(rustix::termios::ttyname(stream, Vec::new()).ok()?.to_str().ok()?.into())),
+        process_rlimit,
+        gateway: false,
+        streams: streams.len(),
+        cgroups: 0,
+    };
+    let own = setup.own_folder();
+    inside::announce(&mut setup.plan, &own);
+    super::settle_gaps(&mut setup.plan, gaps, context)?;
+    let doors = cgroups.doors().map_err(Error::io("open the sandbox's cgroup"))?;
+    setup.cgroups = doors.len();
+    session::open(setup, session::Resources { streams, doors, lock, held: (cgroups, run_folder, in_use) })
+}
+
+fn limits(plan: &Plan, gaps: &mut BTreeMap<Guarantee, String>) -> (Cgroups, Option<u32>) {
+    let mut cgroups = Cgroups::default();
+    let memory_holds = plan.memory.is_none_or(|bytes| cgroups.limit_memory(bytes));
+    let rlimit = plan.processes.filter(|&count| !cgroups.limit_processes(count));
+    // The kernel counts a user's processes for each user namespace, but never stops root.
+    let rlimit_holds = plan.backend != Backend::Landlock && !rustix::process::getuid().is_root();
+    if !memory_holds || rlimit.is_some() && !rlimit_holds {
+        let which = if memory_holds { "process" } else { "memory" };
+        let remedy = format!(
+            "the {which} limit needs a cgroup that this user may divide; start sandpen with `systemd-run --user --scope`"
+        );
+        gaps.insert(Guarantee::Limits, remedy);
+    }
+    (cgroups, rlimit.filter(|_| rlimit_holds))
+}
+
+/// A real folder for what the other back ends mount.
+fn run_folder(plan: &mut Plan, context: &Context) -> io::Result<caches::TempTree> {
+    let usable = |folder: &std::path::PathBuf| folder.is_dir() && !plan.rules.writes_through(folder);
+    let places = context
+        .machine
+        .paths("TMPDIR")
+        .into_iter()
+        .chain(["/tmp", "/var/tmp"].map(Into::into))
+        .chain([plan.cache_root.clone()]);
+    let mut made = places
+        .map(|place| sandpen_policy::resolve(&place).path)
+        .filter(usable)
+        .map(|place| caches::TempTree::new_in(&place));
+    let run =
+        made.find(Result::is_ok).unwrap_or_else(|| Err(io::Error::other("neither TMPDIR nor /tmp can be written")))?;
+    let (temp, programs) = (run.path().join("tmp"), run.path().join("own/bin"));
+    [&temp.join(".shm"), &programs].into_iter().try_for_each(fs::create_dir_all)?;
+    plan.binary.iter().try_for_each(|binary| std::os::unix::fs::symlink(binary, programs.join("sandpen")))?;
+    plan.with_temp_at(&temp);
+    Ok(run)
+}
+
+fn standard_streams() -> Vec<OwnedFd> {
+    [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()]
+        .into_iter()
+        .flat_map(|fd| fd.try_clone_to_owned())
+        .collect()
+}
+
+/// Reads what the launcher of the sandbox around this process has to say.
+pub fn open_status(socket: &Path) -> io::Result<File> {
+    Ok(OwnedFd::from(std::os::unix::net::UnixStream::connect(socket)?).into())
+}

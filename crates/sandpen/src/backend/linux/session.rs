@@ -1,0 +1,319 @@
+//! The launcher's side of a running sandbox: it passes orders to the spawner, and listens to it and to the broker.
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixListener;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags};
+use rustix::fs::FileType;
+
+use super::cgroup::Cgroups;
+use super::channel::Channel;
+use super::foreground::Foreground;
+use super::launch::{self, Started};
+use super::protocol::{Attempt, Event, Failure, Handles, Order, Progress, Route, Setup, SocketKind, Spec};
+use super::sys::process::Attachment;
+use crate::backend::{self, Job, Process, Running, Unavailable};
+use crate::caches::TempTree;
+use crate::denials::Journal;
+use crate::{Error, lock};
+
+/// How long the init gets to end the commands and clear up.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+pub struct Resources {
+    pub streams: Vec<OwnedFd>,
+    pub doors: Vec<OwnedFd>,
+    pub lock: Option<OwnedFd>,
+    pub held: Held,
+}
+
+/// What the launcher holds while the sandbox runs: its cgroups, its run folder, and its claim on the caches.
+type Held = (Cgroups, Option<TempTree>, Option<std::fs::File>);
+
+struct Watched {
+    news: mpsc::Sender<Progress>,
+    /// The command's number in the journal.
+    entry: u64,
+    pid: i32,
+}
+
+struct Shared {
+    events: Channel,
+    commands: Channel,
+    /// Held while an order is sent.
+    ordering: Mutex<()>,
+    sockets: Mutex<Channel>,
+    /// `None` once the sandbox has ended.
+    watched: Mutex<Option<HashMap<u64, Watched>>>,
+    journal: Arc<Journal>,
+}
+
+struct Session {
+    shared: Arc<Shared>,
+    next_id: AtomicU64,
+    /// Disconnects when the init has cleared up.
+    ended: Mutex<mpsc::Receiver<()>>,
+    held: Mutex<Option<Held>>,
+}
+
+pub fn open(setup: Setup, resources: Resources) -> Result<Result<Running, Unavailable>, Error> {
+    let Resources { streams, doors, lock, held } = resources;
+    let pair = || Channel::pair().map_err(Error::io("make a channel"));
+    let ((events, their_events), (commands, their_commands), (sockets, their_sockets)) = (pair()?, pair()?, pair()?);
+    let handles = Handles {
+        events: their_events,
+        commands: their_commands,
+        sockets: their_sockets,
+        streams,
+        cgroups: doors,
+        lock,
+    };
+    let ready = launch::start(&setup, handles).and_then(|started| match events.receive() {
+        Ok((Event::Ready { notices }, mut fds)) if fds.len() == 1 => {
+            Ok((started, notices, UnixListener::from(fds.remove(0))))
+        }
+        answer => {
+            let last_words = started.reap();
+            Err(match answer {
+                Ok((Event::Failed(failure), _)) => failure,
+                Err(cause) if last_words.is_empty() => {
+                    Failure { message: format!("the sandbox's init is gone: {cause}"), unavailable: false }
+                }
+                _ => Failure { unavailable: last_words.starts_with("bwrap:"), message: last_words },
+            })
+        }
+    });
+    let (started, notices, status) = match ready {
+        Ok(ready) => ready,
+        Err(Failure { message, unavailable: true }) => return Ok(Err(Unavailable(message))),
+        Err(Failure { message, .. }) => return Err(Error::confinement(message)),
+    };
+    let mut plan = setup.plan;
+    plan.notices.extend(notices);
+    let journal = Arc::new(Journal::new(plan));
+    let watched = Mutex::new(Some(HashMap::new()));
+    let shared = Arc::new(Shared {
+        events,
+        commands,
+        ordering: Mutex::new(()),
+        sockets: Mutex::new(sockets),
+        watched,
+        journal: journal.clone(),
+    });
+    let (alive, ended) = mpsc::channel();
+    let session = Session { shared: shared.clone(), next_id: 0.into(), ended: ended.into(), held: Some(held).into() };
+    let monitor = move || shared.monitor(&status, alive, started);
+    std::thread::Builder::new().name("sandpen".into()).spawn(monitor).map_err(Error::io("start a thread"))?;
+    Ok(Ok(Running { journal, session: Box::new(session) }))
+}
+
+impl Shared {
+    fn monitor(&self, status: &UnixListener, alive: mpsc::Sender<()>, started: Started) {
+        let mut spawner_lives = true;
+        loop {
+            let mut ready = [self.events.as_fd(), status.as_fd(), self.commands.as_fd()]
+                .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+            let watched = if spawner_lives { 3 } else { 2 };
+            let polled = rustix::io::retry_on_intr(|| rustix::event::poll(&mut ready[..watched], None));
+            // Denials come first, so that they are in before anyone hears of an exit or asks for them.
+            match ready.iter().position(|fd| !fd.revents().is_empty()) {
+                Some(0) if self.hear_broker().is_ok() => {}
+                Some(1) => self.tell_status(status),
+                Some(2) => spawner_lives = self.hear_spawner().is_ok(),
+                _ if polled.is_ok() && ready[0].revents().is_empty() => {}
+                _ => break,
+            }
+        }
+        self.finish();
+        // An exit may have been sent just before the end.
+        while spawner_lives && self.hear_spawner().is_ok() {}
+        lock(&self.watched).take();
+        drop(alive);
+        started.reap();
+    }
+
+    fn hear_broker(&self) -> io::Result<()> {
+        match self.events.receive()?.0 {
+            Event::Denied { denial, session } => {
+                let command = lock(&self.watched)
+                    .iter()
+                    .flat_map(HashMap::values)
+                    .find(|command| command.pid == session)
+                    .map(|command| command.entry);
+                self.journal.file_denied(denial, command);
+            }
+            Event::StartupFileChanged(path) => self.journal.startup_file_changed(path.into()),
+            Event::Connecting(attempt) => self.events.send(&self.route(attempt), &[])?,
+            Event::Ready { .. } | Event::Failed(_) => return Err(io::ErrorKind::InvalidData.into()),
+        }
+        Ok(())
+    }
+
+    fn route(&self, attempt: Attempt) -> Route {
+        if attempt.datagram || attempt.destination.ip().is_loopback() {
+            return Route::Inside;
+        }
+        self.journal.connection_denied(attempt.destination.to_string(), "the sandbox has no network".into(), None);
+        Route::Refused
+    }
+
+    fn hear_spawner(&self) -> io::Result<()> {
+        let ((id, progress), _) = self.commands.receive::<(u64, Progress)>()?;
+        if let Some(watched) = lock(&self.watched).as_mut() {
+            let command = watched.get_mut(&id).ok_or(io::ErrorKind::InvalidData)?;
+            let _ = command.news.send(progress.clone());
+            match progress {
+                Progress::Started { pid } => command.pid = pid,
+                Progress::Stopped { .. } => {}
+                _ => drop(watched.remove(&id)),
+            }
+        }
+        Ok(())
+    }
+
+    /// Nothing is read from the command's side, and one that doesn't listen holds us up only briefly.
+    fn tell_status(&self, listener: &UnixListener) {
+        if let Ok((mut asker, _)) = listener.accept() {
+            let _ = asker
+                .set_write_timeout(Some(Duration::from_millis(200)))
+                .and_then(|()| asker.write(&self.journal.status()));
+        }
+    }
+
+    fn order(&self, order: &Order, fds: &[OwnedFd]) -> io::Result<()> {
+        let _turn = lock(&self.ordering);
+        self.commands.send(order, &fds.iter().map(AsFd::as_fd).collect::<Vec<_>>())
+    }
+
+    fn finish(&self) {
+        lock(&self.sockets).finish();
+    }
+}
+
+impl backend::Session for Session {
+    fn spawn(&self, job: Job) -> Result<Box<dyn Process>, Error> {
+        // A folder's descriptor would be a way out of the sandbox's view of the files.
+        if job.streams.iter().any(|stream| {
+            rustix::fs::fstat(stream).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::Directory)
+        }) {
+            return Err(Error::confinement("a standard stream is a folder; give it a file, a pipe or a terminal"));
+        }
+        let foreground =
+            job.foreground.then(|| Foreground::new(&job.streams)).transpose().map_err(Error::io("catch signals"))?;
+        let attachment = match &foreground {
+            Some(foreground) => foreground.attachment(),
+            None if job.own_terminal => Attachment::OwnTerminal,
+            None => Attachment::Detached,
+        };
+        let id = self.next_id.fetch_add(1, Ordering::Relaxed);
+        let (news, heard) = mpsc::channel();
+        lock(&self.shared.watched)
+            .as_mut()
+            .ok_or_else(Error::ended)?
+            .insert(id, Watched { news, entry: job.entry, pid: -1 });
+        let program = job.argv.first().cloned().unwrap_or_default();
+        let spec = Spec { argv: job.argv, env: job.env.into_iter().collect(), cwd: job.cwd.clone().into(), attachment };
+        self.shared.order(&Order::Spawn { id, spec }, &job.streams).map_err(|_| Error::ended())?;
+        drop(job.streams);
+        let remote = Remote { shared: self.shared.clone(), id };
+        match heard.recv() {
+            Ok(Progress::Started { .. }) => {
+                let foreground = foreground
+                    .map(|foreground| foreground.attend(remote.clone()))
+                    .transpose()
+                    .map_err(Error::io("start a thread"))?;
+                Ok(Box::new(Command { remote, heard: heard.into(), foreground }))
+            }
+            Ok(Progress::NotStarted { errno }) => {
+                Err(Error::not_started(&program, io::Error::from_raw_os_error(errno)))
+            }
+            Ok(Progress::NoFolder) => {
+                Err(Error::confinement(format!("the sandbox has no folder {} to start in", job.cwd.display())))
+            }
+            _ => Err(Error::ended()),
+        }
+    }
+
+    fn socket(&self, ipv6: bool, datagram: bool) -> io::Result<OwnedFd> {
+        let channel = lock(&self.shared.sockets);
+        channel.send(&SocketKind { ipv6, datagram }, &[])?;
+        let (errno, mut fds) = channel.receive::<Option<i32>>()?;
+        fds.pop().ok_or_else(|| io::Error::from_raw_os_error(errno.unwrap_or(libc::EIO)))
+    }
+
+    fn close(&self) {
+        self.shared.finish();
+        let _ = lock(&self.ended).recv_timeout(PATIENCE);
+        lock(&self.held).take();
+    }
+}
+
+/// Sends orders about one command. They are lost if the sandbox has ended, and then so has the command.
+#[derive(Clone)]
+pub struct Remote {
+    shared: Arc<Shared>,
+    id: u64,
+}
+
+impl Remote {
+    pub fn signal(&self, signal: i32, group: bool) {
+        let _ = self.shared.order(&Order::Signal { id: self.id, signal, group }, &[]);
+    }
+
+    pub fn give_terminal(&self) {
+        let _ = self.shared.order(&Order::Foreground { id: self.id }, &[]);
+    }
+}
+
+struct Command {
+    remote: Remote,
+    heard: Mutex<mpsc::Receiver<Progress>>,
+    foreground: Option<Arc<Foreground>>,
+}
+
+impl Process for Command {
+    fn wait(&self, deadline: Option<Instant>) -> Result<Option<ExitStatus>, Error> {
+        let heard = lock(&self.heard);
+        loop {
+            match heard.recv_timeout(
+                deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now())),
+            ) {
+                Ok(Progress::Stopped { signal }) => {
+                    self.foreground.iter().for_each(|job| job.stopped(signal, &self.remote))
+                }
+                Ok(Progress::Ended { status }) => {
+                    let status = ExitStatus::from_raw(status);
+                    self.foreground.iter().for_each(|job| job.ended(status.signal()));
+                    return Ok(Some(status));
+                }
+                Err(mpsc::RecvTimeoutError::Timeout) => return Ok(None),
+                _ => return Err(Error::ended()),
+            }
+        }
+    }
+
+    fn is_running(&self) -> bool {
+        lock(&self.remote.shared.watched).as_ref().is_some_and(|watched| watched.contains_key(&self.remote.id))
+    }
+
+    fn signal(&self, signal: i32) {
+        self.remote.signal(signal, false);
+    }
+
+    fn kill(&self) {
+        let _ = self.remote.shared.order(&Order::Kill { id: self.remote.id }, &[]);
+    }
+}
+
+impl Drop for Command {
+    fn drop(&mut self) {
+        self.foreground.iter().for_each(|job| job.ended(None));
+    }
+}

@@ -1,0 +1,79 @@
+//! Private caches without overlays. A shadow starts as links to what the host's cache holds, and the broker turns a link
+//! into a copy, or into a folder of links, when something is written through it.
+
+use std::fs;
+use std::io;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use sandpen_policy::files::children;
+use sandpen_policy::{Access, Plan, Rules};
+
+/// Start-up looks for news from the host this deep, and in no more folders than this.
+const REFRESH_DEPTH: usize = 4;
+const REFRESH_FOLDERS: usize = 64;
+
+/// Links to what the host has added since the last run.
+pub fn refresh(plan: &Plan) {
+    for shadow in plan.shadows.iter().filter(|shadow| shadow.in_use) {
+        let mut pending = std::collections::VecDeque::from([(shadow.path.clone(), shadow.source.clone(), 0)]);
+        for _ in 0..REFRESH_FOLDERS {
+            let Some((folder, source, depth)) = pending.pop_front() else { break };
+            let changed = |path: &Path| path.metadata().and_then(|entry| entry.modified()).ok();
+            if depth == 0 || changed(&source) > changed(&folder) {
+                fill(&plan.rules, &folder, &source);
+            }
+            for entry in folder.read_dir().into_iter().flatten().flatten().filter(|_| depth < REFRESH_DEPTH) {
+                let (path, source) = (entry.path(), source.join(entry.file_name()));
+                // Without the broker nothing opens a link later, so the levels that tools add to are opened now.
+                let opened = || !plan.broker && depth < 2 && source.is_dir() && open_up(plan, &path);
+                if (entry.file_type().is_ok_and(|kind| kind.is_dir()) || opened()) && source.is_dir() {
+                    pending.push_back((path, source, depth + 1));
+                }
+            }
+        }
+    }
+}
+
+fn fill(rules: &Rules, folder: &Path, source: &Path) {
+    let leads_to_grant =
+        |path: &Path| rules.below(path).any(|rule| rule.effect.shows_host() && !rule.effect.is_private());
+    let granted = || {
+        rules.below(source).filter_map(|rule| Some(source.join(rule.path.strip_prefix(source).ok()?.iter().next()?)))
+    };
+    // A folder that only leads to grants may not be listable.
+    let mut entries: Vec<PathBuf> =
+        if rules.allows(Access::Read, source) { children(source) } else { granted().collect() };
+    entries.dedup();
+    for entry in entries.iter().filter(|entry| rules.allows(Access::Read, entry) || leads_to_grant(entry)) {
+        let _ = symlink(entry, folder.join(entry.file_name().unwrap_or_default()));
+    }
+}
+
+/// If `link` is one of a shadow's own links, puts a private version of its target in its place.
+pub fn open_up(plan: &Plan, link: &Path) -> bool {
+    let source = plan.shadows.iter().find_map(|shadow| Some(shadow.source.join(link.strip_prefix(&shadow.path).ok()?)));
+    let Some(source) = source.filter(|source| fs::read_link(link).is_ok_and(|target| target == *source)) else {
+        return false;
+    };
+    replace(plan, link, &source).is_ok()
+}
+
+/// The new entry is made aside and swapped in, so that a reader never finds the name missing.
+fn replace(plan: &Plan, link: &Path, source: &Path) -> io::Result<()> {
+    let aside = tempfile::tempdir_in(link.parent().unwrap_or(link))?;
+    let draft = aside.path().join("new");
+    if source.is_dir() {
+        fs::create_dir(&draft)?;
+        fill(&plan.rules, &draft, source);
+    } else if plan.rules.allows(Access::Read, source) && !plan.stand_ins.iter().any(|file| file.path == source) {
+        let original =
+            super::paths::open_real(rustix::fs::CWD, source, rustix::fs::OFlags::RDONLY | rustix::fs::OFlags::NONBLOCK);
+        let (mut original, mut copy) = (fs::File::from(original?), fs::File::create_new(&draft)?);
+        io::copy(&mut original, &mut copy)?;
+        copy.set_permissions(original.metadata()?.permissions())?;
+    } else {
+        return Err(io::ErrorKind::PermissionDenied.into());
+    }
+    Ok(rustix::fs::renameat_with(rustix::fs::CWD, &draft, rustix::fs::CWD, link, rustix::fs::RenameFlags::EXCHANGE)?)
+}

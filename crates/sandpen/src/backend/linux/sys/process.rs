@@ -1,0 +1,170 @@
+//! Making processes, and reaching into them.
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::Command;
+
+use rustix::io::Errno;
+use rustix::process::{Pid, Resource, Rlimit};
+use rustix::thread::UnshareFlags;
+
+use super::{check, signals};
+
+/// Proof that this process has one thread, so that a copy of it can go on running ordinary code.
+#[derive(Clone, Copy)]
+pub struct SingleThreaded(());
+
+impl SingleThreaded {
+    pub fn check() -> Option<Self> {
+        // The folder has one link for each thread, and two more.
+        rustix::fs::stat("/proc/self/task").is_ok_and(|tasks| tasks.st_nlink == 3).then_some(Self(()))
+    }
+
+    /// Runs `child` in a copy of this process, in new namespaces. The copy never returns to the caller's code.
+    pub fn fork(self, namespaces: libc::c_int, child: impl FnOnce()) -> Result<Pid, Errno> {
+        // SAFETY: with one thread, no lock is held by a thread that the copy lacks.
+        let pid = check(unsafe {
+            match namespaces {
+                0 => libc::fork().into(),
+                _ => libc::syscall(libc::SYS_clone, namespaces | libc::SIGCHLD, 0usize, 0usize, 0usize, 0usize),
+            }
+        })?;
+        Pid::from_raw(pid as i32).ok_or_else(|| exit(i32::from(catch_unwind(AssertUnwindSafe(child)).is_err())))
+    }
+}
+
+/// Ends the process without running the host program's exit handlers.
+pub fn exit(status: i32) -> ! {
+    // SAFETY: `_exit` has no preconditions.
+    unsafe { libc::_exit(status) }
+}
+
+/// Whether a filter with a listener can be installed. An outer sandbox's listener forbids another.
+pub fn can_listen(allow_all: &[libc::sock_filter]) -> bool {
+    // SAFETY: the child makes only system calls, so other threads' locks don't matter.
+    match check(unsafe { libc::fork() }).map(|pid| Pid::from_raw(pid as i32)) {
+        Ok(None) => {
+            let listens = rustix::thread::set_no_new_privs(true)
+                .and_then(|()| super::seccomp::install_with_listener(allow_all, false));
+            exit(listens.is_err().into())
+        }
+        Ok(child) => {
+            rustix::io::retry_on_intr(|| rustix::process::waitpid(child, rustix::process::WaitOptions::empty()))
+                .is_ok_and(|ended| ended.is_some_and(|(_, status)| status.exit_status() == Some(0)))
+        }
+        Err(_) => false,
+    }
+}
+
+/// Gives this thread new namespaces.
+pub fn unshare(namespaces: UnshareFlags) -> Result<(), Errno> {
+    // SAFETY: only unsharing the descriptor table could invalidate anything that Rust owns.
+    unsafe { rustix::thread::unshare_unsafe(namespaces.difference(UnshareFlags::FILES)) }
+}
+
+/// Closes every descriptor but these. Only for a new process, whose other descriptors' owners are never dropped.
+pub fn close_all_but(keep: &[BorrowedFd]) -> Result<(), Errno> {
+    let mut keep: Vec<_> = keep.iter().map(|fd| fd.as_raw_fd() as u32).chain([u32::MAX]).collect();
+    keep.sort_unstable();
+    let mut first = 3;
+    for next in keep {
+        if first < next {
+            // SAFETY: see above.
+            check(unsafe { libc::syscall(libc::SYS_close_range, first, next - 1, 0) })?;
+        }
+        first = first.max(next.saturating_add(1));
+    }
+    Ok(())
+}
+
+/// Closes a descriptor that another thread may still name, by putting `with` in its place.
+pub fn replace_fd(fd: BorrowedFd, with: BorrowedFd) {
+    // SAFETY: the number stays open, so its owner's later use is harmless.
+    unsafe { libc::dup2(with.as_raw_fd(), fd.as_raw_fd()) };
+}
+
+/// Overwrites the environment that this process was started with.
+pub fn wipe_environment(_: SingleThreaded) {
+    unsafe extern "C" {
+        static environ: *const *mut libc::c_char;
+    }
+    // SAFETY: `environ` is null or a null-ended list of writable strings, and no other thread reads it.
+    unsafe {
+        let mut entry = environ;
+        while !entry.is_null() && !(*entry).is_null() {
+            (*entry).write_bytes(0, libc::strlen(*entry));
+            entry = entry.add(1);
+        }
+        libc::clearenv();
+    }
+}
+
+pub fn read_memory(thread: i32, address: u64, into: &mut [u8]) -> Result<usize, Errno> {
+    let local = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
+    let remote = libc::iovec { iov_base: address as *mut _, iov_len: into.len() };
+    // SAFETY: `local` is a buffer that we may write; `remote` is only an address in another process.
+    check(unsafe { libc::process_vm_readv(thread, &local, 1, &remote, 1, 0) } as i64).map(|count| count as usize)
+}
+
+pub fn write_memory(thread: i32, address: u64, bytes: &[u8]) -> Result<(), Errno> {
+    let local = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
+    let remote = libc::iovec { iov_base: address as *mut _, iov_len: bytes.len() };
+    // SAFETY: `local` is only read; `remote` is only an address in another process.
+    check(unsafe { libc::process_vm_writev(thread, &local, 1, &remote, 1, 0) } as i64).map(drop)
+}
+
+/// How a command stands to the launcher's terminal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum Attachment {
+    /// A session of its own, with no terminal.
+    Detached,
+    /// A session of its own, whose terminal is its standard input.
+    OwnTerminal,
+    /// A job in the launcher's session, whose terminal is this stream.
+    Job { stream: RawFd, foreground: bool },
+}
+
+/// What a command does between `fork` and `exec`. None of it allocates.
+pub fn prepare_child(command: &mut Command, attachment: Attachment, cgroups: &[OwnedFd], processes: Option<u64>) {
+    let cgroups: Vec<RawFd> = cgroups.iter().map(AsRawFd::as_raw_fd).collect();
+    let steps = move || -> io::Result<()> {
+        rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
+        for &cgroup in &cgroups {
+            // SAFETY: the spawner keeps these open for as long as it runs.
+            rustix::io::write(unsafe { BorrowedFd::borrow_raw(cgroup) }, b"0")?;
+        }
+        if processes.is_some() {
+            let most = processes.into_iter().chain(rustix::process::getrlimit(Resource::Nproc).maximum).min();
+            rustix::process::setrlimit(Resource::Nproc, Rlimit { current: most, maximum: most })?;
+        }
+        match attachment {
+            Attachment::Detached => drop(rustix::process::setsid()?),
+            Attachment::OwnTerminal => {
+                rustix::process::setsid()?;
+                rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
+            }
+            Attachment::Job { stream, foreground } => {
+                rustix::process::setpgid(None, None)?;
+                if foreground {
+                    // SAFETY: `stream` is one of the three standard descriptors, which are open.
+                    rustix::termios::tcsetpgrp(unsafe { BorrowedFd::borrow_raw(stream) }, rustix::process::getpid())?;
+                }
+            }
+        }
+        signals::unblock_all();
+        Ok(())
+    };
+    // SAFETY: the steps are system calls only.
+    unsafe { command.pre_exec(steps) };
+}
+
+/// Lets a program inherit these descriptors.
+pub fn inherit(command: &mut Command, fds: &[OwnedFd]) {
+    let fds: Vec<RawFd> = fds.iter().map(AsRawFd::as_raw_fd).collect();
+    // SAFETY: `fcntl` is safe between `fork` and `exec`, and takes only integers here.
+    unsafe {
+        command.pre_exec(move || fds.iter().try_for_each(|&fd| Ok(check(libc::fcntl(fd, libc::F_SETFD, 0)).map(drop)?)))
+    };
+}

@@ -1,0 +1,116 @@
+//! What every back end offers, and the choice among them.
+
+#[cfg(target_os = "linux")]
+pub mod linux;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitStatus;
+use std::sync::Arc;
+use std::time::Instant;
+
+use sandpen_policy::{Backend, Guarantee, Machine, Plan, Policy, Request};
+
+#[cfg(target_os = "linux")]
+pub use self::linux as platform;
+use crate::denials::Journal;
+use crate::stdio::Handle;
+use crate::{Error, ErrorKind};
+
+/// What a back end is started with.
+pub struct Context {
+    pub machine: Machine,
+    pub request: Request,
+    pub policy: Policy,
+    /// The commands use the launcher's own streams, and may open them again by name.
+    pub shares_streams: bool,
+    /// Nothing will be run, so a guarantee that is missing is listed and not refused.
+    pub only_looking: bool,
+}
+
+impl Context {
+    pub fn plan(&self, backend: Backend, broker: bool) -> Result<Plan, Error> {
+        let mut plan = Plan::of(&self.policy, &self.machine, &self.request, broker)?;
+        plan.backend = backend;
+        Ok(plan)
+    }
+}
+
+/// Why this host doesn't allow a back end.
+pub struct Unavailable(pub String);
+
+pub struct Running {
+    pub session: Box<dyn Session>,
+    pub journal: Arc<Journal>,
+}
+
+pub struct Job {
+    /// The command's number in the journal.
+    pub entry: u64,
+    pub argv: Vec<OsString>,
+    pub env: BTreeMap<OsString, OsString>,
+    pub cwd: PathBuf,
+    pub streams: [Handle; 3],
+    /// This process stands for the command: see `Command::foreground`.
+    pub foreground: bool,
+    /// Its standard input is a terminal that was made for it.
+    pub own_terminal: bool,
+}
+
+pub trait Session: Send + Sync {
+    fn spawn(&self, job: Job) -> Result<Box<dyn Process>, Error>;
+
+    /// A new, unbound socket in the sandbox's network.
+    #[expect(dead_code)]
+    fn socket(&self, ipv6: bool, datagram: bool) -> std::io::Result<Handle>;
+
+    /// Ends every process in the sandbox, and returns once they are gone and their denials are in.
+    fn close(&self);
+}
+
+pub trait Process: Send + Sync {
+    /// `None` if the deadline came first. The status is given once.
+    fn wait(&self, deadline: Option<Instant>) -> Result<Option<ExitStatus>, Error>;
+
+    fn is_running(&self) -> bool;
+
+    fn signal(&self, signal: i32);
+
+    /// Ends the command and what it started.
+    fn kill(&self);
+}
+
+/// Starts the back end that the policy names, or the strongest that works here.
+pub fn start(context: &Context) -> Result<Running, Error> {
+    let asked = context.policy.backend();
+    let mut reasons = Vec::new();
+    for &backend in platform::BACKENDS.iter().filter(|&&backend| asked == Backend::Auto || asked == backend) {
+        match platform::start(backend, context)? {
+            Ok(running) => return Ok(running),
+            Err(Unavailable(reason)) => reasons.push(format!("{backend}: {reason}")),
+        }
+    }
+    if reasons.is_empty() {
+        reasons.push(format!("{asked}: not a back end of this system"));
+    }
+    Err(Error::confinement(format!("nothing was run, since no back end can confine it here ({})", reasons.join("; "))))
+}
+
+/// Notes the guarantees that a back end lacks, each with its remedy, and refuses unless the policy accepts them.
+pub fn settle_gaps(plan: &mut Plan, gaps: BTreeMap<Guarantee, String>, context: &Context) -> Result<(), Error> {
+    plan.unenforced.extend(gaps.keys());
+    let refused: Vec<_> = gaps.iter().filter(|(guarantee, _)| !plan.accepted.contains(guarantee)).collect();
+    if refused.is_empty() || context.only_looking {
+        plan.remedies = gaps;
+        return Ok(());
+    }
+    let reasons: Vec<_> = refused.iter().map(|(guarantee, remedy)| format!("{guarantee} ({remedy})")).collect();
+    let flags: String = refused.iter().map(|(guarantee, _)| format!(" --accept-unenforced {guarantee}")).collect();
+    let message = format!(
+        "the {} back end can't enforce {} here; to go on without, add{flags}",
+        plan.backend,
+        reasons.join(", ")
+    );
+    Err(Error::new(ErrorKind::Unenforced, message))
+}

@@ -1,0 +1,150 @@
+//! The last layer of policy, given in code.
+
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use sandpen_policy::units::{Size, Timeout};
+use sandpen_policy::{Machine, Policy, Request};
+
+use crate::backend::Context;
+use crate::{Backend, Error, Guarantee, Mode, Sandbox};
+
+/// Describes a [`Sandbox`]. Each method does what the flag of that name does, on top of the system's, the user's and the
+/// workspace's policy files. A relative path starts at the current directory.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Builder {
+    request: Request,
+    shares_streams: bool,
+    only_looking: bool,
+}
+
+macro_rules! path_lists {
+    ($($(#[$doc:meta])* $method:ident => $list:ident,)*) => {$(
+        $(#[$doc])*
+        pub fn $method(mut self, path: impl Into<PathBuf>) -> Self {
+            self.request.flags.files.$list.push(path.into());
+            self
+        }
+    )*};
+}
+
+impl Builder {
+    /// The project's folder. Without it, the git checkout around the current directory, or else that directory.
+    pub fn workspace(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.request.workspace = Some(folder.into());
+        self
+    }
+
+    /// Adds a policy file, after the workspace's and before this builder's own settings.
+    pub fn policy_file(mut self, file: impl Into<PathBuf>) -> Self {
+        self.request.policy_files.push(file.into());
+        self
+    }
+
+    /// How much may be read and written before any other rule.
+    pub fn mode(mut self, mode: Mode) -> Self {
+        self.request.flags.mode = Some(mode);
+        self
+    }
+
+    /// What confines the commands.
+    pub fn backend(mut self, backend: Backend) -> Self {
+        self.request.flags.backend = Some(backend);
+        self
+    }
+
+    /// False gives native file speed, and gives up [`Guarantee::FuturePaths`] and [`Guarantee::GitGuard`].
+    pub fn broker(mut self, on: bool) -> Self {
+        self.request.flags.broker = Some(on);
+        self
+    }
+
+    /// Goes on although the back end lacks this guarantee.
+    pub fn accept_unenforced(mut self, guarantee: Guarantee) -> Self {
+        self.request.flags.accept_unenforced.push(guarantee);
+        self
+    }
+
+    path_lists! {
+        /// Makes a path readable.
+        read => read,
+        /// Makes a path readable and writable.
+        write => write,
+        /// Makes a folder writable, with changes private to this workspace.
+        cache => cache,
+        /// Keeps a path, or all that a pattern matches, from being changed.
+        protect => protect,
+        /// Keeps a path, or all that a pattern matches, from being read or changed.
+        hide => hide,
+        /// Lets commands connect to a Unix socket of the host.
+        socket => sockets,
+        /// Lets commands use a device, or with `"gpu"` the usual set.
+        device => devices,
+    }
+
+    /// Gives commands the host's network, unfiltered.
+    pub fn open_network(mut self, open: bool) -> Self {
+        self.request.flags.network.open = Some(open);
+        self
+    }
+
+    /// Passes this process's variable in. A name with `*` never passes what looks like a secret.
+    pub fn pass_env(mut self, name: impl Into<String>) -> Self {
+        self.request.flags.env.pass.push(name.into());
+        self
+    }
+
+    /// Sets a variable for every command.
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.request.flags.env.set.insert(name.into(), value.into());
+        self
+    }
+
+    /// How long each command may run.
+    pub fn timeout(mut self, time: Duration) -> Self {
+        self.request.flags.limits.timeout = Some(Timeout(time));
+        self
+    }
+
+    /// The memory of all commands together, in bytes.
+    pub fn memory(mut self, bytes: u64) -> Self {
+        self.request.flags.limits.memory = Some(Size(bytes));
+        self
+    }
+
+    /// How many processes and threads there may be at one time.
+    pub fn processes(mut self, count: NonZeroU32) -> Self {
+        self.request.flags.limits.processes = Some(count);
+        self
+    }
+
+    /// Reports denied reads too. Every open then goes through the broker, which is slower.
+    pub fn trace_reads(mut self, on: bool) -> Self {
+        self.request.trace_reads = on;
+        self
+    }
+
+    /// Starts the sandbox. It fails rather than enforce less than the policy asks.
+    pub fn build(self) -> Result<Sandbox, Error> {
+        let Self { request, shares_streams, only_looking } = self;
+        let machine = machine()?;
+        let policy = Policy::load(&machine, &request)?;
+        Sandbox::start(&Context { machine, request, policy, shares_streams, only_looking })
+    }
+}
+
+/// A builder for the binary: see `Context` for the two switches.
+pub fn from_request(request: Request, shares_streams: bool, only_looking: bool) -> Builder {
+    Builder { request, shares_streams, only_looking }
+}
+
+/// Facts about this process.
+pub fn machine() -> Result<Machine, Error> {
+    #[cfg(unix)]
+    let user = Some(rustix::process::geteuid().as_raw());
+    #[cfg(not(unix))]
+    let user = None;
+    Ok(Machine::current(user)?)
+}

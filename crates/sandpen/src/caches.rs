@@ -1,0 +1,135 @@
+//! The folders in which each workspace's private caches are kept, and temp folders that clear themselves away.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use sandpen_policy::files::{children, read_small};
+use sandpen_policy::{Machine, Plan};
+use serde::{Deserialize, Serialize};
+
+const RECORD: &str = "workspace.json";
+
+#[derive(Serialize, Deserialize)]
+struct Record {
+    version: u32,
+    workspace: String,
+}
+
+/// One workspace's private caches.
+pub struct Stored {
+    /// Where they are.
+    pub folder: PathBuf,
+    /// Whose they are.
+    pub workspace: PathBuf,
+    /// When a sandbox last started with them.
+    pub used: Option<SystemTime>,
+}
+
+/// Held by a sandbox while it runs.
+pub struct Claim {
+    /// Shared among a workspace's sandboxes, so that their caches aren't cleared under them.
+    pub in_use: File,
+    /// The folder of all the user's caches, which their brokers lock to take turns.
+    pub all: File,
+}
+
+/// Makes the workspace's folder. Without one, as in a read-only home, caches last only as long as the sandbox.
+pub fn prepare(plan: &Plan) -> Option<Claim> {
+    let (folder, record) = (&plan.cache_root, plan.cache_root.join(RECORD));
+    let all = folder.parent()?;
+    if !record.exists() {
+        let mut builder = fs::DirBuilder::new();
+        #[cfg(unix)]
+        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+        // A home that isn't there is not ours to make.
+        builder.recursive(plan.home.is_dir() || !folder.starts_with(&plan.home)).create(folder).ok()?;
+        fs::write(
+            &record,
+            serde_json::to_vec(&Record { version: 1, workspace: plan.workspace.display().to_string() }).ok()?,
+        )
+        .ok()?;
+    }
+    let in_use = File::open(record).ok()?;
+    in_use.lock_shared().ok()?;
+    let _ = in_use.set_modified(SystemTime::now());
+    Some(Claim { in_use, all: File::open(all).ok()? })
+}
+
+/// Every workspace's.
+pub fn stored(machine: &Machine) -> Vec<Stored> {
+    let read = |folder: PathBuf| {
+        let path = folder.join(RECORD);
+        let record: Record = serde_json::from_slice(&read_small(&path).ok()?).ok()?;
+        Some(Stored {
+            folder,
+            workspace: record.workspace.into(),
+            used: path.metadata().and_then(|file| file.modified()).ok(),
+        })
+    };
+    children(&machine.cache_dir()).into_iter().filter_map(read).collect()
+}
+
+impl Stored {
+    /// In bytes, as far as the folders can be listed.
+    pub fn size(&self) -> u64 {
+        let (mut pending, mut size) = (vec![self.folder.clone()], 0);
+        while let Some(folder) = pending.pop() {
+            for (path, entry) in
+                children(&folder).into_iter().filter_map(|path| Some((path.clone(), path.symlink_metadata().ok()?)))
+            {
+                size += if entry.is_file() { entry.len() } else { 0 };
+                pending.extend(entry.is_dir().then_some(path));
+            }
+        }
+        size
+    }
+
+    /// False if a running sandbox uses them.
+    pub fn remove(&self) -> io::Result<bool> {
+        let record = File::open(self.folder.join(RECORD))?;
+        if record.try_lock().is_err() {
+            return Ok(false);
+        }
+        remove_tree(&self.folder).map(|()| true)
+    }
+}
+
+/// Removes a folder, also where what is in it was made read-only, as Go's modules and overlay work folders are.
+pub fn remove_tree(top: &Path) -> io::Result<()> {
+    if fs::remove_dir_all(top).is_ok() || !top.exists() {
+        return Ok(());
+    }
+    let mut pending = vec![top.to_owned()];
+    while let Some(folder) = pending.pop() {
+        #[cfg(unix)]
+        let _ = fs::set_permissions(&folder, std::os::unix::fs::PermissionsExt::from_mode(0o700));
+        pending.extend(
+            children(&folder).into_iter().filter(|path| path.symlink_metadata().is_ok_and(|entry| entry.is_dir())),
+        );
+    }
+    fs::remove_dir_all(top)
+}
+
+/// A folder that only this user can enter, removed when dropped.
+pub struct TempTree(PathBuf);
+
+impl TempTree {
+    pub fn new_in(parent: &Path) -> io::Result<Self> {
+        let mut builder = tempfile::Builder::new();
+        #[cfg(unix)]
+        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+        Ok(Self(builder.prefix("sandpen-").tempdir_in(parent)?.keep()))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl Drop for TempTree {
+    fn drop(&mut self) {
+        let _ = remove_tree(&self.0);
+    }
+}

@@ -1,0 +1,154 @@
+//! The journal: what a sandbox, and each command in it, has been denied. Repeats are folded, and its size is bounded.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use sandpen_policy::catalog::HARMLESS;
+use sandpen_policy::files::present;
+use sandpen_policy::pattern::wildcard;
+use sandpen_policy::{Access, Cause, Plan};
+use serde::{Deserialize, Serialize};
+
+use crate::inside::Status;
+use crate::{Denial, DenialKind, lock};
+
+const MOST_DENIALS: usize = 1000;
+/// Harmless ones get only this share, so that they can't crowd out the one that matters.
+const MOST_HARMLESS: usize = 200;
+
+/// What a call needed of a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Need {
+    Read,
+    Change,
+    Create,
+    Remove,
+    Connect,
+}
+
+impl Need {
+    pub fn access(self) -> Access {
+        match self {
+            Self::Read => Access::Read,
+            Self::Connect => Access::Connect,
+            Self::Change | Self::Create | Self::Remove => Access::Write,
+        }
+    }
+}
+
+/// A denial as a back end saw it. Only the launcher sees the host's files, so it works out the fix.
+#[derive(Serialize, Deserialize)]
+pub struct FileDenial {
+    pub need: Need,
+    pub path: OsString,
+    pub cause: Cause,
+}
+
+#[derive(Clone, Default)]
+pub struct Page {
+    pub denials: Vec<Denial>,
+    pub changed_startup_files: Vec<PathBuf>,
+    places: HashMap<(DenialKind, String), usize>,
+    harmless: usize,
+}
+
+impl Page {
+    fn add(&mut self, denial: &Denial) {
+        let key = (denial.kind, denial.target.clone());
+        if let Some(&place) = self.places.get(&key) {
+            self.denials[place].count += 1;
+        } else if self.denials.len() < MOST_DENIALS && !(denial.harmless && self.harmless == MOST_HARMLESS) {
+            self.harmless += usize::from(denial.harmless);
+            self.places.insert(key, self.denials.len());
+            self.denials.push(denial.clone());
+        }
+    }
+}
+
+#[derive(Default)]
+struct Pages {
+    whole: Page,
+    commands: HashMap<u64, Page>,
+    next: u64,
+}
+
+pub struct Journal {
+    pub plan: Plan,
+    pages: Mutex<Pages>,
+}
+
+impl Journal {
+    pub fn new(plan: Plan) -> Self {
+        Self { plan, pages: Mutex::default() }
+    }
+
+    /// Opens a page for a command, and returns its number.
+    pub fn begin(&self) -> u64 {
+        let mut pages = lock(&self.pages);
+        pages.next += 1;
+        let entry = pages.next;
+        pages.commands.insert(entry, Page::default());
+        entry
+    }
+
+    pub fn end(&self, entry: u64) -> Page {
+        lock(&self.pages).commands.remove(&entry).unwrap_or_default()
+    }
+
+    pub fn whole(&self) -> Page {
+        lock(&self.pages).whole.clone()
+    }
+
+    /// What `sandpen` inside the sandbox is told.
+    pub fn status(&self) -> Vec<u8> {
+        Status::encode(&self.plan, &lock(&self.pages).whole.denials)
+    }
+
+    /// Where the command is not known, it goes to all that are running.
+    fn write(&self, command: Option<u64>, write: impl Fn(&mut Page)) {
+        let Pages { whole, commands, .. } = &mut *lock(&self.pages);
+        write(whole);
+        commands
+            .iter_mut()
+            .filter(|(entry, _)| command.is_none_or(|command| command == **entry))
+            .for_each(|(_, page)| write(page));
+    }
+
+    pub fn file_denied(&self, FileDenial { need, path, cause }: FileDenial, command: Option<u64>) {
+        let path = Path::new(&path);
+        // What would have failed on the host too is an ordinary failure.
+        let needed = if need == Need::Create { path.parent().unwrap_or(path) } else { path };
+        if (cause.grantable || need != Need::Create) && !present(needed) {
+            return;
+        }
+        let kind = match need.access() {
+            Access::Read => DenialKind::Read,
+            Access::Write => DenialKind::Write,
+            Access::Connect => DenialKind::Connect,
+        };
+        // The path may run through a link of the host's that the sandbox doesn't have.
+        let real = path
+            .parent()
+            .zip(path.file_name())
+            .map_or_else(|| path.into(), |(folder, name)| sandpen_policy::resolve(folder).path.join(name));
+        let guarded = || self.plan.rules.settle(need.access(), &real).0.is_some_and(|rule| rule.effect.denies());
+        let fix = (cause.grantable && !guarded())
+            .then(|| self.plan.fix(need.access(), &real, need == Need::Remove))
+            .flatten();
+        let harmless =
+            HARMLESS.iter().any(|habit| wildcard(habit.as_bytes(), path.as_os_str().as_encoded_bytes(), false));
+        let denial = Denial { kind, target: path.display().to_string(), count: 1, rule: cause.rule, fix, harmless };
+        self.write(command, |page| page.add(&denial));
+    }
+
+    pub fn connection_denied(&self, target: String, rule: String, fix: Option<Vec<String>>) {
+        let denial = Denial { kind: DenialKind::Connect, target, count: 1, rule, fix, harmless: false };
+        self.write(None, |page| page.add(&denial));
+    }
+
+    pub fn startup_file_changed(&self, path: PathBuf) {
+        self.write(None, |page| page.changed_startup_files.push(path.clone()));
+    }
+}

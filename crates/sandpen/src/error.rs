@@ -1,0 +1,76 @@
+//! Why a sandbox or a command could not be started, or waited for.
+
+use std::ffi::OsStr;
+use std::io;
+
+/// Its text names what was tried, why it failed, and what to do.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+}
+
+/// The sort of an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The policy is wrong, or asks for what is locked.
+    Policy,
+    /// The back end lacks a guarantee that the policy does not accept losing.
+    Unenforced,
+    /// The command could not be confined, so it did not run.
+    Confinement,
+    /// The sandbox has no such program.
+    NotFound,
+    /// The program is there, but can't be run.
+    NotExecutable,
+    /// The sandbox has ended, and every command with it.
+    Ended,
+    /// A call to the system failed in the launcher.
+    Io,
+}
+
+impl Error {
+    /// What sort of error this is.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+
+    pub(crate) fn confinement(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Confinement, message)
+    }
+
+    pub(crate) fn ended() -> Self {
+        Self::new(ErrorKind::Ended, "the sandbox has ended, and every command in it with it")
+    }
+
+    pub(crate) fn io(action: &'static str) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::new(ErrorKind::Io, format!("cannot {action}: {cause}"))
+    }
+
+    pub(crate) fn not_started(program: &OsStr, cause: io::Error) -> Self {
+        let program = program.display();
+        match cause.kind() {
+            io::ErrorKind::NotFound => Self::new(
+                ErrorKind::NotFound,
+                format!("{program}: not found in the sandbox; if the host has it, add --read with its folder"),
+            ),
+            io::ErrorKind::WouldBlock | io::ErrorKind::OutOfMemory => {
+                Self::new(ErrorKind::Io, format!("cannot start {program}: {cause}"))
+            }
+            _ => Self::new(ErrorKind::NotExecutable, format!("cannot run {program}: {cause}")),
+        }
+    }
+}
+
+#[doc(hidden)]
+impl From<sandpen_policy::Error> for Error {
+    fn from(error: sandpen_policy::Error) -> Self {
+        Self::new(ErrorKind::Policy, error.to_string())
+    }
+}

@@ -1,0 +1,80 @@
+//! How a command ended, and what it was denied.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use sandpen_policy::text::{printable, shell_words};
+use serde::{Deserialize, Serialize};
+
+/// How a command ended.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// Its exit code, or the signal that ended it.
+    pub status: ExitStatus,
+    /// It was ended for running out of time.
+    pub timed_out: bool,
+    /// How long it ran.
+    pub duration: Duration,
+    /// Its standard output, if that was collected.
+    pub stdout: Vec<u8>,
+    /// Its standard error, if that was collected.
+    pub stderr: Vec<u8>,
+    /// What it was denied, in the order of first occurrence. At most 1,000.
+    pub denials: Vec<Denial>,
+    /// The shell and editor start-up files that it changed. What they hold runs later, outside the sandbox.
+    pub changed_startup_files: Vec<PathBuf>,
+}
+
+impl Outcome {
+    /// It ended in time, with exit code 0.
+    pub fn success(&self) -> bool {
+        self.status.success() && !self.timed_out
+    }
+}
+
+/// What sort of access was denied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum DenialKind {
+    /// Reading a file. These are seen only when reads are traced.
+    Read,
+    /// Changing, making or removing a file.
+    Write,
+    /// Reaching a host, or a Unix socket of the host.
+    Connect,
+}
+
+/// Something that sandpen saw and refused. Its `Display` is one line that is safe to print.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Denial {
+    /// What sort of access it was.
+    pub kind: DenialKind,
+    /// A path, or a host and port. It is the command's own text: escape it before you show it.
+    pub target: String,
+    /// How often it was tried.
+    pub count: u64,
+    /// The rule that denied it.
+    pub rule: String,
+    /// The narrowest flags that would allow it. `None` for what is hidden or guarded on purpose.
+    pub fix: Option<Vec<String>>,
+    /// Tools try this by habit and do without, so it is unlikely to be why a command failed.
+    pub harmless: bool,
+}
+
+impl fmt::Display for Denial {
+    fn fmt(&self, to: &mut fmt::Formatter) -> fmt::Result {
+        let access = match self.kind {
+            DenialKind::Read => "reading",
+            DenialKind::Write => "writing",
+            DenialKind::Connect => "connecting to",
+        };
+        let times = if self.count > 1 { format!(" ({} times)", self.count) } else { String::new() };
+        let fix = self.fix.as_ref().map(|fix| format!("; to allow it: {}", shell_words(fix))).unwrap_or_default();
+        write!(to, "denied {access} {}{times}: {}{fix}", printable(&self.target), printable(&self.rule))
+    }
+}
