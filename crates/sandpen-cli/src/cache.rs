@@ -1,0 +1,94 @@
+//! `sandpen cache`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Context;
+use sandpen::internal::{self, Stored};
+use sandpen_policy::text::printable;
+use sandpen_policy::units::Timeout;
+use sandpen_policy::{Request, layers};
+
+use crate::output::{say, show, show_json};
+
+#[derive(clap::Args)]
+pub struct Cache {
+    #[command(subcommand)]
+    action: Option<Action>,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List each workspace's private caches, with their size (the default)
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Remove those whose workspace is gone, or that have not been used for long
+    Prune {
+        #[arg(long, value_name = "TIME", default_value = "30d")]
+        older_than: Timeout,
+    },
+    /// Remove this workspace's
+    Clear {
+        /// Remove every workspace's
+        #[arg(long, conflicts_with = "workspace")]
+        all: bool,
+        #[arg(long, value_name = "DIR")]
+        workspace: Option<PathBuf>,
+    },
+}
+
+fn idle(caches: &Stored) -> Duration {
+    caches.used.and_then(|used| used.elapsed().ok()).unwrap_or_default()
+}
+
+impl Cache {
+    pub fn run(self) -> anyhow::Result<u8> {
+        let machine = internal::machine()?;
+        let mut stored = internal::stored(&machine);
+        match self.action.unwrap_or(Action::List { json: false }) {
+            Action::List { json } => return list(&stored, json).map(|()| 0),
+            Action::Prune { older_than } => {
+                stored.retain(|caches| !caches.workspace.exists() || idle(caches) > older_than.0)
+            }
+            Action::Clear { all: true, .. } => {}
+            Action::Clear { workspace, .. } => {
+                let name = sandpen_policy::files::name_for(&layers::workspace(
+                    &machine,
+                    &Request { workspace, ..Request::default() },
+                )?);
+                stored.retain(|caches| caches.folder.ends_with(&name));
+            }
+        }
+        for caches in stored {
+            let removed = caches.remove().with_context(|| format!("cannot remove {}", caches.folder.display()))?;
+            let workspace = caches.workspace.display();
+            say(if removed {
+                format!("removed the caches of {workspace}")
+            } else {
+                format!("kept the caches of {workspace}: a sandbox is using them")
+            });
+        }
+        Ok(0)
+    }
+}
+
+fn list(stored: &[Stored], json: bool) -> anyhow::Result<()> {
+    if json {
+        let entry = |caches: &Stored| {
+            serde_json::json!({
+                "workspace": caches.workspace.to_string_lossy(),
+                "folder": caches.folder.to_string_lossy(),
+                "bytes": caches.size(),
+                "idle_seconds": idle(caches).as_secs(),
+            })
+        };
+        return show_json(&serde_json::json!({ "version": 1, "caches": stored.iter().map(entry).collect::<Vec<_>>() }));
+    }
+    stored.iter().try_for_each(|caches| {
+        let (size, days) = (bytesize::ByteSize(caches.size()).to_string(), idle(caches).as_secs() / 86_400);
+        show(format_args!("{size:>10}  idle {days:>3} days  {}", printable(&caches.workspace.to_string_lossy())))
+    })
+}

@@ -1,0 +1,27 @@
+//! `sandpen denials`.
+
+use anyhow::Context;
+use sandpen::internal::Status;
+
+use crate::output::{show, show_json};
+
+#[derive(clap::Args)]
+pub struct Denials {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Denials {
+    pub fn run(self) -> anyhow::Result<u8> {
+        let status =
+            Status::read().context("this works inside a sandbox; from outside, give `sandpen run` --report FILE")?;
+        let denials = status.context("cannot ask the sandbox around this process")?.denials;
+        match &denials[..] {
+            _ if self.json => show_json(&serde_json::json!({ "version": 1, "denials": denials }))?,
+            [] => show("Nothing has been denied.")?,
+            _ => denials.iter().try_for_each(show)?,
+        }
+        Ok(0)
+    }
+}

@@ -1,0 +1,83 @@
+//! The `sandpen` command.
+
+#![forbid(unsafe_code)]
+
+mod cache;
+mod denials;
+mod describe;
+mod init;
+mod options;
+mod output;
+mod report;
+mod run;
+mod trust;
+mod why;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+use crate::output::{say, show};
+
+/// sandpen itself failed or refused.
+const FAILED: u8 = 125;
+
+/// A sandbox for the commands that AI agents run.
+#[derive(Parser)]
+#[command(name = "sandpen", version)]
+enum Cli {
+    /// Run a program confined
+    Run(run::Run),
+    /// Print the effective policy, in a few lines fit for a model's prompt
+    Describe(describe::Describe),
+    /// Say whether an access is allowed, by which rule, and the narrowest fix
+    Why(why::Why),
+    /// From inside a sandbox: list what it has been denied so far
+    Denials(denials::Denials),
+    /// Write a commented sandpen.toml
+    Init(init::Init),
+    /// Approve the project's sandpen.toml as it now reads
+    Trust(trust::Trust),
+    /// List, prune and clear private caches
+    Cache(cache::Cache),
+    /// Print the JSON Schema of the policy
+    Schema,
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+fn main() -> ExitCode {
+    let done = match Cli::try_parse() {
+        Ok(command) => carry_out(command),
+        Err(help) if !help.use_stderr() => show(help.render().to_string().trim_end()).map(|()| 0),
+        Err(mistake) => {
+            let text = mistake.render().to_string();
+            let text = text.trim_start_matches("error: ");
+            text.lines().filter(|line| !line.is_empty()).for_each(say);
+            report::write_for_bad_flags(text.lines().next().unwrap_or_default());
+            Ok(FAILED)
+        }
+    };
+    ExitCode::from(done.unwrap_or_else(|error| {
+        say(format!("{error:#}"));
+        FAILED
+    }))
+}
+
+fn carry_out(command: Cli) -> anyhow::Result<u8> {
+    match command {
+        Cli::Run(run) => run.run(),
+        Cli::Describe(describe) => describe.run(),
+        Cli::Why(why) => why.run(),
+        Cli::Denials(denials) => denials.run(),
+        Cli::Init(init) => init.run(),
+        Cli::Trust(trust) => trust.run(),
+        Cli::Cache(cache) => cache.run(),
+        Cli::Schema => show(sandpen_policy::Settings::schema()).map(|()| 0),
+        Cli::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "sandpen", &mut script);
+            show(String::from_utf8(script)?).map(|()| 0)
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! The JSON that `--report` writes.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use sandpen::{Backend, Denial, Guarantee, Outcome, internal};
+use sandpen_policy::Request;
+use serde::Serialize;
+
+#[derive(Default, Serialize)]
+pub struct Report {
+    pub backend: Option<Backend>,
+    pub started: bool,
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+    pub timed_out: bool,
+    pub duration_ms: u128,
+    pub unenforced: Vec<Guarantee>,
+    pub denials: Vec<Denial>,
+    pub changed_startup_files: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+impl Report {
+    pub fn record(&mut self, outcome: &Outcome) {
+        self.exit_code = outcome.status.code();
+        #[cfg(unix)]
+        {
+            self.signal = std::os::unix::process::ExitStatusExt::signal(&outcome.status);
+        }
+        (self.timed_out, self.duration_ms) = (outcome.timed_out, outcome.duration.as_millis());
+        self.changed_startup_files =
+            outcome.changed_startup_files.iter().map(|file| file.display().to_string()).collect();
+    }
+}
+
+/// Opened before the command runs, so that a report that can't be written stops the run, and no link can come between.
+pub struct ReportFile(PathBuf, File);
+
+impl ReportFile {
+    pub fn create(path: &Path, request: &Request) -> anyhow::Result<Self> {
+        let path = sandpen_policy::output_path(&internal::machine()?, request, path)?;
+        // Appending keeps a stream such as /dev/stderr whole.
+        let file = if path.starts_with("/dev") && !path.starts_with("/dev/shm") {
+            File::options().append(true).open(&path)
+        } else {
+            File::create(&path)
+        };
+        Ok(Self(path.clone(), file.with_context(|| format!("cannot write the report {}", path.display()))?))
+    }
+
+    pub fn write(mut self, report: &Report) -> anyhow::Result<()> {
+        #[derive(Serialize)]
+        struct Versioned<'a> {
+            version: u32,
+            #[serde(flatten)]
+            report: &'a Report,
+        }
+        let text = serde_json::to_string(&Versioned { version: 1, report })? + "\n";
+        self.1.write_all(text.as_bytes()).with_context(|| format!("cannot write the report {}", self.0.display()))
+    }
+}
+
+/// A caller that asked for a report gets one, even if the other flags can't be read.
+pub fn write_for_bad_flags(error: &str) {
+    let arguments: Vec<_> = std::env::args_os().skip(1).take_while(|argument| argument != "--").collect();
+    let separate = arguments.windows(2).find(|pair| pair[0] == "--report").map(|pair| PathBuf::from(&pair[1]));
+    let joined = || arguments.iter().find_map(|argument| Some(argument.to_str()?.strip_prefix("--report=")?.into()));
+    let named =
+        separate.or_else(joined).filter(|path| arguments[0] == "run" && !path.to_string_lossy().starts_with('-'));
+    if let Some(file) = named.and_then(|path| ReportFile::create(&path, &Request::default()).ok()) {
+        let _ = file.write(&Report { error: Some(error.into()), ..Report::default() });
+    }
+}

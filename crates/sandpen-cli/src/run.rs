@@ -1,0 +1,113 @@
+//! `sandpen run`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use sandpen::{Denial, ErrorKind, Outcome, Sandbox, internal};
+use sandpen_policy::Request;
+use sandpen_policy::text::shell_words;
+
+use crate::FAILED;
+use crate::options::Options;
+use crate::output::say;
+use crate::report::{Report, ReportFile};
+
+const TIMED_OUT: u8 = 124;
+const SCREENFUL: usize = 12;
+
+#[derive(clap::Args)]
+pub struct Run {
+    /// Run this shell line
+    #[arg(short = 'c', value_name = "LINE", conflicts_with = "program", allow_hyphen_values = true)]
+    line: Option<OsString>,
+    /// Write how the run ended, and what was denied, as JSON
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    /// Print no notices or denials
+    #[arg(long)]
+    quiet: bool,
+    /// The program and its arguments [default: an interactive shell]
+    #[arg(trailing_var_arg = true)]
+    program: Vec<OsString>,
+    #[command(flatten)]
+    options: Options,
+}
+
+impl Run {
+    pub fn run(self) -> anyhow::Result<u8> {
+        let mut request = self.options.request();
+        request.outputs.extend(self.report.clone());
+        let file = self.report.map(|path| ReportFile::create(&path, &request)).transpose()?;
+        let mut report = Report::default();
+        let argv = match self.line {
+            Some(line) => vec![line_shell(), "-c".into(), "--".into(), line],
+            None if self.program.is_empty() => vec![std::env::var_os("SHELL").unwrap_or_else(line_shell)],
+            None => self.program,
+        };
+        let status = confined(request, &argv, self.quiet, &mut report);
+        file.map_or(Ok(()), |file| file.write(&report))?;
+        Ok(status)
+    }
+}
+
+/// Models write for bash.
+fn line_shell() -> OsString {
+    ["/bin/bash", "/usr/bin/bash"]
+        .into_iter()
+        .find(|path| std::path::Path::new(path).exists())
+        .unwrap_or("/bin/sh")
+        .into()
+}
+
+/// Runs one command in a sandbox of its own, and returns sandpen's exit status.
+pub fn confined(request: Request, argv: &[OsString], quiet: bool, report: &mut Report) -> u8 {
+    let run = |sandbox: Sandbox, report: &mut Report| {
+        (report.backend, report.unenforced) = (Some(sandbox.backend()), sandbox.unenforced());
+        sandbox.notices().iter().filter(|_| !quiet).for_each(say);
+        let child = sandbox.command(&argv[0]).args(&argv[1..]).foreground(true).spawn();
+        report.started = child.is_ok();
+        let outcome = child.and_then(|mut child| child.wait());
+        report.denials = sandbox.close();
+        outcome
+    };
+    let outcome = internal::from_request(request, true, false).build().and_then(|sandbox| run(sandbox, report));
+    if !quiet {
+        closing_lines(&report.denials, outcome.as_ref().ok());
+    }
+    match outcome {
+        Ok(outcome) => {
+            report.record(&outcome);
+            let signalled = report.signal.map(|signal| 128 + signal);
+            if outcome.timed_out { TIMED_OUT } else { report.exit_code.or(signalled).map_or(FAILED, |code| code as u8) }
+        }
+        Err(error) => {
+            say(&error);
+            report.error = Some(error.to_string());
+            match error.kind() {
+                ErrorKind::NotFound => 127,
+                ErrorKind::NotExecutable => 126,
+                _ => FAILED,
+            }
+        }
+    }
+}
+
+fn closing_lines(denials: &[Denial], outcome: Option<&Outcome>) {
+    // Reads are traced to explain a failure.
+    let failed = !outcome.is_some_and(Outcome::success);
+    let telling: Vec<_> = denials
+        .iter()
+        .filter(|denial| !denial.harmless && (failed || denial.kind != sandpen::DenialKind::Read))
+        .collect();
+    telling.iter().take(SCREENFUL).for_each(say);
+    if telling.len() > SCREENFUL {
+        say(format!("and {} more denials; --report FILE lists them", telling.len() - SCREENFUL));
+    }
+    for file in outcome.iter().flat_map(|outcome| &outcome.changed_startup_files).take(SCREENFUL / 2) {
+        let fix = shell_words(&["--protect".into(), file.display().to_string()]);
+        say(format!("changed {}, which runs later outside the sandbox; to prevent that: {fix}", file.display()));
+    }
+    if let Some(outcome) = outcome.filter(|outcome| outcome.timed_out) {
+        say(format!("timed out after {:.1} s; --timeout sets the limit", outcome.duration.as_secs_f64()));
+    }
+}

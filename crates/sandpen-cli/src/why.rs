@@ -1,0 +1,53 @@
+//! `sandpen why`.
+
+use std::path::PathBuf;
+
+use sandpen::internal;
+use sandpen_policy::text::{printable, shell_words};
+use sandpen_policy::{Access, Answer, BUILT_IN};
+
+use crate::options::Options;
+use crate::output::{show, show_json};
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Verb {
+    Read,
+    Write,
+    Connect,
+}
+
+#[derive(clap::Args)]
+pub struct Why {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    access: Verb,
+    /// A path; for `connect`, a host, a URL or a socket's path
+    target: PathBuf,
+    #[command(flatten)]
+    options: Options,
+}
+
+impl Why {
+    pub fn run(self) -> anyhow::Result<u8> {
+        let (plan, machine) = (self.options.plan()?, internal::machine()?);
+        let path = machine.cwd.join(machine.expand(&self.target));
+        let answer = match self.access {
+            Verb::Read => plan.why(Access::Read, &path),
+            Verb::Write => plan.why(Access::Write, &path),
+            Verb::Connect if self.target.to_string_lossy().starts_with(['/', '.', '~']) => {
+                plan.why(Access::Connect, &path)
+            }
+            Verb::Connect if plan.open_network => Answer::new(true, "the network is open", BUILT_IN, None),
+            Verb::Connect => Answer::new(false, "the sandbox has no network", BUILT_IN, None),
+        };
+        if self.json {
+            show_json(&answer)?;
+        } else {
+            let verdict = if answer.allowed { "allowed" } else { "denied" };
+            let fix = answer.fix.as_ref().map(|fix| format!("\nto allow it: {}", shell_words(fix))).unwrap_or_default();
+            show(format_args!("{verdict}: {} ({}){fix}", printable(&answer.rule), printable(&answer.layer)))?;
+        }
+        Ok((!answer.allowed).into())
+    }
+}
