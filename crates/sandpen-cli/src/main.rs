@@ -5,6 +5,7 @@
 mod cache;
 mod denials;
 mod describe;
+mod doctor;
 mod init;
 mod options;
 mod output;
@@ -34,6 +35,8 @@ enum Cli {
     Why(why::Why),
     /// From inside a sandbox: list what it has been denied so far
     Denials(denials::Denials),
+    /// Try each back end, and say what this host enforces and how to get the rest
+    Doctor(doctor::Doctor),
     /// Write a commented sandpen.toml
     Init(init::Init),
     /// Approve the project's sandpen.toml as it now reads
@@ -70,6 +73,7 @@ fn carry_out(command: Cli) -> anyhow::Result<u8> {
         Cli::Describe(describe) => describe.run(),
         Cli::Why(why) => why.run(),
         Cli::Denials(denials) => denials.run(),
+        Cli::Doctor(doctor) => doctor.run(),
         Cli::Init(init) => init.run(),
         Cli::Trust(trust) => trust.run(),
         Cli::Cache(cache) => cache.run(),

@@ -116,6 +116,7 @@ pub fn remove_tree(top: &Path) -> io::Result<()> {
 pub struct TempTree(PathBuf);
 
 impl TempTree {
+    /// Makes one with a name that can't be guessed.
     pub fn new_in(parent: &Path) -> io::Result<Self> {
         let mut builder = tempfile::Builder::new();
         #[cfg(unix)]
@@ -123,6 +124,7 @@ impl TempTree {
         Ok(Self(builder.prefix("sandpen-").tempdir_in(parent)?.keep()))
     }
 
+    /// Where it is.
     pub fn path(&self) -> &Path {
         &self.0
     }

@@ -43,7 +43,7 @@ pub use stdio::Stdio;
 pub mod internal {
     pub use crate::backend::platform::BACKENDS;
     pub use crate::builder::{from_request, machine};
-    pub use crate::caches::{Stored, remove_tree, stored};
+    pub use crate::caches::{Stored, TempTree, remove_tree, stored};
     pub use crate::inside::Status;
     pub use crate::sandbox::plan_of;
 }

@@ -94,7 +94,8 @@ pub fn start(context: &Context) -> Result<Running, Error> {
     if reasons.is_empty() {
         reasons.push(format!("{asked}: not a back end of this system"));
     }
-    Err(Error::confinement(format!("nothing was run, since no back end can confine it here ({})", reasons.join("; "))))
+    let lead = if context.only_looking { "" } else { "nothing was run, since no back end can confine it here: " };
+    Err(Error::confinement(format!("{lead}{}", reasons.join(". "))))
 }
 
 /// Notes the guarantees that a back end lacks, each with its remedy, and refuses unless the policy accepts them.

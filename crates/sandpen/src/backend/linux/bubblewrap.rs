@@ -8,10 +8,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
 
-use super::init::{Doing, Step, forbidden};
+use super::init::{Doing, Step};
 use super::layout::{Layout, View};
 use super::paths::by_fd;
-use super::protocol::{OWN_FOLDER, Setup};
+use super::protocol::{Failure, OWN_FOLDER, Setup};
 
 const PLACES: [&str; 4] = ["/usr/bin/bwrap", "/bin/bwrap", "/usr/local/bin/bwrap", "/run/current-system/sw/bin/bwrap"];
 /// bwrap's own limit.
@@ -27,7 +27,8 @@ fn find() -> Option<&'static Path> {
 pub fn command(setup: &Setup) -> Step<(Command, Vec<OwnedFd>)> {
     let missing =
         io::Error::other("there is none at /usr/bin/bwrap that belongs to root; install the bubblewrap package");
-    let program = find().ok_or(missing).doing("find bwrap").map_err(forbidden)?;
+    let program =
+        find().ok_or(missing).doing("find bwrap").map_err(|failure| Failure { unavailable: true, ..failure })?;
     let mut arguments = Arguments::default();
     arguments.describe(setup).doing("prepare bwrap's arguments")?;
     if arguments.words.len() > MOST_ARGUMENTS {

@@ -8,6 +8,7 @@ mod channel;
 mod family;
 mod filter;
 mod foreground;
+mod gaps;
 mod init;
 mod kernel;
 mod launch;
@@ -40,26 +41,16 @@ pub const BACKENDS: &[Backend] = &[Backend::Namespaces, Backend::Bubblewrap, Bac
 
 pub fn start(backend: Backend, context: &Context) -> Result<Result<Running, Unavailable>, Error> {
     let kernel = Kernel::probe();
-    let obstacle = kernel.broker_obstacle();
-    let shared_host = backend == Backend::Landlock;
-    if let Some(obstacle) = obstacle.filter(|_| shared_host) {
-        return Ok(Err(Unavailable(obstacle.into())));
-    }
-    let asked = context.policy.broker();
-    let mut plan = context.plan(backend, shared_host || asked && obstacle.is_none())?;
-    let mut gaps = BTreeMap::new();
-    if !plan.broker {
-        let lost = [Guarantee::FuturePaths, Guarantee::GitGuard];
-        gaps.extend(lost.map(|guarantee| (guarantee, obstacle.unwrap_or("leave the broker on").to_owned())));
-        plan.accepted.extend(lost.into_iter().filter(|_| !asked));
-    } else if !asked {
+    let (asked, shared_host) = (context.policy.broker(), backend == Backend::Landlock);
+    let mut gaps = match gaps::of(backend, &kernel, asked) {
+        Ok(gaps) => gaps,
+        Err(unavailable) => return Ok(Err(unavailable)),
+    };
+    let mut plan = context.plan(backend, !gaps.contains_key(&Guarantee::GitGuard))?;
+    if !asked && plan.broker {
         plan.notices.push("the landlock back end can't hold its rules without the broker, so that stays on".into());
-    }
-    if !kernel.listener && kernel.landlock < 9 {
-        gaps.insert(
-            Guarantee::HostSockets,
-            "this needs Linux 7.1, or a seccomp listener, which an outer sandbox has taken".into(),
-        );
+    } else if !asked {
+        plan.accepted.extend([Guarantee::FuturePaths, Guarantee::GitGuard]);
     }
     let (cgroups, process_rlimit) = limits(&plan, &mut gaps);
     let (in_use, lock) = caches::prepare(&plan).map(|claim| (claim.in_use, claim.all.into())).unzip();

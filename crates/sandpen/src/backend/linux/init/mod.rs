@@ -40,7 +40,7 @@ impl<T, E: Into<std::io::Error>> Doing<T> for Result<T, E> {
 
 /// Marks a step that hosts forbid on purpose, so that another back end is tried.
 pub fn forbidden(failure: Failure) -> Failure {
-    Failure { unavailable: true, ..failure }
+    Failure { message: format!("{}; {}", failure.message, super::gaps::namespace_remedy()), unavailable: true }
 }
 
 /// In new namespaces, `parent` says when it has mapped the user ids.

@@ -1,0 +1,106 @@
+//! `sandpen doctor`.
+
+mod probe;
+mod trial;
+mod warnings;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use sandpen::{Backend, Guarantee, internal};
+use sandpen_policy::text::printable;
+use serde::Serialize;
+
+use crate::options::Options;
+use crate::output::{show, show_json};
+
+#[derive(clap::Args)]
+pub struct Doctor {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Print the AppArmor profile that lets this binary make namespaces
+    #[arg(long, conflicts_with = "json")]
+    apparmor: bool,
+    /// Make the attempts, as the confined side of a trial
+    #[arg(long, hide = true)]
+    probe: Option<PathBuf>,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Serialize)]
+struct Findings {
+    version: u32,
+    /// What `run` would use.
+    backend: Option<Backend>,
+    backends: Vec<Row>,
+    warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Row {
+    name: Backend,
+    works: bool,
+    /// Why it does not start, with the remedy.
+    problem: Option<String>,
+    guarantees: BTreeMap<Guarantee, bool>,
+    remedies: BTreeMap<Guarantee, String>,
+}
+
+impl Doctor {
+    pub fn run(self) -> anyhow::Result<u8> {
+        if let Some(stage) = self.probe {
+            return show_json(&probe::attempt_all(&stage)).map(|()| 0);
+        }
+        if self.apparmor {
+            return show(apparmor_profile()?).map(|()| 0);
+        }
+        let plan = self.options.plan()?;
+        let backends: Vec<_> = internal::BACKENDS.iter().map(|&backend| trial::of(backend)).collect();
+        let backend = backends.iter().find(|row| row.name == plan.backend && row.works).map(|row| row.name);
+        let findings =
+            Findings { version: 1, backend, backends, warnings: warnings::about(&plan, &internal::machine()?) };
+        if self.json { show_json(&findings) } else { show(findings.text()) }?;
+        Ok(backend.is_none().into())
+    }
+}
+
+impl Findings {
+    fn text(&self) -> String {
+        let row = |title: &str, cell: &dyn Fn(&Row) -> &str| {
+            let cells: String = self.backends.iter().map(|row| format!("{:<12}", cell(row))).collect();
+            format!("{title:<14}{}", cells.trim_end())
+        };
+        let yes = |holds: bool| if holds { "yes" } else { "no" };
+        let mut lines = vec![row("", &|row| row.name.name()), row("starts", &|row| yes(row.works))];
+        lines.extend(
+            Guarantee::ALL
+                .iter()
+                .map(|name| row(name.name(), &|row| row.guarantees.get(name).map_or("-", |&holds| yes(holds)))),
+        );
+        lines.push(String::new());
+        lines
+            .push(self.backend.map_or("No back end can confine a command here.".into(), |name| {
+                format!("`sandpen run` uses {name}.")
+            }));
+        for row in &self.backends {
+            lines.extend(row.problem.clone());
+            lines.extend(
+                row.remedies.iter().map(|(guarantee, remedy)| format!("{} lacks {guarantee}: {remedy}", row.name)),
+            );
+        }
+        lines.extend(self.warnings.iter().map(|warning| format!("Warning: {warning}")));
+        lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")
+    }
+}
+
+fn apparmor_profile() -> anyhow::Result<String> {
+    let binary = std::env::current_exe()?;
+    let plain = |path: &&str| path.chars().all(|c| c.is_ascii_alphanumeric() || "/._-+ ".contains(c));
+    let path = binary
+        .to_str()
+        .filter(plain)
+        .ok_or_else(|| anyhow::anyhow!("AppArmor would misread this binary's path; install it in /usr/local/bin"))?;
+    Ok(include_str!("apparmor.profile").trim_end().replace("/usr/local/bin/sandpen", path))
+}

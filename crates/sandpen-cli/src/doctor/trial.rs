@@ -1,0 +1,71 @@
+//! Tries one back end for real, on files and listeners that are made for the purpose.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::net::TcpListener;
+use std::num::NonZeroU32;
+use std::path::Path;
+
+use anyhow::{Context, ensure};
+use sandpen::internal::{self, TempTree};
+use sandpen::{Backend, Guarantee, Mode};
+use sandpen_policy::Request;
+
+use super::Row;
+use super::probe::{Attempts, Host};
+
+pub fn of(backend: Backend) -> Row {
+    run(backend).unwrap_or_else(|error| Row {
+        name: backend,
+        works: false,
+        problem: Some(format!("{backend}: {}", format!("{error:#}").trim_start_matches(&format!("{backend}: ")))),
+        guarantees: BTreeMap::new(),
+        remedies: BTreeMap::new(),
+    })
+}
+
+fn run(backend: Backend) -> anyhow::Result<Row> {
+    let folder =
+        TempTree::new_in(&sandpen_policy::resolve(&std::env::temp_dir()).path).context("cannot make a temp folder")?;
+    let stage = folder.path();
+    for file in ["project/hidden", "readable/file", "private/file"].map(|name| stage.join(name)) {
+        fs::create_dir_all(file.parent().unwrap_or(stage))?;
+        fs::write(file, "probe")?;
+    }
+    let server = TcpListener::bind("127.0.0.1:0").ok();
+    #[cfg(unix)]
+    let _socket = std::os::unix::net::UnixListener::bind(stage.join("readable/socket"))?;
+    let host = Host {
+        port: server.as_ref().and_then(|server| Some(server.local_addr().ok()?.port())),
+        process: std::process::id(),
+    };
+    fs::write(stage.join("readable/host.json"), serde_json::to_vec(&host)?)?;
+    let row = probe(backend, stage);
+    let own = internal::stored(&internal::machine()?).into_iter().filter(|caches| caches.workspace.starts_with(stage));
+    own.for_each(|caches| _ = caches.remove());
+    row
+}
+
+fn probe(backend: Backend, stage: &Path) -> anyhow::Result<Row> {
+    let binary = std::env::current_exe()?;
+    let project = stage.join("project");
+    let builder = internal::from_request(Request::default(), false, true)
+        .backend(backend)
+        .mode(Mode::Workspace)
+        .open_network(false);
+    let builder = builder.workspace(&project).read(stage.join("readable")).read(&binary);
+    let limited = builder.memory(1 << 30).processes(NonZeroU32::MIN.saturating_add(255));
+    let sandbox = limited.hide(project.join("hidden")).protect(project.join("future")).build()?;
+    let outcome = sandbox.command(binary).args(["doctor", "--probe"]).arg(stage).output()?;
+    let attempts: Attempts = serde_json::from_slice(&outcome.stdout)
+        .with_context(|| format!("the probe gave no answer: {}", String::from_utf8_lossy(&outcome.stderr).trim()))?;
+    ensure!(attempts.control, "the probe could not write in its own workspace");
+    let mut remedies = internal::plan_of(&sandbox).remedies.clone();
+    for guarantee in attempts.succeeded {
+        remedies
+            .entry(guarantee)
+            .or_insert_with(|| "the probe got past it; if no policy file grants that, please report it".into());
+    }
+    let guarantees = Guarantee::ALL.iter().map(|guarantee| (*guarantee, !remedies.contains_key(guarantee))).collect();
+    Ok(Row { name: backend, works: true, problem: None, guarantees, remedies })
+}

@@ -1,0 +1,76 @@
+//! What each back end lacks on a given kernel, and what to do about it.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use sandpen_policy::{Backend, Guarantee};
+
+use super::kernel::Kernel;
+use crate::backend::Unavailable;
+
+/// The guarantees that are missing, each with its remedy. `broker` says whether the policy wants one.
+pub fn of(backend: Backend, kernel: &Kernel, broker: bool) -> Result<BTreeMap<Guarantee, String>, Unavailable> {
+    let mut gaps = BTreeMap::new();
+    match kernel.broker_obstacle().or((!broker).then_some("leave the broker on")) {
+        Some(obstacle) if backend != Backend::Landlock => {
+            gaps.extend([Guarantee::FuturePaths, Guarantee::GitGuard].map(|guarantee| (guarantee, obstacle.into())));
+        }
+        Some(obstacle) if kernel.broker_obstacle().is_some() => return Err(Unavailable(obstacle.into())),
+        _ => {}
+    }
+    if !kernel.listener && kernel.landlock < 9 {
+        let remedy = "this needs Linux 7.1, or the seccomp listener that an outer sandbox has taken";
+        gaps.insert(Guarantee::HostSockets, remedy.into());
+    }
+    Ok(gaps)
+}
+
+/// How to get user namespaces on this host.
+pub fn namespace_remedy() -> &'static str {
+    let setting = |name: &str| fs::read_to_string(Path::new("/proc/sys").join(name)).unwrap_or_default();
+    if std::env::var_os("SANDPEN").is_some() {
+        "this is a sandpen sandbox already; run commands directly"
+    } else if ["/.dockerenv", "/run/.containerenv"].iter().any(|mark| Path::new(mark).exists()) {
+        "a container must be started with `--security-opt seccomp=unconfined --security-opt systempaths=unconfined`"
+    } else if setting("kernel/apparmor_restrict_unprivileged_userns").trim() == "1" {
+        "run `sandpen doctor --apparmor | sudo tee /etc/apparmor.d/sandpen && sudo apparmor_parser -r /etc/apparmor.d/sandpen`"
+    } else if setting("kernel/unprivileged_userns_clone").trim() == "0" {
+        "run `sudo sysctl kernel.unprivileged_userns_clone=1`"
+    } else if setting("user/max_user_namespaces").trim() == "0" {
+        "run `sudo sysctl user.max_user_namespaces=15000`"
+    } else {
+        "run sandpen outside any chroot, container or seccomp filter that forbids user namespaces"
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_has_the_table_that_the_code_gives() {
+        let kernel = |landlock, killable, listener, takes_fds| Kernel { landlock, killable, listener, takes_fds };
+        let mut table = "| Host | `namespaces` | `bubblewrap` | `landlock` |\n|---|---|---|---|\n".to_owned();
+        for (host, kernel) in [
+            ("Linux 5.19 or later", kernel(2, true, true, true)),
+            ("Linux 5.12 to 5.18", kernel(0, false, true, true)),
+            ("Landlock switched off", kernel(0, true, true, true)),
+            ("Under another seccomp listener, before Linux 7.1", kernel(6, true, false, true)),
+            ("Under another seccomp listener, from Linux 7.1", kernel(9, true, false, true)),
+        ] {
+            let cells = [Backend::Namespaces, Backend::Bubblewrap, Backend::Landlock].map(|backend| {
+                match of(backend, &kernel, true) {
+                    Ok(gaps) if gaps.is_empty() => "all".into(),
+                    Ok(gaps) => {
+                        format!("lacks {}", gaps.keys().map(|gap| format!("`{gap}`")).collect::<Vec<_>>().join(", "))
+                    }
+                    Err(_) => "does not start".into(),
+                }
+            });
+            table += &format!("| {host} | {} |\n", cells.join(" | "));
+        }
+        let manual = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/backends.md")).unwrap();
+        assert!(manual.contains(&table), "docs/backends.md should have this table:\n{table}");
+    }
+}
