@@ -7,6 +7,7 @@ mod denials;
 mod describe;
 mod doctor;
 mod init;
+mod network_options;
 mod options;
 mod output;
 mod report;

@@ -11,6 +11,7 @@ use sandpen_policy::settings::{Files, Limits};
 use sandpen_policy::units::{Size, Timeout};
 use sandpen_policy::{Plan, Policy, Request};
 
+use crate::network_options::NetworkOptions;
 use crate::output::say;
 
 macro_rules! one_of {
@@ -55,9 +56,7 @@ pub struct Options {
     /// Allow a device, or "gpu" for the usual set
     #[arg(long, value_name = "PATH")]
     device: Vec<PathBuf>,
-    /// Use the host's network, unfiltered
-    #[arg(long)]
-    open_network: bool,
+
     /// Pass a variable in, or set one
     #[arg(long, value_name = "NAME[=VALUE]")]
     env: Vec<String>,
@@ -82,6 +81,8 @@ pub struct Options {
     /// Report denied reads too (slower)
     #[arg(long)]
     trace_reads: bool,
+    #[command(flatten)]
+    network: NetworkOptions,
 }
 
 impl Options {
@@ -106,7 +107,7 @@ impl Options {
             sockets: self.socket,
             devices: self.device,
         };
-        flags.network.open = self.open_network.then_some(true);
+
         flags.limits = Limits { timeout: self.timeout, memory: self.memory, processes: self.processes };
         for entry in self.env {
             match entry.split_once('=') {
@@ -114,6 +115,7 @@ impl Options {
                 None => flags.env.pass.push(entry),
             }
         }
+        self.network.add_to(&mut request);
         request
     }
 

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use sandpen::internal;
+use sandpen_policy::Access;
 use sandpen_policy::text::{printable, shell_words};
-use sandpen_policy::{Access, Answer, BUILT_IN};
 
 use crate::options::Options;
 use crate::output::{show, show_json};
@@ -38,8 +38,7 @@ impl Why {
             Verb::Connect if self.target.to_string_lossy().starts_with(['/', '.', '~']) => {
                 plan.why(Access::Connect, &path)
             }
-            Verb::Connect if plan.open_network => Answer::new(true, "the network is open", BUILT_IN, None),
-            Verb::Connect => Answer::new(false, "the sandbox has no network", BUILT_IN, None),
+            Verb::Connect => plan.why_connect(&self.target.to_string_lossy().parse()?),
         };
         if self.json {
             show_json(&answer)?;

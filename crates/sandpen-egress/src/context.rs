@@ -16,6 +16,7 @@ pub(crate) struct Context {
     pub rules: Mutex<HostRules>,
     pub stubs: Mutex<Stubs>,
     pub own_names: Vec<String>,
+    pub has_search_list: bool,
     pub secrets: Secrets,
     pub trust: Arc<Trust>,
     pub upstream: Upstream,

@@ -1,7 +1,7 @@
 //! One sandbox's gateway: its thread, its listeners, and the calls that blocking code makes.
 
 use std::io;
-use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -30,6 +30,8 @@ pub struct Config {
     pub launcher: Variables,
     /// Names besides `localhost` that mean the sandbox itself, such as its host name.
     pub own_names: Vec<String>,
+    /// Programs read the host's `resolv.conf`, so one lookup may come again with each of its search domains.
+    pub has_search_list: bool,
     /// Each takes two descriptors.
     pub max_connections: usize,
     pub observer: Observer,
@@ -43,13 +45,14 @@ impl Config {
             trust: Arc::default(),
             launcher: Variables::new(),
             own_names: Vec::new(),
+            has_search_list: false,
             max_connections: limits::CONNECTIONS,
             observer,
         }
     }
 }
 
-/// A socket that the back end bound where the sandbox can reach it, and what to serve on it.
+/// A socket that the back end bound where the sandbox can reach it, and what to serve on it. It need not listen yet.
 pub enum Listener {
     /// HTTP, CONNECT and SOCKS5. A token must come as the password.
     Proxy {
@@ -86,6 +89,7 @@ impl Gateway {
             rules: Mutex::new(config.rules),
             stubs: Mutex::default(),
             own_names: config.own_names,
+            has_search_list: config.has_search_list,
             secrets: config.secrets,
             trust: config.trust,
             upstream: Upstream::new(&config.launcher),
@@ -121,6 +125,17 @@ impl Gateway {
     /// `source_port` is relayed there. If false a denial is recorded, unless it is the sandbox's own loopback.
     pub fn expect(&self, source_port: u16, destination: SocketAddr) -> bool {
         self.announced.expect(&self.context, source_port, destination)
+    }
+
+    /// Whether `expect` would say yes. It records nothing.
+    pub fn allows(&self, destination: SocketAddr) -> bool {
+        let destination = self.context.named(destination.into());
+        lock(&self.context.rules).decide(&destination).allowed
+    }
+
+    /// Whether the DNS stub gave this address out, so that it is not the sandbox's own loopback.
+    pub fn stands_for_a_name(&self, address: IpAddr) -> bool {
+        matches!(address.to_canonical(), IpAddr::V4(address) if lock(&self.context.stubs).name_of(address).is_some())
     }
 
     /// Allows more hosts from now on. Denies still beat it.

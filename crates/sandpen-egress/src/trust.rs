@@ -116,9 +116,8 @@ impl Trust {
         if authority.is_none() {
             return;
         }
-        if !self.bundles.contains_key(NODE) {
-            inside.add_file(NODE, "authority.pem", own.into());
-        }
+        inside.add_file("SANDPEN_CA_FILE", "authority.pem", own.into());
+        inside.path_variables.entry(NODE.to_owned()).or_insert_with(|| "authority.pem".into());
         if !self.bundles.contains_key(MAIN) {
             inside.add_file(MAIN, "ssl_cert_file.pem", [&system_bundle(), "\n", own].concat().into());
         }

@@ -21,6 +21,8 @@ pub struct Request {
     /// The `sandpen` binary, to be put on PATH inside.
     pub binary: Option<PathBuf>,
     pub trace_reads: bool,
+    /// For the audit log.
+    pub label: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -12,6 +12,7 @@ pub mod hosts;
 pub mod layers;
 pub mod locks;
 mod machine;
+pub mod network;
 pub mod pattern;
 mod plan;
 mod redact;

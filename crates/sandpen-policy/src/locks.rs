@@ -1,7 +1,8 @@
 //! Which keys of a layer widen the policy below it. `locked` and trust both rest on this.
 
 use crate::layers::{Layer, Policy, Source};
-use crate::settings::{Files, Limits, Network};
+use crate::network;
+use crate::settings::{Files, Limits};
 use crate::text::closest;
 use crate::{Error, Mode, Result, Settings};
 
@@ -55,7 +56,7 @@ pub fn widened(below: &Policy, next: &Settings) -> Vec<&'static str> {
         ("limits.memory", raises(limits.memory, next.limits.memory)),
         ("limits.processes", raises(limits.processes, next.limits.processes)),
     ];
-    changes.into_iter().filter_map(|(key, widens)| widens.then_some(key)).collect()
+    changes.into_iter().filter_map(|(key, widens)| widens.then_some(key)).chain(network::widened(below, next)).collect()
 }
 
 fn raises<T: Ord>(now: Option<T>, next: Option<T>) -> bool {
@@ -68,7 +69,7 @@ pub(crate) fn restrictions(below: &Policy, project: Settings) -> Settings {
     Settings {
         mode: project.mode.filter(|&mode| mode < below.mode()),
         files: Files { protect: project.files.protect, hide: project.files.hide, ..Files::default() },
-        network: Network { open: project.network.open.filter(|open| !open) },
+        network: project.network.restrictions(),
         limits: Limits {
             timeout: asked.timeout.filter(|_| !raises(now.timeout, asked.timeout)),
             memory: asked.memory.filter(|_| !raises(now.memory, asked.memory)),
@@ -79,9 +80,10 @@ pub(crate) fn restrictions(below: &Policy, project: Settings) -> Settings {
 }
 
 pub(crate) fn check(below: &Policy, layer: &Layer) -> Result<()> {
-    if let Some(unknown) = layer.settings.locked.iter().find(|lock| !KEYS.iter().any(|key| covers(lock, key))) {
-        let tables = KEYS.iter().filter_map(|key| key.split('.').next());
-        let hint = closest(unknown, KEYS.iter().copied().chain(tables)).map(|key| format!(" (did you mean `{key}`?)"));
+    let keys = || KEYS.iter().chain(network::KEYS);
+    if let Some(unknown) = layer.settings.locked.iter().find(|lock| !keys().any(|key| covers(lock, key))) {
+        let tables = keys().filter_map(|key| key.split('.').next());
+        let hint = closest(unknown, keys().copied().chain(tables)).map(|key| format!(" (did you mean `{key}`?)"));
         let problem = format!("`locked` names the unknown key `{unknown}`{}", hint.unwrap_or_default());
         return Err(Error::invalid(&layer.name, problem));
     }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::network::{Audit, Network, Secret};
 use crate::text::closest;
 use crate::units::{Size, Timeout};
 use crate::{Error, Result};
@@ -103,6 +104,18 @@ words! {
     }
 }
 
+words! {
+    /// A package manager whose configuration sandpen can read.
+    Registry {
+        /// `~/.npmrc`.
+        Npm = "npm",
+        /// `pip.conf` and `~/.netrc`.
+        Pip = "pip",
+        /// Cargo's `config.toml` and `credentials.toml`.
+        Cargo = "cargo",
+    }
+}
+
 /// A sandpen policy. Every key is optional.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -122,7 +135,10 @@ pub struct Settings {
     pub files: Files,
     pub network: Network,
     pub env: Env,
+    /// By the name of the variable.
+    pub secrets: BTreeMap<String, Secret>,
     pub limits: Limits,
+    pub audit: Audit,
 }
 
 /// "~" is the home, and a relative path starts at the workspace.
@@ -143,13 +159,6 @@ pub struct Files {
     pub sockets: Vec<PathBuf>,
     /// Device files, or "gpu" for the usual set.
     pub devices: Vec<PathBuf>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Network {
-    /// The host's network, unfiltered.
-    pub open: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
@@ -199,7 +208,8 @@ impl Settings {
     pub fn rule_count(&self) -> usize {
         let Files { read, write, cache, protect, hide, sockets, devices } = &self.files;
         let paths: usize = [read, write, cache, protect, hide, sockets, devices].iter().map(|list| list.len()).sum();
-        paths + self.env.pass.len() + self.env.set.len() + self.locked.len()
+        let hosts = self.network.rule_count() + self.secrets.values().map(|secret| secret.hosts.len()).sum::<usize>();
+        paths + hosts + self.env.pass.len() + self.env.set.len() + self.locked.len()
     }
 }
 

@@ -15,7 +15,9 @@ use crate::{Backend, Error, Guarantee, Mode, Sandbox};
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Builder {
-    request: Request,
+    pub(crate) request: Request,
+    /// The first value that could not be read.
+    pub(crate) mistake: Option<String>,
     shares_streams: bool,
     only_looking: bool,
 }
@@ -128,16 +130,19 @@ impl Builder {
 
     /// Starts the sandbox. It fails rather than enforce less than the policy asks.
     pub fn build(self) -> Result<Sandbox, Error> {
-        let Self { request, shares_streams, only_looking } = self;
+        let Self { request, mistake, shares_streams, only_looking } = self;
+        if let Some(mistake) = mistake {
+            return Err(Error::new(crate::ErrorKind::Policy, mistake));
+        }
         let machine = machine()?;
         let policy = Policy::load(&machine, &request)?;
-        Sandbox::start(&Context { machine, request, policy, shares_streams, only_looking })
+        Sandbox::start(Context { machine, request, policy, shares_streams, only_looking })
     }
 }
 
 /// A builder for the binary: see `Context` for the two switches.
 pub fn from_request(request: Request, shares_streams: bool, only_looking: bool) -> Builder {
-    Builder { request, shares_streams, only_looking }
+    Builder { request, mistake: None, shares_streams, only_looking }
 }
 
 /// Facts about this process.

@@ -121,9 +121,12 @@ impl Child {
         if self.outcome.is_none() {
             let status = match self.process.wait(deadline) {
                 Err(_) if self.timed_out.load(Ordering::SeqCst) => Some(killed()),
-                status => status?,
+                status => self.entry.0.journal.recorder().check().and(status)?,
             };
             self.outcome = status.map(|status| self.conclude(status));
+            if self.outcome.is_some() {
+                self.entry.0.journal.recorder().record_exit(self.outcome.as_ref())?;
+            }
         }
         Ok(self.outcome.clone())
     }

@@ -116,16 +116,21 @@ impl<'a> Command<'a> {
             self.streams[stream].as_ref().unwrap_or(&defaults[stream]).open(stream).map_err(Error::io("open a stream"))
         };
         let ((input, stdin), (output, stdout), (errors, stderr)) = (open(0)?, open(1)?, open(2)?);
+        let running = &self.sandbox.running;
+        let argv: Vec<_> = self.argv.iter().map(|word| running.egress.redact(word)).collect();
+        let recorder = running.journal.recorder();
+        recorder.record_run(&argv, self.sandbox.workspace())?;
         let job = |entry| Job {
             entry,
-            argv: self.argv.clone(),
-            env: self.env.clone(),
+            argv,
+            env: self.env.iter().map(|(name, value)| (name.clone(), running.egress.redact(value))).collect(),
             cwd: self.cwd.clone(),
             streams: [input, output, errors],
             foreground: self.foreground,
             own_terminal: false,
         };
-        let mut child = Child::start(self.sandbox.running.clone(), job, self.timeout)?;
+        let mut child = Child::start(running.clone(), job, self.timeout)
+            .or_else(|error| recorder.record_exit(None).and(Err(error)))?;
         (child.stdin, child.stdout, child.stderr) =
             (stdin.map(Into::into), stdout.map(Into::into), stderr.map(Into::into));
         Ok(child)

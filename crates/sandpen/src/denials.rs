@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 use sandpen_policy::catalog::HARMLESS;
 use sandpen_policy::files::present;
@@ -11,6 +11,7 @@ use sandpen_policy::pattern::wildcard;
 use sandpen_policy::{Access, Cause, Plan};
 use serde::{Deserialize, Serialize};
 
+use crate::egress::Recorder;
 use crate::inside::Status;
 use crate::{Denial, DenialKind, lock};
 
@@ -77,11 +78,21 @@ struct Pages {
 pub struct Journal {
     pub plan: Plan,
     pages: Mutex<Pages>,
+    recorder: OnceLock<Recorder>,
 }
 
 impl Journal {
     pub fn new(plan: Plan) -> Self {
-        Self { plan, pages: Mutex::default() }
+        Self { plan, pages: Mutex::default(), recorder: OnceLock::new() }
+    }
+
+    /// Comes before any command runs.
+    pub fn set_recorder(&self, recorder: Recorder) {
+        let _ = self.recorder.set(recorder);
+    }
+
+    pub fn recorder(&self) -> &Recorder {
+        self.recorder.get_or_init(Recorder::default)
     }
 
     /// Opens a page for a command, and returns its number.
@@ -140,11 +151,13 @@ impl Journal {
         let harmless =
             HARMLESS.iter().any(|habit| wildcard(habit.as_bytes(), path.as_os_str().as_encoded_bytes(), false));
         let denial = Denial { kind, target: path.display().to_string(), count: 1, rule: cause.rule, fix, harmless };
+        self.recorder().record_denial(&denial);
         self.write(command, |page| page.add(&denial));
     }
 
     pub fn connection_denied(&self, target: String, rule: String, fix: Option<Vec<String>>) {
         let denial = Denial { kind: DenialKind::Connect, target, count: 1, rule, fix, harmless: false };
+        self.recorder().record_denial(&denial);
         self.write(None, |page| page.add(&denial));
     }
 

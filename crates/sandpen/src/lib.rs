@@ -21,6 +21,7 @@ mod caches;
 mod child;
 mod command;
 mod denials;
+mod egress;
 mod error;
 mod inside;
 mod outcome;

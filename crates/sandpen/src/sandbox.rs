@@ -8,6 +8,7 @@ use std::sync::Arc;
 use sandpen_policy::Plan;
 
 use crate::backend::{self, Context, Running};
+use crate::egress::Recorder;
 use crate::{Backend, Builder, Command, Denial, Error, Guarantee};
 
 /// A confined place to run commands, in turn or at once. They share its temp folder and its loopback.
@@ -27,8 +28,14 @@ impl Sandbox {
         Builder::default()
     }
 
-    pub(crate) fn start(context: &Context) -> Result<Self, Error> {
-        Ok(Self { running: Arc::new(backend::start(context)?) })
+    pub(crate) fn start(mut context: Context) -> Result<Self, Error> {
+        let recorder = Recorder::open(&mut context)?;
+        let sandbox = Self { running: Arc::new(backend::start(&context)?) };
+        let running = &sandbox.running;
+        recorder.attach(running);
+        running.journal.set_recorder(recorder);
+        running.egress.attach(running, &context)?;
+        Ok(sandbox)
     }
 
     /// Describes a command. The program is looked for inside the sandbox, on its PATH.
@@ -68,7 +75,7 @@ impl Sandbox {
 
     /// Ends every process in the sandbox, and returns all that was denied.
     pub fn close(self) -> Vec<Denial> {
-        self.running.session.close();
+        self.running.close();
         self.denials()
     }
 }
@@ -80,7 +87,7 @@ pub fn plan_of(sandbox: &Sandbox) -> &Plan {
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        self.running.session.close();
+        self.running.close();
     }
 }
 

@@ -26,11 +26,23 @@ const TTL_SECONDS: u32 = 60;
 pub(crate) struct Stubs {
     names: Vec<Host>,
     addresses: HashMap<Host, Ipv4Addr>,
+    /// With a dot at its end.
+    last_denied: Option<String>,
 }
 
 impl Stubs {
     pub fn name_of(&self, address: Ipv4Addr) -> Option<Host> {
         self.names.get(index_of(address.into())?).cloned()
+    }
+
+    /// Whether this is the name that was denied last, with a domain of the resolver's search list after it.
+    fn is_retry(&mut self, denied: &Host) -> bool {
+        let denied = denied.to_string();
+        let is_retry = self.last_denied.as_ref().is_some_and(|last| denied.starts_with(last));
+        if !is_retry {
+            self.last_denied = Some(denied + ".");
+        }
+        is_retry
     }
 
     fn address_of(&mut self, host: &Host) -> Option<Ipv4Addr> {
@@ -122,7 +134,7 @@ fn answer(context: &Context, question: &Question) -> Result<Option<RData<'static
         return Ok(wants(TYPE::A).then(|| RData::A(Ipv4Addr::LOCALHOST.into())).or(six));
     }
     // Resolvers ask for A and AAAA together: that is one attempt.
-    if wants(TYPE::A) {
+    if wants(TYPE::A) && !(context.has_search_list && lock(&context.stubs).is_retry(&host)) {
         let verdict = lock(&context.rules).decide(&Destination { host: host.clone(), port: 443 });
         context.deny_by(&host, verdict);
     }

@@ -12,7 +12,6 @@ pub(super) fn load(reader: &mut Reader) -> Result<(), Error> {
     let folder = first_set(reader.launcher, &["CARGO_HOME"]).map_or_else(|| reader.home.join(".cargo"), PathBuf::from);
     let config = read_table(reader, &folder, "config")?;
     let credentials = read_table(reader, &folder, "credentials")?;
-    reader.tried.pop();
 
     for name in config.get("registries").and_then(Value::as_table).into_iter().flat_map(Table::keys) {
         let Some(index) = text_at(&config, &["registries", name, "index"]).filter(|url| is_remote(url)) else {

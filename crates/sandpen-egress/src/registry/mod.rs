@@ -17,6 +17,8 @@ use crate::{Error, Inside, Secret, Trust, Variables};
 pub struct Registry {
     pub hosts: Vec<HostPattern>,
     pub secrets: Vec<Secret>,
+    /// The files that were read, or would have been.
+    pub files: Vec<PathBuf>,
 }
 
 /// Reads the configuration of `npm`, `pip` or `cargo`, and puts its twin into `inside`.
@@ -27,7 +29,7 @@ pub fn load(
     trust: &mut Trust,
     inside: &mut Inside,
 ) -> Result<Registry, Error> {
-    let mut reader = Reader { tool, home, launcher, trust, inside, found: Registry::default(), tried: Vec::new() };
+    let mut reader = Reader { tool, home, launcher, trust, inside, found: Registry::default() };
     match tool {
         "npm" => npm::load(&mut reader)?,
         "pip" => pip::load(&mut reader)?,
@@ -35,7 +37,7 @@ pub fn load(
         _ => return Err(reader.error("sandpen knows the configuration of npm, pip and cargo")),
     }
     if reader.found.hosts.is_empty() {
-        let tried: Vec<_> = reader.tried.iter().map(|path| path.display().to_string()).collect();
+        let tried: Vec<_> = reader.found.files.iter().map(|path| path.display().to_string()).collect();
         let problem = format!("none is named in {}; for a public one use --allow-host", tried.join(" or "));
         return Err(reader.error(problem));
     }
@@ -49,7 +51,6 @@ struct Reader<'a> {
     trust: &'a mut Trust,
     inside: &'a mut Inside,
     found: Registry,
-    tried: Vec<PathBuf>,
 }
 
 impl Reader<'_> {
@@ -59,7 +60,7 @@ impl Reader<'_> {
 
     /// A file that doesn't exist reads as empty.
     fn read(&mut self, path: &Path) -> Result<String, Error> {
-        self.tried.push(path.to_owned());
+        self.found.files.push(path.to_owned());
         if path.exists() { read_text(path) } else { Ok(String::new()) }
     }
 

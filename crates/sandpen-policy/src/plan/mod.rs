@@ -4,6 +4,7 @@ mod asked;
 mod builder;
 mod builtin;
 mod dotfiles;
+mod egress;
 mod environment;
 mod repository;
 mod toolchains;
@@ -46,6 +47,7 @@ pub struct Plan {
     pub shadows: Vec<Shadow>,
     pub env: BTreeMap<OsString, OsString>,
     pub open_network: bool,
+    pub egress: egress::Egress,
     pub timeout: Option<Duration>,
     pub memory: Option<u64>,
     pub processes: Option<u32>,
@@ -103,6 +105,7 @@ impl Plan {
             shadows: Vec::new(),
             env: BTreeMap::new(),
             open_network: policy.open_network(),
+            egress: egress::Egress::default(),
             timeout: limits.timeout.map(|timeout| timeout.0),
             memory: limits.memory.map(|size| size.0),
             processes: limits.processes.map(u32::from),
@@ -116,6 +119,7 @@ impl Plan {
         let mut builder = builder::Builder::new(plan, policy, machine);
         builder.asked_rules()?;
         builder.guards(request)?;
+        builder.egress()?;
         builder.base_grants(request)?;
         builder.toolchains();
         builder.user_git_config();

@@ -15,6 +15,7 @@ use sandpen_policy::{Backend, Guarantee, Machine, Plan, Policy, Request};
 #[cfg(target_os = "linux")]
 pub use self::linux as platform;
 use crate::denials::Journal;
+use crate::egress::Egress;
 use crate::stdio::Handle;
 use crate::{Error, ErrorKind};
 
@@ -43,6 +44,16 @@ pub struct Unavailable(pub String);
 pub struct Running {
     pub session: Box<dyn Session>,
     pub journal: Arc<Journal>,
+    pub egress: Arc<Egress>,
+}
+
+impl Running {
+    /// Ends the processes, then the gateway that they used, then the record of both.
+    pub fn close(&self) {
+        self.session.close();
+        self.egress.close();
+        self.journal.recorder().close();
+    }
 }
 
 pub struct Job {
@@ -62,8 +73,10 @@ pub trait Session: Send + Sync {
     fn spawn(&self, job: Job) -> Result<Box<dyn Process>, Error>;
 
     /// A new, unbound socket in the sandbox's network.
-    #[expect(dead_code)]
     fn socket(&self, ipv6: bool, datagram: bool) -> std::io::Result<Handle>;
+
+    /// Ends every process in the sandbox without waiting, so that any thread may call it.
+    fn stop(&self);
 
     /// Ends every process in the sandbox, and returns once they are gone and their denials are in.
     fn close(&self);

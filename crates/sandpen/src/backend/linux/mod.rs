@@ -34,6 +34,7 @@ use self::mediation::Mediation;
 
 use self::protocol::Setup;
 use super::{Context, Running, Unavailable};
+use crate::egress::{Egress, Network};
 use crate::{Error, caches, inside};
 
 /// Strongest first.
@@ -60,6 +61,9 @@ pub fn start(backend: Backend, context: &Context) -> Result<Result<Running, Unav
     let run_folder =
         shared_host.then(|| run_folder(&mut plan, context)).transpose().map_err(Error::io("make a temp folder"))?;
     let streams = if context.shares_streams { standard_streams() } else { Vec::new() };
+    let network = if shared_host { Network::Shared } else { Network::Own { traps_connect: kernel.listener } };
+    let own = protocol::own_folder(run_folder.as_ref().map(|folder| folder.path()));
+    let (egress, files) = Egress::prepare(&mut plan, context, network, &own)?;
     let mut setup = Setup {
         mediation: Mediation::new(&plan, kernel),
         plan,
@@ -68,16 +72,21 @@ pub fn start(backend: Backend, context: &Context) -> Result<Result<Running, Unav
             .iter()
             .find_map(|stream| Some(rustix::termios::ttyname(stream, Vec::new()).ok()?.to_str().ok()?.into())),
         process_rlimit,
-        gateway: false,
+        gateway: egress.is_needed(),
+        files,
         streams: streams.len(),
         cgroups: 0,
     };
-    let own = setup.own_folder();
+
     inside::announce(&mut setup.plan, &own);
     super::settle_gaps(&mut setup.plan, gaps, context)?;
     let doors = cgroups.doors().map_err(Error::io("open the sandbox's cgroup"))?;
     setup.cgroups = doors.len();
-    session::open(setup, session::Resources { streams, doors, lock, held: (cgroups, run_folder, in_use) })
+    session::open(
+        setup,
+        egress.into(),
+        session::Resources { streams, doors, lock, held: (cgroups, run_folder, in_use) },
+    )
 }
 
 fn limits(plan: &Plan, gaps: &mut BTreeMap<Guarantee, String>) -> (Cgroups, Option<u32>) {

@@ -29,14 +29,20 @@ pub struct Setup {
     pub process_rlimit: Option<u32>,
     /// Whether a connection to the loopback may be the gateway's.
     pub gateway: bool,
+    /// To be written below sandpen's own folder.
+    pub files: crate::egress::Files,
     /// How many of the descriptors are the launcher's streams and cgroups; the lock comes last.
     pub streams: usize,
     pub cgroups: usize,
 }
 
+pub fn own_folder(run_folder: Option<&Path>) -> PathBuf {
+    run_folder.map_or_else(|| OWN_FOLDER.into(), |run| run.join("own"))
+}
+
 impl Setup {
     pub fn own_folder(&self) -> PathBuf {
-        self.run_folder.as_ref().map_or_else(|| OWN_FOLDER.into(), |run| Path::new(run).join("own"))
+        own_folder(self.run_folder.as_deref().map(Path::new))
     }
 
     pub fn has_mounts(&self) -> bool {

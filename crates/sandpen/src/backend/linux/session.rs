@@ -22,6 +22,7 @@ use super::sys::process::Attachment;
 use crate::backend::{self, Job, Process, Running, Unavailable};
 use crate::caches::TempTree;
 use crate::denials::Journal;
+use crate::egress::{Egress, Way};
 use crate::{Error, lock};
 
 /// How long the init gets to end the commands and clear up.
@@ -53,6 +54,7 @@ struct Shared {
     /// `None` once the sandbox has ended.
     watched: Mutex<Option<HashMap<u64, Watched>>>,
     journal: Arc<Journal>,
+    egress: Arc<Egress>,
 }
 
 struct Session {
@@ -63,7 +65,7 @@ struct Session {
     held: Mutex<Option<Held>>,
 }
 
-pub fn open(setup: Setup, resources: Resources) -> Result<Result<Running, Unavailable>, Error> {
+pub fn open(setup: Setup, egress: Arc<Egress>, resources: Resources) -> Result<Result<Running, Unavailable>, Error> {
     let Resources { streams, doors, lock, held } = resources;
     let pair = || Channel::pair().map_err(Error::io("make a channel"));
     let ((events, their_events), (commands, their_commands), (sockets, their_sockets)) = (pair()?, pair()?, pair()?);
@@ -106,12 +108,13 @@ pub fn open(setup: Setup, resources: Resources) -> Result<Result<Running, Unavai
         sockets: Mutex::new(sockets),
         watched,
         journal: journal.clone(),
+        egress: egress.clone(),
     });
     let (alive, ended) = mpsc::channel();
     let session = Session { shared: shared.clone(), next_id: 0.into(), ended: ended.into(), held: Some(held).into() };
     let monitor = move || shared.monitor(&status, alive, started);
     std::thread::Builder::new().name("sandpen".into()).spawn(monitor).map_err(Error::io("start a thread"))?;
-    Ok(Ok(Running { journal, session: Box::new(session) }))
+    Ok(Ok(Running { journal, egress, session: Box::new(session) }))
 }
 
 impl Shared {
@@ -157,11 +160,11 @@ impl Shared {
     }
 
     fn route(&self, attempt: Attempt) -> Route {
-        if attempt.datagram || attempt.destination.ip().is_loopback() {
-            return Route::Inside;
+        match self.egress.route(attempt.destination, attempt.source_port, attempt.datagram) {
+            Way::Inside => Route::Inside,
+            Way::Refused => Route::Refused,
+            Way::Via(gateway) => Route::Via(gateway),
         }
-        self.journal.connection_denied(attempt.destination.to_string(), "the sandbox has no network".into(), None);
-        Route::Refused
     }
 
     fn hear_spawner(&self) -> io::Result<()> {
@@ -246,6 +249,10 @@ impl backend::Session for Session {
         channel.send(&SocketKind { ipv6, datagram }, &[])?;
         let (errno, mut fds) = channel.receive::<Option<i32>>()?;
         fds.pop().ok_or_else(|| io::Error::from_raw_os_error(errno.unwrap_or(libc::EIO)))
+    }
+
+    fn stop(&self) {
+        self.shared.finish();
     }
 
     fn close(&self) {

@@ -149,7 +149,13 @@ fn enter_namespaces(setup: &Setup, parent: &Channel, notices: &mut Vec<String>) 
 /// Fills sandpen's own folder, which is below `root`.
 fn furnish(setup: &Setup, root: &Path) -> Step<UnixListener> {
     let own = setup.own_folder();
-    let socket = root.join(own.strip_prefix("/").unwrap_or(&own)).join(crate::inside::SOCKET_NAME);
+    let own = root.join(own.strip_prefix("/").unwrap_or(&own));
+    for (name, content) in &setup.files {
+        let path = own.join(name);
+        let folder = std::fs::create_dir_all(path.parent().unwrap_or(&own));
+        folder.and_then(|()| std::fs::write(&path, content)).doing(format_args!("write {}", path.display()))?;
+    }
+    let socket = own.join(crate::inside::SOCKET_NAME);
     UnixListener::bind(&socket).doing(format_args!("listen at {}", socket.display()))
 }
 

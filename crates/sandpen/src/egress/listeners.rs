@@ -1,0 +1,120 @@
+//! Binds the gateway's sockets where the sandbox can reach them, and published ports where the host can.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket};
+use std::sync::Arc;
+
+use sandpen_egress::{Gateway, Inside, Listener, SocketMaker};
+use socket2::Socket;
+
+use super::{DNS_PORT, Network};
+use crate::backend::Running;
+use crate::{Error, ErrorKind};
+
+const LOCALHOST: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
+/// Variables name the proxy before the sandbox's network exists. This is above the ports that the kernel hands out.
+const OWN_PROXY: SocketAddr = SocketAddr::new(LOCALHOST, 61080);
+const ANY_PORT: SocketAddr = SocketAddr::new(LOCALHOST, 0);
+
+pub struct Addresses {
+    pub dns_udp: SocketAddr,
+    pub dns_tcp: SocketAddr,
+    pub proxy: Option<SocketAddr>,
+    pub direct: Option<SocketAddr>,
+}
+
+/// The listeners that a gateway is going to have.
+pub struct Doors {
+    network: Network,
+    has_hosts: bool,
+    /// On the host's loopback the port is known only once it is bound.
+    shared_proxy: Option<(TcpListener, String)>,
+}
+
+impl Doors {
+    pub fn new(network: Network, has_hosts: bool, inside: &mut Inside) -> Result<Self, Error> {
+        let mut shared_proxy = None;
+        if has_hosts && network == Network::Shared {
+            let (socket, token) = (TcpListener::bind(ANY_PORT).map_err(failed)?, sandpen_egress::proxy_token()?);
+            inside.use_proxy(socket.local_addr().map_err(failed)?, Some(&token));
+            shared_proxy = Some((socket, token));
+        } else if has_hosts {
+            inside.use_proxy(OWN_PROXY, None);
+        }
+        Ok(Self { network, has_hosts, shared_proxy })
+    }
+
+    pub fn open(mut self, gateway: &Gateway, running: &Arc<Running>) -> Result<Addresses, Error> {
+        let (addresses, mut listeners) = self.bind(running).map_err(failed)?;
+        // On the host's loopback, the sandbox's servers can be reached as they are.
+        if self.network != Network::Shared {
+            for &port in &running.journal.plan.egress.published {
+                listeners.extend(publish(port, running)?);
+            }
+        }
+        listeners.into_iter().try_for_each(|listener| gateway.serve(listener))?;
+        Ok(addresses)
+    }
+
+    fn bind(&mut self, running: &Running) -> io::Result<(Addresses, Vec<Listener>)> {
+        let is_shared = self.network == Network::Shared;
+        let bound = |address: SocketAddr, datagram| {
+            let socket = Socket::from(running.session.socket(false, datagram)?);
+            socket.bind(&address.into()).map(|()| socket)
+        };
+        // The gateway calls `listen` on each.
+        let tcp = |address| if is_shared { TcpListener::bind(address) } else { bound(address, false).map(Into::into) };
+        let udp = |address| if is_shared { UdpSocket::bind(address) } else { bound(address, true).map(Into::into) };
+        let dns = if is_shared { ANY_PORT } else { SocketAddr::new(LOCALHOST, DNS_PORT) };
+        // Where the launcher may not bind a low port, the broker still leads lookups to another.
+        let dns_udp = udp(dns).or_else(|_| udp(ANY_PORT))?;
+        let dns_tcp = tcp(dns).or_else(|_| tcp(ANY_PORT))?;
+        let mut at =
+            Addresses { dns_udp: dns_udp.local_addr()?, dns_tcp: dns_tcp.local_addr()?, proxy: None, direct: None };
+        let mut listeners = vec![Listener::DnsUdp(dns_udp), Listener::DnsTcp(dns_tcp)];
+        if !self.has_hosts {
+            return Ok((at, listeners));
+        }
+        let (socket, token) = match self.shared_proxy.take() {
+            Some((socket, token)) => (socket, Some(token)),
+            None => (tcp(OWN_PROXY)?, None),
+        };
+        at.proxy = Some(socket.local_addr()?);
+        listeners.push(Listener::Proxy { socket, token });
+        if self.network == (Network::Own { traps_connect: false }) {
+            let every_address = |port| tcp(SocketAddr::new(Ipv4Addr::UNSPECIFIED.into(), port));
+            listeners.extend(allowed_ports(running).into_iter().flat_map(every_address).map(Listener::Transparent));
+        } else {
+            let socket = tcp(ANY_PORT)?;
+            at.direct = Some(socket.local_addr()?);
+            listeners.push(Listener::Direct(socket));
+        }
+        Ok((at, listeners))
+    }
+}
+
+/// The ports that entries name, but for those that the sandbox's own servers are known to need.
+fn allowed_ports(running: &Running) -> BTreeSet<u16> {
+    let egress = &running.journal.plan.egress;
+    let ports = egress.hosts.allowed_patterns().flat_map(|host| host.port().map_or(vec![80, 443], |port| vec![port]));
+    ports.filter(|port| !egress.published.contains(port)).collect()
+}
+
+fn publish(port: u16, running: &Arc<Running>) -> Result<Vec<Listener>, Error> {
+    let running = Arc::downgrade(running);
+    let inside: SocketMaker = Arc::new(move |address| {
+        let running = running.upgrade().ok_or(io::ErrorKind::NotConnected)?;
+        running.session.socket(address.is_ipv6(), false).map(Into::into)
+    });
+    let socket = TcpListener::bind((LOCALHOST, port)).map_err(|cause| {
+        Error::new(ErrorKind::Io, format!("cannot publish port {port} on the host's loopback: {cause}"))
+    })?;
+    // Not every host has IPv6.
+    let sockets = [socket].into_iter().chain(TcpListener::bind((Ipv6Addr::LOCALHOST, port)));
+    Ok(sockets.map(|socket| Listener::Published { socket, port, inside: inside.clone() }).collect())
+}
+
+fn failed(cause: io::Error) -> Error {
+    Error::io("open the gateway's sockets")(cause)
+}

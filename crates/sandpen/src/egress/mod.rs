@@ -1,0 +1,160 @@
+//! Joins a sandbox to its gateway and its audit log. A back end calls `Egress::prepare` while it still may change the
+//! plan, and `Egress::route` for each connection that it traps.
+
+mod builder;
+mod listeners;
+mod prepare;
+mod recorder;
+mod resolver_files;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+
+use sandpen_egress::{Config, Event, Gateway, Secrets, limits};
+
+use self::listeners::{Addresses, Doors};
+pub use self::prepare::{Files, Network};
+pub use self::recorder::Recorder;
+use crate::backend::{Context, Running};
+use crate::{Error, ErrorKind, lock};
+
+const DNS_PORT: u16 = 53;
+
+/// Where a trapped connection goes.
+pub enum Way {
+    /// It is no business of the gateway's.
+    Inside,
+    Refused,
+    Via(SocketAddr),
+}
+
+pub struct Egress {
+    secrets: Secrets,
+    /// The policy allows a host or publishes a port. Otherwise the gateway starts only to report a name lookup.
+    is_needed: bool,
+    running: OnceLock<Weak<Running>>,
+    state: Mutex<State>,
+}
+
+enum State {
+    Waiting(Box<Config>, Doors),
+    Serving(Gateway, Addresses),
+    /// The network is open, or the sandbox has ended.
+    Absent,
+}
+
+impl Egress {
+    /// Whether a connection to the loopback may be the gateway's.
+    pub fn is_needed(&self) -> bool {
+        self.is_needed
+    }
+
+    /// Starts the gateway, if the policy needs one, before any command runs.
+    pub fn attach(&self, running: &Arc<Running>, context: &Context) -> Result<(), Error> {
+        let _ = self.running.set(Arc::downgrade(running));
+        if !self.is_needed || context.only_looking {
+            return Ok(());
+        }
+        // Only the binary may change a limit of its process. The sandbox has started by now, and keeps the old one.
+        if context.request.binary.is_some() {
+            raise_descriptor_limit();
+        }
+        start(&mut lock(&self.state), running)
+    }
+
+    pub fn route(&self, destination: SocketAddr, source_port: u16, datagram: bool) -> Way {
+        let Some(running) = self.running.get().and_then(Weak::upgrade) else { return Way::Refused };
+        let (mut state, is_lookup) = (lock(&self.state), destination.port() == DNS_PORT);
+        if is_lookup && start(&mut state, &running).is_err() {
+            return Way::Refused;
+        }
+        let is_local = destination.ip().is_loopback();
+        match &*state {
+            State::Serving(_, at) if datagram => {
+                if is_lookup {
+                    Way::Via(at.dns_udp)
+                } else {
+                    Way::Inside
+                }
+            }
+            State::Serving(_, at) if Some(destination) == at.proxy => Way::Via(destination),
+            State::Serving(gateway, at) if is_lookup && !gateway.allows(destination) => Way::Via(at.dns_tcp),
+            State::Serving(gateway, at) => match (gateway.expect(source_port, destination), at.direct) {
+                (true, Some(direct)) => Way::Via(direct),
+                _ if is_local && !gateway.stands_for_a_name(destination.ip()) => Way::Inside,
+                _ => Way::Refused,
+            },
+            _ if datagram || is_local => Way::Inside,
+            _ => {
+                let answer = running.journal.plan.why_connect(&destination.into());
+                running.journal.connection_denied(destination.to_string(), answer.rule, answer.fix);
+                Way::Refused
+            }
+        }
+    }
+
+    /// Puts stand-ins in place of the secrets' values.
+    pub fn redact(&self, text: &std::ffi::OsStr) -> std::ffi::OsString {
+        prepare::redact(&self.secrets, text)
+    }
+
+    /// Comes after the sandbox's processes have ended.
+    pub fn close(&self) {
+        let state = std::mem::replace(&mut *lock(&self.state), State::Absent);
+        if let State::Serving(gateway, _) = state {
+            gateway.finish();
+        }
+    }
+}
+
+fn start(state: &mut State, running: &Arc<Running>) -> Result<(), Error> {
+    *state = match std::mem::replace(state, State::Absent) {
+        State::Waiting(mut config, doors) => {
+            let journal = running.journal.clone();
+            config.observer = Arc::new(move |event| match event {
+                Event::Denial { target, rule, fix } => {
+                    journal.connection_denied(target, rule, fix);
+                    Ok(())
+                }
+                event => journal.recorder().record_event(event).map_err(io::Error::other),
+            });
+            config.max_connections = connection_limit();
+            let gateway = Gateway::start(*config)?;
+            let addresses = doors.open(&gateway, running)?;
+            State::Serving(gateway, addresses)
+        }
+        other => other,
+    };
+    Ok(())
+}
+
+/// A connection takes two descriptors, and the launcher must keep some for itself.
+fn connection_limit() -> usize {
+    #[cfg(unix)]
+    if let Some(descriptors) = rustix::process::getrlimit(rustix::process::Resource::Nofile).current {
+        return limits::CONNECTIONS.min((descriptors / 3).try_into().unwrap_or(usize::MAX));
+    }
+    limits::CONNECTIONS
+}
+
+fn raise_descriptor_limit() {
+    #[cfg(unix)]
+    {
+        use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+        let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+        let wanted = maximum.unwrap_or(u64::MAX).min(3 * limits::CONNECTIONS as u64);
+        if current.is_some_and(|current| current < wanted) {
+            let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
+        }
+    }
+}
+
+#[doc(hidden)]
+impl From<sandpen_egress::Error> for Error {
+    fn from(error: sandpen_egress::Error) -> Self {
+        use sandpen_egress::Error::{Read, Registry, Secret};
+        let is_policy = matches!(error, Secret { .. } | Registry { .. } | Read { .. });
+        Self::new(if is_policy { ErrorKind::Policy } else { ErrorKind::Io }, error.to_string())
+    }
+}
