@@ -57,6 +57,16 @@ pub fn prepare(plan: &Plan) -> Option<Claim> {
     Some(Claim { in_use, all: File::open(all).ok()? })
 }
 
+/// Makes the folder that holds the shadows. If that can't be done, they are left out.
+pub fn make_scratch(plan: &mut Plan) {
+    let folder = plan.shadow_folder();
+    if plan.shadows.iter().any(|shadow| shadow.in_use) && (folder.is_dir() || fs::create_dir(&folder).is_ok()) {
+        plan.use_shadows();
+    } else {
+        plan.shadows.clear();
+    }
+}
+
 /// Every workspace's.
 pub fn stored(machine: &Machine) -> Vec<Stored> {
     let read = |folder: PathBuf| {

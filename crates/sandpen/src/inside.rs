@@ -45,6 +45,6 @@ pub fn announce(plan: &mut Plan, own: &Path) {
     plan.env.insert("SANDPEN".into(), plan.backend.name().into());
     plan.env.insert(VARIABLE.into(), own.join(SOCKET_NAME).into());
     if plan.binary.is_some() {
-        plan.extend_path(&own.join("bin"));
+        plan.extend_path(own);
     }
 }

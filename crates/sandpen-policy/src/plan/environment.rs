@@ -34,9 +34,6 @@ impl Builder<'_> {
             // As root, tar restores owners, which fails without capabilities.
             env.insert("TAR_OPTIONS".into(), "--no-same-owner".into());
         }
-        for shadow in self.plan.shadows.iter().filter(|shadow| shadow.in_use) {
-            env.insert(shadow.variable.clone().into(), shadow.path.clone().into());
-        }
         let temp = self.plan.temp_folders().max_by_key(|folder| (*folder == Path::new("/tmp"), *folder)).cloned();
         self.plan.env.extend(temp.map(|folder| ("TMPDIR".into(), folder.into())));
         for layer in layers {

@@ -7,7 +7,7 @@ use super::builder::Builder;
 use crate::catalog::{CONTAINERS, TOOLCHAIN_MARKS, TOOLCHAIN_PARTS, TOOLCHAINS, Toolchain};
 use crate::files::{children, present};
 use crate::resolve::Resolved;
-use crate::{Effect, Found, Reason, Rule};
+use crate::{Effect, Found, Reason};
 
 impl Builder<'_> {
     pub fn toolchains(&mut self) {
@@ -72,16 +72,13 @@ impl Builder<'_> {
                 .for_each(|child| self.show(child, Reason::Toolchain));
         }
         if !toolchain.variable.is_empty() && (toolchain.private || !toolchain.cache.is_empty()) {
-            let path = self.plan.cache_root.join("tools").join(toolchain.variable);
+            let path = self.plan.shadow_folder().join(toolchain.variable);
             self.plan.shadows.push(Shadow {
                 variable: toolchain.variable.into(),
                 source: folder,
                 path,
                 in_use: toolchain.real,
             });
-        }
-        if let Some(shadow) = self.plan.shadows.last().filter(|_| toolchain.real) {
-            self.plan.rules.add(Rule::built_in(shadow.path.clone(), Found::Nothing, Effect::Scratch, Reason::Private));
         }
     }
 

@@ -1,19 +1,21 @@
 //! Plans for back ends that can't lay one folder over another: private folders get real paths, and variables lead the
 //! tools to them.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::Shadow;
 use crate::{Effect, Found, Plan, Reason, Rule, Rules};
+
+/// Maven has a property where other tools have a variable.
+const MAVEN: &str = "maven.repo.local";
 
 impl Plan {
     /// Makes the host's caches read-only, and gives each tool a shadow of its own.
     pub fn without_overlays(&mut self) {
         let maven = self.home.join(".m2");
         if self.rules.around(&maven).next().is_some_and(|rule| rule.effect == Effect::Private) {
-            let path = self.cache_root.join("tools/maven");
-            self.tell_maven("maven.repo.local", &path);
-            self.shadows.push(Shadow { variable: String::new(), source: maven.join("repository"), path, in_use: true });
+            let path = self.shadow_folder().join("maven");
+            self.shadows.push(Shadow { variable: MAVEN.into(), source: maven.join("repository"), path, in_use: true });
         }
         let asked =
             |rule: &&Rule| rule.reason == Reason::Asked && matches!(rule.effect, Effect::Cache | Effect::Private);
@@ -29,11 +31,20 @@ impl Plan {
             Effect::Private => None,
             other => Some(other),
         });
-        for shadow in &mut self.shadows {
-            shadow.in_use = true;
-            self.rules.add(Rule::built_in(shadow.path.clone(), Found::Nothing, Effect::Scratch, Reason::Private));
-            if !shadow.variable.is_empty() {
-                self.env.insert(shadow.variable.clone().into(), shadow.path.clone().into());
+        self.shadows.iter_mut().for_each(|shadow| shadow.in_use = true);
+    }
+
+    pub fn shadow_folder(&self) -> PathBuf {
+        self.cache_root.join("tools")
+    }
+
+    /// Leads each tool to its shadow, once `shadow_folder` exists.
+    pub fn use_shadows(&mut self) {
+        self.rules.add(Rule::built_in(self.shadow_folder(), Found::Folder, Effect::Scratch, Reason::Private));
+        for shadow in self.shadows.clone().into_iter().filter(|shadow| shadow.in_use) {
+            match &*shadow.variable {
+                MAVEN => self.tell_maven(MAVEN, &shadow.path),
+                variable => _ = self.env.insert(variable.into(), shadow.path.into()),
             }
         }
     }

@@ -71,16 +71,14 @@ impl Arguments {
             self.add("--unshare-net", &[]);
         }
         let mut sealed = vec![Path::new("/proc"), Path::new("/dev"), Path::new("/")];
-        for mount in &layout.mounts {
+        // bwrap reads the whole mount table for each mount, so those that bring many lines come last.
+        let mut mounts: Vec<_> = layout.mounts.iter().collect();
+        mounts.sort_by_key(|mount| mount.path.starts_with("/sys"));
+        for mount in mounts {
             let path = &mount.path;
             match mount.view {
                 View::ReadOnly | View::Cache => self.add("--ro-bind", &[path, path]),
-                View::Writable => {
-                    if plan.shadows.iter().any(|shadow| shadow.path == *path) {
-                        std::fs::create_dir_all(path)?;
-                    }
-                    self.add("--bind", &[path, path]);
-                }
+                View::Writable => self.add("--bind", &[path, path]),
                 View::Device if plan.rules.around(path).any(|rule| rule.reason == sandpen_policy::Reason::Asked) => {
                     self.add("--dev-bind", &[path, path]);
                 }
@@ -107,7 +105,7 @@ impl Arguments {
         }
         self.add("--tmpfs", &[&OWN_FOLDER]);
         if let Some(binary) = &plan.binary {
-            self.add("--ro-bind", &[binary, &Path::new(OWN_FOLDER).join("bin/sandpen")]);
+            self.add("--ro-bind", &[binary, &Path::new(OWN_FOLDER).join("sandpen")]);
         }
         if let Some(terminal) = &setup.terminal {
             self.add("--dev-bind", &[terminal, &"/dev/console"]);

@@ -14,7 +14,7 @@ use rustix::process::getpgrp;
 use rustix::termios::{tcgetpgrp, tcsetpgrp};
 
 use super::session::Remote;
-use super::sys::process::Attachment;
+use super::sys::exec::Attachment;
 use super::sys::signals::{self, Caught};
 use crate::lock;
 

@@ -58,6 +58,7 @@ pub fn start(backend: Backend, context: &Context) -> Result<Result<Running, Unav
     if backend != Backend::Namespaces {
         plan.without_overlays();
     }
+    caches::make_scratch(&mut plan);
     let run_folder =
         shared_host.then(|| run_folder(&mut plan, context)).transpose().map_err(Error::io("make a temp folder"))?;
     let streams = if context.shares_streams { standard_streams() } else { Vec::new() };
@@ -120,9 +121,9 @@ fn run_folder(plan: &mut Plan, context: &Context) -> io::Result<caches::TempTree
         .map(|place| caches::TempTree::new_in(&place));
     let run =
         made.find(Result::is_ok).unwrap_or_else(|| Err(io::Error::other("neither TMPDIR nor /tmp can be written")))?;
-    let (temp, programs) = (run.path().join("tmp"), run.path().join("own/bin"));
-    [&temp.join(".shm"), &programs].into_iter().try_for_each(fs::create_dir_all)?;
-    plan.binary.iter().try_for_each(|binary| std::os::unix::fs::symlink(binary, programs.join("sandpen")))?;
+    let temp = run.path().join("tmp");
+    fs::create_dir(&temp)?;
+    plan.binary.iter().try_for_each(|binary| std::os::unix::fs::symlink(binary, run.path().join("sandpen")))?;
     plan.with_temp_at(&temp);
     Ok(run)
 }

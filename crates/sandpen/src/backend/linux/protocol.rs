@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::channel::Channel;
 use super::mediation::Mediation;
-use super::sys::process::Attachment;
+use super::sys::exec::Attachment;
 use crate::denials::FileDenial;
 
 /// sandpen's own folder in a sandbox that has mounts. /dev is the one folder that is never the host's.
@@ -37,7 +37,7 @@ pub struct Setup {
 }
 
 pub fn own_folder(run_folder: Option<&Path>) -> PathBuf {
-    run_folder.map_or_else(|| OWN_FOLDER.into(), |run| run.join("own"))
+    run_folder.map_or_else(|| OWN_FOLDER.into(), Into::into)
 }
 
 impl Setup {

@@ -7,7 +7,7 @@ use std::os::unix::net::UnixListener;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
@@ -18,7 +18,7 @@ use super::channel::Channel;
 use super::foreground::Foreground;
 use super::launch::{self, Started};
 use super::protocol::{Attempt, Event, Failure, Handles, Order, Progress, Route, Setup, SocketKind, Spec};
-use super::sys::process::Attachment;
+use super::sys::exec::Attachment;
 use crate::backend::{self, Job, Process, Running, Unavailable};
 use crate::caches::TempTree;
 use crate::denials::Journal;
@@ -55,6 +55,8 @@ struct Shared {
     watched: Mutex<Option<HashMap<u64, Watched>>>,
     journal: Arc<Journal>,
     egress: Arc<Egress>,
+    /// Why the init gave up, if it did.
+    failure: OnceLock<String>,
 }
 
 struct Session {
@@ -108,6 +110,7 @@ pub fn open(setup: Setup, egress: Arc<Egress>, resources: Resources) -> Result<R
         sockets: Mutex::new(sockets),
         watched,
         journal: journal.clone(),
+        failure: OnceLock::new(),
         egress: egress.clone(),
     });
     let (alive, ended) = mpsc::channel();
@@ -154,7 +157,8 @@ impl Shared {
             }
             Event::StartupFileChanged(path) => self.journal.startup_file_changed(path.into()),
             Event::Connecting(attempt) => self.events.send(&self.route(attempt), &[])?,
-            Event::Ready { .. } | Event::Failed(_) => return Err(io::ErrorKind::InvalidData.into()),
+            Event::Failed(failure) => _ = self.failure.set(failure.message),
+            Event::Ready { .. } => return Err(io::ErrorKind::InvalidData.into()),
         }
         Ok(())
     }
@@ -195,6 +199,10 @@ impl Shared {
         self.commands.send(order, &fds.iter().map(AsFd::as_fd).collect::<Vec<_>>())
     }
 
+    fn ended(&self) -> Error {
+        self.failure.get().map_or_else(Error::ended, Error::confinement)
+    }
+
     fn finish(&self) {
         lock(&self.sockets).finish();
     }
@@ -219,11 +227,18 @@ impl backend::Session for Session {
         let (news, heard) = mpsc::channel();
         lock(&self.shared.watched)
             .as_mut()
-            .ok_or_else(Error::ended)?
+            .ok_or_else(|| self.shared.ended())?
             .insert(id, Watched { news, entry: job.entry, pid: -1 });
         let program = job.argv.first().cloned().unwrap_or_default();
         let spec = Spec { argv: job.argv, env: job.env.into_iter().collect(), cwd: job.cwd.clone().into(), attachment };
-        self.shared.order(&Order::Spawn { id, spec }, &job.streams).map_err(|_| Error::ended())?;
+        // Unless the order itself is at fault, the sandbox is ending, and the wait below says why.
+        let ordered = self.shared.order(&Order::Spawn { id, spec }, &job.streams);
+        if let Some(cause) = ordered
+            .err()
+            .filter(|cause| ![io::ErrorKind::BrokenPipe, io::ErrorKind::ConnectionReset].contains(&cause.kind()))
+        {
+            return Err(Error::io("pass the command to the sandbox")(cause));
+        }
         drop(job.streams);
         let remote = Remote { shared: self.shared.clone(), id };
         match heard.recv() {
@@ -240,7 +255,7 @@ impl backend::Session for Session {
             Ok(Progress::NoFolder) => {
                 Err(Error::confinement(format!("the sandbox has no folder {} to start in", job.cwd.display())))
             }
-            _ => Err(Error::ended()),
+            _ => Err(self.shared.ended()),
         }
     }
 

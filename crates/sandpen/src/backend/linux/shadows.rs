@@ -20,7 +20,8 @@ pub fn refresh(plan: &Plan) {
         for _ in 0..REFRESH_FOLDERS {
             let Some((folder, source, depth)) = pending.pop_front() else { break };
             let changed = |path: &Path| path.metadata().and_then(|entry| entry.modified()).ok();
-            if depth == 0 || changed(&source) > changed(&folder) {
+            // A command may have left a link here, but this process is confined by now.
+            if depth == 0 && fs::create_dir_all(&folder).is_ok() || changed(&source) > changed(&folder) {
                 fill(&plan.rules, &folder, &source);
             }
             for entry in folder.read_dir().into_iter().flatten().flatten().filter(|_| depth < REFRESH_DEPTH) {

@@ -114,12 +114,17 @@ impl<'a> Broker<'a> {
             broker.settle_drafts();
             match trapped {
                 Ok(trapped) => broker.answer(&trapped),
-                // The caller was interrupted, or the last one is gone and the end is near.
-                Err(Errno::INTR | Errno::NOENT) => std::thread::yield_now(),
+                Err(Errno::NOENT) if has_no_callers(&listener) => break,
+                // The caller was interrupted.
+                Err(Errno::INTR | Errno::NOENT) => {}
                 Err(_) => return,
             }
             broker.end_turn();
             has_drafts = !broker.drafts.is_empty();
+        }
+        // The init ends the process once it has cleared up.
+        loop {
+            std::thread::park();
         }
     }
 
@@ -234,6 +239,11 @@ impl<'a> Broker<'a> {
             self.tell(&Event::StartupFileChanged(path.into()));
         }
     }
+}
+
+fn has_no_callers(listener: &Listener) -> bool {
+    let mut ready = [PollFd::new(listener, PollFlags::IN)];
+    rustix::event::poll(&mut ready, Some(&Timespec::default())).is_ok() && ready[0].revents().contains(PollFlags::HUP)
 }
 
 fn send(listener: &Listener, caller: Caller, reply: Result<Reply>) {

@@ -48,6 +48,9 @@ impl SharedTemp {
             return false;
         }
         let private = if top == "/tmp/" { "/tmp/" } else { "/tmp/.shm/" };
+        if top != "/tmp/" {
+            let _ = std::fs::create_dir(run.join("tmp/.shm"));
+        }
         self.touched.extend((top == "/tmp/").then(|| name.to_owned()));
         *path = [run.as_os_str().as_bytes(), private.as_bytes(), rest].concat();
         true

@@ -10,31 +10,38 @@ use rustix::mount::{MountAttrFlags, UnmountFlags};
 use sandpen_policy::Plan;
 
 use super::mounts::{attach, copy_of_open, folder_in, new_file_system};
-use crate::backend::linux::layout::{Layout, View};
 use crate::backend::linux::paths::{by_fd, open_real};
 
 pub struct Caches<'a> {
     plan: &'a Plan,
     /// The workspace's folder in sandpen's cache, if it can be made.
-    store: Option<OwnedFd>,
+    store: Option<&'a OwnedFd>,
     /// Held if this run has the workspace's layer: two mounts must not share one.
     layer: Option<File>,
     /// Memory for layers that are thrown away, and where overlays wait to be copied from.
-    scratch: Result<OwnedFd>,
+    scratch: Option<OwnedFd>,
     own: &'a OwnedFd,
     /// One overlay of the whole home serves all the caches in it, since each mount takes long.
-    home: Option<Result<OwnedFd>>,
+    home: Option<OwnedFd>,
     overlays: usize,
     cold: Vec<String>,
 }
 
 const SCRATCH: &str = "scratch";
 
+/// A folder that starts empty. Without a store, it lasts only as long as the sandbox.
+pub fn private(store: Option<&OwnedFd>, path: &Path) -> Result<OwnedFd> {
+    // Each has a folder of its own: one inside another could be swapped by the command.
+    let name = Path::new("/private").join(sandpen_policy::files::name_for(path));
+    let stored = store
+        .ok_or(Errno::NOENT)
+        .and_then(|store| copy_of_open(folder_in(store, &name, true)?, MountAttrFlags::empty()));
+    stored.or_else(|_| new_file_system("tmpfs", &[("mode", "700")]))
+}
+
 impl<'a> Caches<'a> {
-    pub fn open(plan: &'a Plan, layout: &Layout, own: &'a OwnedFd) -> Self {
-        let store = open_real(CWD, &plan.cache_root, OFlags::PATH | OFlags::DIRECTORY).ok();
-        let warm = layout.mounts.iter().any(|mount| mount.view == View::Cache);
-        let layer = store.as_ref().filter(|_| warm).and_then(|store| {
+    pub fn open(plan: &'a Plan, store: Option<&'a OwnedFd>, own: &'a OwnedFd) -> Self {
+        let layer = store.and_then(|store| {
             let file = rustix::fs::openat(
                 store,
                 "layer.lock",
@@ -44,61 +51,39 @@ impl<'a> Caches<'a> {
             .ok()?;
             rustix::fs::flock(&file, FlockOperation::NonBlockingLockExclusive).ok().map(|()| File::from(file))
         });
-        Self { plan, store, layer, scratch: Err(Errno::NOENT), own, home: None, overlays: 0, cold: Vec::new() }
+        Self { plan, store, layer, scratch: None, own, home: None, overlays: 0, cold: Vec::new() }
     }
 
-    pub fn private(&mut self, path: &Path) -> Result<OwnedFd> {
-        let stored = self.store.as_ref().ok_or(Errno::NOENT).and_then(|store| {
-            // Each has a folder of its own: one inside another could be swapped by the command.
-            folder_in(store, &Path::new("/private").join(sandpen_policy::files::name_for(path)), true)
-        });
-        stored
-            .and_then(|folder| copy_of_open(folder, MountAttrFlags::empty()))
-            .or_else(|_| new_file_system("tmpfs", &[("mode", "700")]))
+    /// Mounts the home's overlay, if these caches can use it. That fails if anything is mounted in the home.
+    pub fn prepare(&mut self, caches: &[&Path]) {
+        let home = &self.plan.home;
+        if caches.iter().any(|path| path.starts_with(home)) {
+            self.home = self.kept_overlay(home).ok();
+        }
     }
 
     pub fn warm(&mut self, path: &Path) -> Result<OwnedFd> {
-        let home = &self.plan.home;
-        if let Ok(rest) = path.strip_prefix(home).ok().filter(|_| self.layer.is_some()).ok_or(()) {
-            let overlay = match self.home.take() {
-                Some(known) => known,
-                None => self.kept_overlay(home),
-            };
-            let part = self
-                .home
-                .insert(overlay)
-                .as_ref()
-                .map_err(|errno| *errno)
-                .and_then(|overlay| folder_in(overlay, rest, false));
-            if let Ok(mount) = part.and_then(|part| copy_of_open(part, MountAttrFlags::empty())) {
-                return Ok(mount);
-            }
-        }
-        // The home's overlay fails if anything is mounted in the home.
-        let kept = if self.layer.is_some() && !self.home.as_ref().is_some_and(Result::is_ok)
-            || !path.starts_with(home) && self.layer.is_some()
-        {
-            self.kept_overlay(path)
-        } else {
-            Err(Errno::BUSY)
+        let kept = match self.home.as_ref().zip(path.strip_prefix(&self.plan.home).ok()) {
+            Some((home, rest)) => folder_in(home, rest, false),
+            None => self.kept_overlay(path),
         };
         match kept.or_else(|_| self.passing_overlay(path)) {
             Ok(overlay) => copy_of_open(overlay, MountAttrFlags::empty()),
             Err(errno) => {
                 self.cold
                     .push(format!("{} starts empty, since no overlay of it can be mounted: {errno}", path.display()));
-                self.private(path)
+                private(self.store, path)
             }
         }
     }
 
     /// The workspace's changes to `path`.
     fn changes(&self, path: &Path, make: bool) -> Result<OwnedFd> {
-        folder_in(&folder_in(self.store.as_ref().ok_or(Errno::NOENT)?, Path::new("/upper"), make)?, path, make)
+        folder_in(&folder_in(self.store.ok_or(Errno::NOENT)?, Path::new("/upper"), make)?, path, make)
     }
 
     fn kept_overlay(&mut self, path: &Path) -> Result<OwnedFd> {
-        let store = self.store.as_ref().ok_or(Errno::NOENT)?;
+        let store = self.store.filter(|_| self.layer.is_some()).ok_or(Errno::BUSY)?;
         let work = folder_in(store, Path::new(&format!("/work/{}", self.overlays)), true)?;
         // A volatile overlay skips syncing the whole disk at its end, and leaves this mark against being mounted again.
         let _ = rustix::fs::unlinkat(&work, "work/incompat/volatile/dirty", AtFlags::empty());
@@ -135,19 +120,19 @@ impl<'a> Caches<'a> {
     }
 
     fn scratch(&mut self) -> Result<&OwnedFd> {
-        if self.scratch.is_err() {
+        if self.scratch.is_none() {
             let scratch = new_file_system("tmpfs", &[("mode", "700")])?;
             rustix::fs::mkdirat(self.own, SCRATCH, Mode::RWXU)?;
             attach(&scratch, self.own, SCRATCH.as_ref())?;
-            self.scratch = Ok(scratch);
+            self.scratch = Some(scratch);
         }
-        self.scratch.as_ref().map_err(|errno| *errno)
+        self.scratch.as_ref().ok_or(Errno::NOENT)
     }
 
     /// Takes the whole overlays out of the view: one of them shows all of the home.
     pub fn finish(self, notices: &mut Vec<String>) -> Result<Option<File>> {
         notices.extend(self.cold);
-        if let Ok(scratch) = &self.scratch {
+        if let Some(scratch) = &self.scratch {
             rustix::mount::unmount(by_fd(scratch), UnmountFlags::DETACH)?;
         }
         Ok(self.layer)

@@ -48,9 +48,6 @@ pub fn confine(setup: &Setup, streams: &[OwnedFd]) -> Step<Option<Ruleset>> {
         shut,
         reads: reads != 0,
     };
-    for shadow in setup.plan.shadows.iter().filter(|shadow| shadow.in_use && mediation.shared_host) {
-        let _ = std::fs::create_dir_all(&shadow.path);
-    }
     for rule in rules.literal().filter(|rule| rule.effect.shows_host() || rule.effect.is_private()) {
         if rules.allows(Access::Read, &rule.path) {
             domains.grant(setup, rule).doing(format_args!("add a Landlock rule for {}", rule.path.display()))?;

@@ -57,6 +57,7 @@ fn serve(setup: &Setup, handles: &Handles, parent: Option<Channel>, single: Sing
     process::close_all_but(&[handles.borrowed(), parent.iter().map(AsFd::as_fd).collect()].concat())
         .doing("close inherited descriptors")?;
     process::wipe_environment(single);
+    process::use_one_heap();
     let null = File::options().read(true).write(true).open("/dev/null").doing("open /dev/null")?;
     let standard = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()];
     standard.into_iter().for_each(|stream| process::replace_fd(stream, null.as_fd()));
@@ -78,6 +79,9 @@ fn serve(setup: &Setup, handles: &Handles, parent: Option<Channel>, single: Sing
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).doing("hide the broker's memory")?;
     rustix::process::set_child_subreaper(Some(rustix::process::getpid())).doing("adopt orphans")?;
 
+    // The launcher gets ready while the spawner does. If that fails, no command can be started.
+    handles.events.send(&Event::Ready { notices }, &[status.as_fd()]).doing("answer the launcher")?;
+    drop(status);
     let (ours, theirs) = Channel::pair().doing("make a channel")?;
     let spawner = single.fork(0, || {
         rustix::process::umask(umask);
@@ -91,8 +95,6 @@ fn serve(setup: &Setup, handles: &Handles, parent: Option<Channel>, single: Sing
     let (confined, mut fds) = ours.receive::<Step>().doing("hear from the spawner")?;
     confined?;
     let listener = fds.pop().map(seccomp::Listener::new);
-    handles.events.send(&Event::Ready { notices }, &[status.as_fd()]).doing("answer the launcher")?;
-    drop(status);
 
     let broker = listener.map(|listener| Broker::new(setup, handles, listener, spawner.as_raw_pid()).map(Mutex::new));
     let broker = broker.transpose().doing("start the broker")?;
@@ -137,13 +139,14 @@ fn watch(handles: &Handles, spawner_ended: &OwnedFd) {
 }
 
 fn enter_namespaces(setup: &Setup, parent: &Channel, notices: &mut Vec<String>) -> Step<(UnixListener, Option<File>)> {
-    if !setup.plan.open_network {
-        process::unshare(UnshareFlags::NEWNET).doing("make a network namespace").map_err(forbidden)?;
-        let socket = rustix::net::socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None);
-        socket.and_then(net::raise_loopback).doing("bring up the loopback").map_err(forbidden)?;
-    }
     parent.receive::<Step>().doing("hear from the launcher")?.0?;
-    mounts::build(setup, notices)
+    mounts::build(setup, notices, || if setup.plan.open_network { Ok(()) } else { own_network().map_err(forbidden) })
+}
+
+fn own_network() -> Step {
+    process::unshare(UnshareFlags::NEWNET).doing("make a network namespace")?;
+    let socket = rustix::net::socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None);
+    socket.and_then(net::raise_loopback).doing("bring up the loopback")
 }
 
 /// Fills sandpen's own folder, which is below `root`.

@@ -13,7 +13,7 @@ use rustix::mount::{
     FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags,
 };
 
-use super::caches::Caches;
+use super::caches::{self, Caches};
 use super::{Doing, Step, forbidden, furnish};
 use crate::backend::linux::layout::{Layout, Mount, View};
 use crate::backend::linux::paths::open_real;
@@ -24,7 +24,12 @@ const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY;
 const NO_DEVICES: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NODEV;
 
 /// Returns the listener in sandpen's own folder, and the lock on the private cache layer.
-pub fn build(setup: &Setup, notices: &mut Vec<String>) -> Step<(UnixListener, Option<File>)> {
+/// `meanwhile` runs on this thread while another makes the plain mounts.
+pub fn build(
+    setup: &Setup,
+    notices: &mut Vec<String>,
+    meanwhile: impl FnOnce() -> Step,
+) -> Step<(UnixListener, Option<File>)> {
     let plan = &setup.plan;
     let layout = Layout::of(plan, &setup.mediation);
     let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
@@ -34,12 +39,30 @@ pub fn build(setup: &Setup, notices: &mut Vec<String>) -> Step<(UnixListener, Op
         new_file_system("tmpfs", &[("mode", "755")]).and_then(|root| attach(&root, CWD, "/".as_ref()).map(|()| root));
     let mut view = Tree { root: root.doing("mount a new root").map_err(forbidden)?, sealed: Vec::new(), files: 0 };
     let own = view.folder(Path::new(OWN_FOLDER), true).doing("make sandpen's own folder")?;
-    let mut caches = Caches::open(plan, &layout, &own);
-    for mount in &layout.mounts {
-        let step = view.mount(mount, setup, &own, &mut caches).doing(format_args!("mount {}", mount.path.display()));
-        // Containers mask parts of /proc, and then the kernel refuses a new one.
-        step.map_err(|failure| if mount.view == View::Processes { forbidden(failure) } else { failure })?;
-    }
+    let store = open_real(CWD, &plan.cache_root, OFlags::PATH | OFlags::DIRECTORY).ok();
+    let warm: Vec<_> =
+        layout.mounts.iter().filter(|mount| mount.view == View::Cache).map(|mount| &*mount.path).collect();
+    let (on_overlays, plain): (Vec<_>, Vec<_>) =
+        layout.mounts.iter().partition(|mount| warm.iter().any(|cache| mount.path.starts_with(cache)));
+    let mut caches = Caches::open(plan, store.as_ref().filter(|_| !warm.is_empty()), &own);
+    let mut mount_all = |mounts: &[&Mount], cache: &mut dyn FnMut(&Mount) -> Result<OwnedFd>| {
+        mounts.iter().try_for_each(|mount| {
+            let step = view.mount(mount, setup, &own, cache).doing(format_args!("mount {}", mount.path.display()));
+            // Containers mask parts of /proc, and then the kernel refuses a new one.
+            step.map_err(|failure| if mount.view == View::Processes { forbidden(failure) } else { failure })
+        })
+    };
+    std::thread::scope(|scope| {
+        let work = || mount_all(&plain, &mut |mount| caches::private(store.as_ref(), &mount.path));
+        let other = std::thread::Builder::new().spawn_scoped(scope, work).doing("start a thread")?;
+        meanwhile()?;
+        caches.prepare(&warm);
+        other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })?;
+    mount_all(&on_overlays, &mut |mount| match mount.view {
+        View::Cache => caches.warm(&mount.path),
+        _ => caches::private(store.as_ref(), &mount.path),
+    })?;
     for link in &layout.links {
         // A link is a convenience: where it can't be made, the real path still works.
         let _ =
@@ -47,7 +70,7 @@ pub fn build(setup: &Setup, notices: &mut Vec<String>) -> Step<(UnixListener, Op
     }
     let _ = view.folder(&plan.home, true);
     if let Some(binary) = &plan.binary {
-        let place = Path::new(OWN_FOLDER).join("bin/sandpen");
+        let place = Path::new(OWN_FOLDER).join("sandpen");
         copy_of(Path::new(binary), READ_ONLY)
             .and_then(|copy| view.put(&copy, &place, false, View::Empty))
             .doing("mount the sandpen binary")?;
@@ -82,23 +105,23 @@ struct Tree {
 }
 
 impl Tree {
-    fn mount(&mut self, mount: &Mount, setup: &Setup, own: &OwnedFd, caches: &mut Caches) -> Result<()> {
+    fn mount(
+        &mut self,
+        mount: &Mount,
+        setup: &Setup,
+        own: &OwnedFd,
+        cache: &mut dyn FnMut(&Mount) -> Result<OwnedFd>,
+    ) -> Result<()> {
         let path = &mount.path;
         let source = match mount.view {
             View::ReadOnly => copy_of(path, READ_ONLY | NO_DEVICES)?,
-            View::Writable => {
-                if setup.plan.shadows.iter().any(|shadow| shadow.path == *path) {
-                    let _ = std::fs::create_dir_all(path);
-                }
-                copy_of(path, NO_DEVICES)?
-            }
+            View::Writable => copy_of(path, NO_DEVICES)?,
             View::Device => match copy_of(path, READ_ONLY) {
                 Err(Errno::NOENT) => return Ok(()),
                 copy => copy?,
             },
             View::Temp => new_file_system("tmpfs", &[("mode", "1777")])?,
-            View::Private => caches.private(path)?,
-            View::Cache => caches.warm(path)?,
+            View::Private | View::Cache => cache(mount)?,
             View::Terminals => new_file_system("devpts", &[("ptmxmode", "666"), ("mode", "620")])?,
             View::Processes => {
                 // Root may write most of /proc/sys without any capability.

@@ -2,20 +2,24 @@
 //! one command can signal, or connect to, what another left running.
 
 use std::collections::HashMap;
+use std::ffi::{CString, OsString};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
-use std::process::Command;
 use std::sync::mpsc;
 
 use rustix::event::{PollFd, PollFlags};
+use rustix::io::Errno;
 use rustix::process::{Pid, WaitOptions};
 
 use super::{Doing, Step, drop_capabilities};
 use crate::backend::linux::channel::Channel;
+use crate::backend::linux::mediation::Mediation;
 use crate::backend::linux::protocol::{Handles, Order, Progress, Setup, Spec};
+use crate::backend::linux::sys::exec::{Attachment, Program};
 use crate::backend::linux::sys::landlock::Ruleset;
-use crate::backend::linux::sys::process::{self, Attachment};
+use crate::backend::linux::sys::process;
 use crate::backend::linux::sys::{seccomp, signals};
 use crate::backend::linux::{family, filter};
 
@@ -23,40 +27,45 @@ use crate::backend::linux::{family, filter};
 const OWN_THREADS: u64 = 4;
 
 pub fn run(setup: &Setup, handles: &Handles, strict: Option<Ruleset>, init: Channel) {
-    let confined = confine(handles, strict, &init);
-    let (orders, ordered) = mpsc::channel::<Command>();
+    let children = match confine(handles, strict, &init) {
+        Ok(children) => children,
+        Err(failure) => return drop(init.send(&Step::<()>::Err(failure), &[])),
+    };
+    let (orders, ordered) = mpsc::channel::<Program>();
     let (started, starts) = mpsc::channel();
     let (filtered, filter_result) = mpsc::channel();
-    let mediation = setup.mediation;
     // Only this thread is filtered: the other must be able to end the commands when the broker is dead.
     let starter = move || {
-        let filter = filter::build(&mediation);
-        let listener = match mediation.kernel.listener {
-            true => seccomp::install_with_listener(&filter, mediation.kernel.killable).map(Some),
-            false => seccomp::install(&filter).map(|()| None),
-        };
+        let listener = install_filter(&setup.mediation);
         let failed = listener.is_err();
         if filtered.send(listener).is_ok() && !failed {
-            ordered.iter().for_each(|mut command| _ = started.send(command.spawn().map(|child| child.id() as i32)));
+            ordered.iter().for_each(|program| _ = started.send(program.start()));
         }
     };
-    let ready = confined.and_then(|children| {
-        std::thread::Builder::new().spawn(starter).doing("start a thread")?;
-        let listener = filter_result.recv().map_err(io::Error::other).doing("build the seccomp filter")?;
-        Ok((children, listener.doing("install the seccomp filter")?))
-    });
-    let Ok((children, listener)) = ready else {
-        let _ = init.send(&ready.map(drop), &[]);
-        return;
-    };
-    if init.send(&Step::Ok(()), &listener.iter().map(AsFd::as_fd).collect::<Vec<_>>()).is_ok() {
+    std::thread::scope(|scope| {
+        let listener = std::thread::Builder::new()
+            .spawn_scoped(scope, starter)
+            .doing("start a thread")
+            .and_then(|_| filter_result.recv().unwrap_or(Err(Errno::IO)).doing("install the seccomp filter"));
+        let (confined, listener) = listener.map_or_else(|failure| (Err(failure), None), |listener| (Ok(()), listener));
+        let told = init.send(&confined, &listener.iter().map(AsFd::as_fd).collect::<Vec<_>>());
         drop(listener);
-        let start = |command| {
-            orders.send(command).ok().and_then(|()| starts.recv().ok()).unwrap_or(Err(io::ErrorKind::Other.into()))
-        };
-        let _ = Spawner { setup, handles, start: &start, running: HashMap::new() }.serve(&children, &init);
+        // Its thread must outlive the commands, which die with it.
+        let mut spawner = Spawner { setup, handles, orders, starts, running: HashMap::new() };
+        if confined.is_ok() && told.is_ok() {
+            let _ = spawner.serve(&children, &init);
+        }
+        family::end_all(setup.has_mounts() || setup.mediation.kernel.landlock >= 6);
+        process::exit(0)
+    })
+}
+
+fn install_filter(mediation: &Mediation) -> Result<Option<OwnedFd>, Errno> {
+    let filter = filter::build(mediation);
+    match mediation.kernel.listener {
+        true => seccomp::install_with_listener(&filter, mediation.kernel.killable).map(Some),
+        false => seccomp::install(&filter).map(|()| None),
     }
-    family::end_all(setup.has_mounts() || mediation.kernel.landlock >= 6);
 }
 
 /// Returns the descriptor that tells of children's changes.
@@ -78,11 +87,12 @@ struct Running {
 struct Spawner<'a> {
     setup: &'a Setup,
     handles: &'a Handles,
-    start: &'a dyn Fn(Command) -> io::Result<i32>,
+    orders: mpsc::Sender<Program<'a>>,
+    starts: mpsc::Receiver<Result<i32, Errno>>,
     running: HashMap<i32, Running>,
 }
 
-impl Spawner<'_> {
+impl<'a> Spawner<'a> {
     /// Returns when the launcher or the init is gone.
     fn serve(&mut self, children: &OwnedFd, init: &Channel) -> io::Result<()> {
         let launcher = &self.handles.commands;
@@ -123,7 +133,7 @@ impl Spawner<'_> {
         let find = |id| self.running.iter().find(|(_, command)| command.id == id).map(|(&pid, command)| (pid, command));
         match order {
             Order::Spawn { id, spec } => {
-                let progress = self.spawn(id, &spec, fds);
+                let progress = self.spawn(id, spec, fds);
                 return self.handles.commands.send(&(id, progress), &[]);
             }
             Order::Signal { id, signal, group } => {
@@ -139,47 +149,47 @@ impl Spawner<'_> {
         Ok(())
     }
 
-    fn spawn(&mut self, id: u64, spec: &Spec, fds: Vec<OwnedFd>) -> Progress {
-        let (Ok(streams), [program, arguments @ ..]) = (<[OwnedFd; 3]>::try_from(fds), &spec.argv[..]) else {
-            return Progress::NotStarted { errno: libc::EINVAL };
-        };
+    fn spawn(&mut self, id: u64, spec: Spec, fds: Vec<OwnedFd>) -> Progress {
         if !Path::new(&spec.cwd).join(".").is_dir() {
             return Progress::NoFolder;
         }
         let terminal = match spec.attachment {
-            Attachment::Job { stream, .. } => streams.get(stream as usize).and_then(|fd| fd.try_clone().ok()),
+            Attachment::Job { stream, .. } => fds.get(stream as usize).and_then(|fd| fd.try_clone().ok()),
             _ => None,
         };
-        let [input, output, errors] = streams;
-        let mut command = Command::new(program);
-        command
-            .args(arguments)
-            .env_clear()
-            .envs(spec.env.iter().map(|(name, value)| (name, value)))
-            .current_dir(&spec.cwd);
-        command.stdin(input).stdout(output).stderr(errors);
-        let processes = self.setup.process_rlimit.map(|most| u64::from(most) + OWN_THREADS);
-        process::prepare_child(&mut command, spec.attachment, &self.handles.cgroups, processes);
-        match (self.start)(command) {
+        let ordered = self.program(spec, fds).and_then(|program| self.orders.send(program).ok());
+        match ordered.and_then(|()| self.starts.recv().ok()).unwrap_or(Err(Errno::INVAL)) {
             Ok(pid) => {
                 self.running.insert(pid, Running { id, terminal });
                 Progress::Started { pid }
             }
-            // A folder on PATH that can't be searched turns "not found" into "not permitted".
-            Err(error) if error.raw_os_error() == Some(libc::EACCES) && !is_on_path(spec) => {
-                Progress::NotStarted { errno: libc::ENOENT }
-            }
-            Err(error) => Progress::NotStarted { errno: error.raw_os_error().unwrap_or(libc::EINVAL) },
+            Err(errno) => Progress::NotStarted { errno: errno.raw_os_error() },
         }
     }
-}
 
-fn is_on_path(spec: &Spec) -> bool {
-    let program = &spec.argv[0];
-    let mut folders =
-        spec.env.iter().filter(|(name, _)| name == "PATH").flat_map(|(_, path)| std::env::split_paths(path));
-    program.as_encoded_bytes().contains(&b'/')
-        || folders.any(|folder| Path::new(&spec.cwd).join(folder).join(program).exists())
+    /// `None` if there is a NUL byte in it.
+    fn program(&self, spec: Spec, fds: Vec<OwnedFd>) -> Option<Program<'a>> {
+        let name = spec.argv.first()?;
+        let path =
+            spec.env.iter().find(|(name, _)| name == "PATH").map_or("/usr/bin:/bin".as_ref(), |(_, path)| &**path);
+        let candidates: Vec<OsString> = match name.is_empty() || name.as_encoded_bytes().contains(&b'/') {
+            true => vec![name.clone()],
+            false => std::env::split_paths(path).map(|folder| folder.join(name).into()).collect(),
+        };
+        let strings = |words: Vec<OsString>| {
+            words.into_iter().map(|word| CString::new(word.into_vec()).ok()).collect::<Option<_>>()
+        };
+        Some(Program {
+            candidates: strings(candidates)?,
+            argv: strings(spec.argv)?,
+            env: strings(spec.env.into_iter().map(|(name, value)| [name, value].join("=".as_ref())).collect())?,
+            cwd: CString::new(spec.cwd.into_vec()).ok()?,
+            streams: fds.try_into().ok()?,
+            attachment: spec.attachment,
+            cgroups: &self.handles.cgroups,
+            processes: self.setup.process_rlimit.map(|most| u64::from(most) + OWN_THREADS),
+        })
+    }
 }
 
 /// Kills a command's session and group, and whatever still descends from a member of them.

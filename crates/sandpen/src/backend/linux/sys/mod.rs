@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 pub mod entry;
+pub mod exec;
 pub mod landlock;
 pub mod net;
 pub mod process;

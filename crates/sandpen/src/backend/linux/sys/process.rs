@@ -1,16 +1,15 @@
 //! Making processes, and reaching into them.
 
-use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
 
 use rustix::io::Errno;
-use rustix::process::{Pid, Resource, Rlimit};
+use rustix::process::Pid;
 use rustix::thread::UnshareFlags;
 
-use super::{check, signals};
+use super::check;
 
 /// Proof that this process has one thread, so that a copy of it can go on running ordinary code.
 #[derive(Clone, Copy)]
@@ -115,49 +114,13 @@ pub fn write_memory(thread: i32, address: u64, bytes: &[u8]) -> Result<(), Errno
     check(unsafe { libc::process_vm_writev(thread, &local, 1, &remote, 1, 0) } as i64).map(drop)
 }
 
-/// How a command stands to the launcher's terminal.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub enum Attachment {
-    /// A session of its own, with no terminal.
-    Detached,
-    /// A session of its own, whose terminal is its standard input.
-    OwnTerminal,
-    /// A job in the launcher's session, whose terminal is this stream.
-    Job { stream: RawFd, foreground: bool },
-}
-
-/// What a command does between `fork` and `exec`. None of it allocates.
-pub fn prepare_child(command: &mut Command, attachment: Attachment, cgroups: &[OwnedFd], processes: Option<u64>) {
-    let cgroups: Vec<RawFd> = cgroups.iter().map(AsRawFd::as_raw_fd).collect();
-    let steps = move || -> io::Result<()> {
-        rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
-        for &cgroup in &cgroups {
-            // SAFETY: the spawner keeps these open for as long as it runs.
-            rustix::io::write(unsafe { BorrowedFd::borrow_raw(cgroup) }, b"0")?;
-        }
-        if processes.is_some() {
-            let most = processes.into_iter().chain(rustix::process::getrlimit(Resource::Nproc).maximum).min();
-            rustix::process::setrlimit(Resource::Nproc, Rlimit { current: most, maximum: most })?;
-        }
-        match attachment {
-            Attachment::Detached => drop(rustix::process::setsid()?),
-            Attachment::OwnTerminal => {
-                rustix::process::setsid()?;
-                rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
-            }
-            Attachment::Job { stream, foreground } => {
-                rustix::process::setpgid(None, None)?;
-                if foreground {
-                    // SAFETY: `stream` is one of the three standard descriptors, which are open.
-                    rustix::termios::tcsetpgrp(unsafe { BorrowedFd::borrow_raw(stream) }, rustix::process::getpid())?;
-                }
-            }
-        }
-        signals::unblock_all();
-        Ok(())
-    };
-    // SAFETY: the steps are system calls only.
-    unsafe { command.pre_exec(steps) };
+/// Keeps each new thread from mapping a heap of its own, which costs start-up more than sharing one does.
+pub fn use_one_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the call takes only integers.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
 }
 
 /// Lets a program inherit these descriptors.

@@ -31,7 +31,9 @@ pub fn block_all() {
     mask(libc::SIG_SETMASK, &set_of(None));
 }
 
-pub fn unblock_all() {
+/// Blocks nothing, and stops ignoring SIGPIPE, which Rust programs do.
+pub fn as_for_a_new_program() {
+    set_action(libc::SIGPIPE, libc::SIG_DFL);
     mask(libc::SIG_SETMASK, &set_of(Some(&[])));
 }
 
