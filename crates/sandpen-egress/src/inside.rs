@@ -29,7 +29,7 @@ impl Inside {
         let login = token.map(|token| format!("sandpen:{token}@")).unwrap_or_default();
         // Not a socks5 URL even for ALL_PROXY: Python's httpx refuses to start on one without an optional package.
         let url = format!("http://{login}{address}");
-        let own = "localhost,127.0.0.1,::1";
+        let own = "localhost,127.0.0.1,::1,0.0.0.0,.localhost";
         for (name, value) in [("http_proxy", &*url), ("https_proxy", &url), ("all_proxy", &url), ("no_proxy", own)] {
             self.variables.insert(name.to_owned(), value.to_owned());
             self.variables.insert(name.to_ascii_uppercase(), value.to_owned());

@@ -19,6 +19,7 @@ pub mod registry;
 mod secret;
 mod trust;
 mod tunnel;
+mod verifier;
 
 pub use error::Error;
 pub use event::{Event, Observer};

@@ -7,9 +7,9 @@ use std::sync::{Arc, OnceLock};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use rustls::ClientConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{ClientConfig, RootCertStore};
 use sandpen_policy::hosts::Host;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -17,6 +17,7 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use crate::inside::{first_set, read_text};
+use crate::verifier::Verifier;
 use crate::{Inside, Variables, limits};
 
 const MAIN: &str = "SSL_CERT_FILE";
@@ -24,6 +25,7 @@ const FOLDERS: &str = "SSL_CERT_DIR";
 /// Adds to Node's own roots, where all the others replace a tool's roots.
 const NODE: &str = "NODE_EXTRA_CA_CERTS";
 pub(crate) const NPM: &str = "npm_config_cafile";
+pub(crate) const NPM_SETTINGS: &str = "npm_config_userconfig";
 pub(crate) const PIP: &str = "PIP_CERT";
 pub(crate) const CARGO: &str = "CARGO_HTTP_CAINFO";
 const BUNDLE_VARIABLES: &[&str] = &[
@@ -121,7 +123,12 @@ impl Trust {
         if !self.bundles.contains_key(MAIN) {
             inside.add_file(MAIN, "ssl_cert_file.pem", [&system_bundle(), "\n", own].concat().into());
         }
-        // npm would stop using Node's roots, which already serve it.
+        // A `cafile` in any of npm's files would shut out Node's roots, and with them the sandbox's authority.
+        if inside.path_variables.contains_key(NPM_SETTINGS) && !self.bundles.contains_key(NPM) {
+            let of = |variable: &str| inside.files.get(inside.path_variables.get(variable)?).cloned();
+            let both = [of(MAIN), of(NODE)].into_iter().flatten().flatten().collect();
+            inside.add_file(NPM, "npm_config_cafile.pem", both);
+        }
         for variable in BUNDLE_VARIABLES.iter().filter(|variable| **variable != NPM) {
             inside.path_variables.entry((*variable).to_owned()).or_insert_with(|| "ssl_cert_file.pem".into());
         }
@@ -138,12 +145,13 @@ impl Trust {
     fn client_config(&self) -> Result<ClientConfig, rustls::Error> {
         let system = if self.bundles.contains_key(MAIN) { String::new() } else { system_bundle() };
         let in_folders: Vec<_> = self.system_folders.iter().flat_map(|path| read_folder(path).into_values()).collect();
-        let mut roots = RootCertStore::empty();
+        let mut trusted = Vec::new();
         for pem in self.bundles.values().chain(self.folder_files.values()).chain(&in_folders).chain([&system]) {
-            roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten());
+            trusted.extend(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten());
         }
         let builder = ClientConfig::builder_with_provider(provider());
-        Ok(builder.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth())
+        let builder = builder.with_safe_default_protocol_versions()?.dangerous();
+        Ok(builder.with_custom_certificate_verifier(Arc::new(Verifier::new(trusted)?)).with_no_client_auth())
     }
 }
 

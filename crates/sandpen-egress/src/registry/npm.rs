@@ -45,7 +45,7 @@ pub(super) fn load(reader: &mut Reader) -> Result<(), Error> {
         }
     }
     let lines: String = twin.iter().map(|(key, value)| format!("{key}={value}\n")).collect();
-    reader.inside.add_file("npm_config_userconfig", "npmrc", lines.into());
+    reader.inside.add_file(trust::NPM_SETTINGS, "npmrc", lines.into());
     reader.inside.twins.insert(path, "npmrc".into());
     Ok(())
 }

@@ -29,8 +29,13 @@ fn trusting(pem: &str) -> Trust {
 }
 
 /// Returns the port, the certificate, and the heads of the requests.
-fn tls_server(name: &str) -> (u16, String, mpsc::Receiver<String>) {
-    let made = rcgen::generate_simple_self_signed([name.to_owned()]).unwrap();
+fn tls_server(name: &str, last_year: i32) -> (u16, String, mpsc::Receiver<String>) {
+    // As `openssl req -x509` makes them: its own authority.
+    let mut params = rcgen::CertificateParams::new([name.to_owned()]).unwrap();
+    params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+    params.not_after = rcgen::date_time_ymd(last_year, 1, 1);
+    let signing_key = rcgen::KeyPair::generate().unwrap();
+    let made = rcgen::CertifiedKey { cert: params.self_signed(&signing_key).unwrap(), signing_key };
     let key = rustls::pki_types::PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
     let builder = rustls::ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
     let config = builder.unwrap().with_no_client_auth().with_single_cert(vec![made.cert.der().clone()], key.into());
@@ -48,9 +53,14 @@ fn tls_server(name: &str) -> (u16, String, mpsc::Receiver<String>) {
 
 #[test]
 fn only_a_verified_server_gets_the_value() {
-    for (name, is_trusted, gets_it) in [("a.test", true, true), ("a.test", false, false), ("b.test", true, false)] {
-        let (port, certificate, heads) = tls_server(name);
-        let trusted = if is_trusted { certificate } else { tls_server(name).1 };
+    for (name, last_year, is_trusted, gets_it) in [
+        ("a.test", 4000, true, true),
+        ("a.test", 4000, false, false),
+        ("b.test", 4000, true, false),
+        ("a.test", 2000, true, false),
+    ] {
+        let (port, certificate, heads) = tls_server(name, last_year);
+        let trusted = if is_trusted { certificate } else { tls_server(name, last_year).1 };
         let (rig, stand_in, authority) = with_secret("a.test", trusting(&trusted));
         let mut client = rustls::StreamOwned::new(tls_client("a.test", Some(&authority)), rig.tunnel("a.test", port));
         write!(client, "GET / HTTP/1.1\r\nHost: a.test\r\nX-Key: {stand_in}\r\n\r\n").unwrap();

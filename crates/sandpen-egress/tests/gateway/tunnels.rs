@@ -94,6 +94,14 @@ fn the_direct_listener_relays_only_what_was_announced() {
 }
 
 #[test]
+fn a_transparent_listener_judges_the_address_that_was_dialled() {
+    let (rig, (socket, address)) = (Rig::allowing(&["a.test"]), listen());
+    rig.gateway.serve(Listener::Transparent(socket)).unwrap();
+    let reply = exchange(connect(address), "GET / HTTP/1.1\r\n\r\n");
+    assert!(reply.starts_with("HTTP/1.1 403") && reply.contains(&format!("localhost:{}", address.port())), "{reply}");
+}
+
+#[test]
 fn a_published_port_leads_to_a_socket_of_the_back_ends_making() {
     let (rig, port, (socket, published)) = (Rig::allowing(&[]), echo_server(), listen());
     let inside = Arc::new(|address| {

@@ -117,6 +117,10 @@ pub fn open(setup: Setup, egress: Arc<Egress>, resources: Resources) -> Result<R
     let session = Session { shared: shared.clone(), next_id: 0.into(), ended: ended.into(), held: Some(held).into() };
     let monitor = move || shared.monitor(&status, alive, started);
     std::thread::Builder::new().name("sandpen".into()).spawn(monitor).map_err(Error::io("start a thread"))?;
+    if journal.plan.backend != sandpen_policy::Backend::Landlock && !journal.plan.open_network {
+        // Only the launcher has the right to, where bwrap made the network. Without it, few programs are the worse.
+        let _ = backend::Session::socket(&session, false, true).map(super::sys::net::add_loopback_alias);
+    }
     Ok(Ok(Running { journal, egress, session: Box::new(session) }))
 }
 

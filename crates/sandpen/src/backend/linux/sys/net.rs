@@ -58,3 +58,17 @@ pub fn keep_on_loopback(socket: impl AsFd) -> Result<(), Errno> {
         if name.starts_with(b"lo\0") { Ok(()) } else { set.and(Err(Errno::ACCESS)) }
     }
 }
+
+/// Gives the loopback a second address. With 127.0.0.1 alone, glibc takes the host to have no IPv4, and fails a lookup
+/// that asks for `AI_ADDRCONFIG` before any resolver hears of it.
+pub fn add_loopback_alias(socket: impl AsFd) -> Result<(), Errno> {
+    // SAFETY: a zeroed `ifreq` is valid, and SIOCSIFADDR takes one.
+    check(unsafe {
+        let mut request: libc::ifreq = std::mem::zeroed();
+        request.ifr_name[..4].copy_from_slice(&b"lo:1".map(|byte| byte as _));
+        request.ifr_ifru.ifru_addr.sa_family = libc::AF_INET as _;
+        request.ifr_ifru.ifru_addr.sa_data[2..6].copy_from_slice(&[127, 77, 0, 0]);
+        libc::ioctl(socket.as_fd().as_raw_fd(), libc::SIOCSIFADDR as _, &request)
+    })
+    .map(drop)
+}
