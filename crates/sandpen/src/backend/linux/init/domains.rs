@@ -93,7 +93,11 @@ impl Domains<'_> {
         let reads = match rule.effect {
             // The user's other terminals are in there. The broker opens the sandbox's own.
             Effect::Device if !direct => return self.coarse.allow(&place, rights | READ_FILE),
-            _ if self.split.contains(&*rule.path) => self.grant_entries(&rule.path, &place).map(|()| READ_DIR)?,
+            _ if self.split.contains(&*rule.path) => {
+                // The commands are in both domains, so the coarse one must allow those entries too.
+                self.coarse.allow(&place, READ_FILE)?;
+                self.grant_entries(&rule.path, &place).map(|()| READ_DIR)?
+            }
             // Without mounts, this is the file itself, tokens and all.
             _ if self.shut.contains(&*rule.path) && setup.mediation.shared_host => 0,
             _ => READ,
