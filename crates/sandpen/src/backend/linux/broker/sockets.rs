@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex};
 
 use rustix::fs::OFlags;
 use rustix::io::{Errno, Result};
@@ -14,14 +15,17 @@ use super::unix::{self, path_in};
 use super::{Broker, Given, OK, Reply};
 use crate::backend::linux::family;
 use crate::backend::linux::sys::net;
+use crate::lock;
 
 /// So many kept sockets, or twice as many as were left last time, call for a look at which are still open.
 const SWEEP_AT: usize = 128;
 
+/// Where the broker makes the sockets: its copies, by inode, until they connect or listen.
+type Kept = Mutex<HashMap<u64, OwnedFd>>;
+
 #[derive(Default)]
 pub struct Sockets {
-    /// Where the broker makes the sockets: its copies, by inode, until they connect or listen.
-    kept: HashMap<u64, OwnedFd>,
+    kept: Arc<Kept>,
     after_sweep: usize,
     pub bound: unix::Bound,
 }
@@ -69,23 +73,25 @@ fn substitute(family: u64, kind: u64) -> (AddressFamily, SocketType, SocketFlags
     }
 }
 
+/// A copy that stayed would keep the connection open after the command has closed it.
+fn let_go(kept: &Kept, socket: &OwnedFd) {
+    if let Ok(stat) = rustix::fs::fstat(socket) {
+        lock(kept).remove(&stat.st_ino);
+    }
+}
+
 impl Broker<'_> {
     pub fn socket(&mut self, caller: Caller, fd: u64) -> Result<OwnedFd> {
         if !self.mediation.makes_sockets() {
             return caller.take(fd as i32);
         }
         let stat = rustix::fs::fstat(self.held(caller, fd as i32)?.file)?;
-        match self.sockets.kept.get(&stat.st_ino).filter(|_| super::locate::kind(&stat) == rustix::fs::FileType::Socket)
-        {
+        if super::locate::kind(&stat) != rustix::fs::FileType::Socket {
+            return Err(Errno::NOTSOCK);
+        }
+        match lock(&self.sockets.kept).get(&stat.st_ino) {
             Some(kept) => rustix::io::fcntl_dupfd_cloexec(kept, 0),
             None => Err(Errno::ISCONN),
-        }
-    }
-
-    /// A copy that stayed would keep the connection open after the command has closed it.
-    fn let_go(&mut self, socket: &OwnedFd) {
-        if let Ok(stat) = rustix::fs::fstat(socket) {
-            self.sockets.kept.remove(&stat.st_ino);
         }
     }
 
@@ -95,12 +101,13 @@ impl Broker<'_> {
             .flat_map(|member| std::fs::read_dir(format!("/proc/{}/fd", member.pid)));
         let open: HashSet<u64> =
             tables.flatten().flatten().filter_map(|fd| Some(rustix::fs::stat(fd.path()).ok()?.st_ino)).collect();
-        self.sockets.kept.retain(|inode, _| open.contains(inode));
-        self.sockets.after_sweep = self.sockets.kept.len();
+        let mut kept = lock(&self.sockets.kept);
+        kept.retain(|inode, _| open.contains(inode));
+        self.sockets.after_sweep = kept.len();
     }
 
     pub fn make_socket(&mut self, [family, kind, protocol, ..]: [u64; 6]) -> Result<Reply> {
-        if self.sockets.kept.len() >= SWEEP_AT.max(2 * self.sockets.after_sweep) {
+        if lock(&self.sockets.kept).len() >= SWEEP_AT.max(2 * self.sockets.after_sweep) {
             self.sweep();
         }
         let (made_family, made_kind, flags) = substitute(family, kind);
@@ -108,7 +115,7 @@ impl Broker<'_> {
             .filter(|_| made_family != AddressFamily::UNIX)
             .map(Protocol::from_raw);
         let file = rustix::net::socket_with(made_family, made_kind, flags, protocol)?;
-        self.sockets.kept.insert(rustix::fs::fstat(&file)?.st_ino, rustix::io::fcntl_dupfd_cloexec(&file, 0)?);
+        lock(&self.sockets.kept).insert(rustix::fs::fstat(&file)?.st_ino, rustix::io::fcntl_dupfd_cloexec(&file, 0)?);
         Ok(Reply::File(Given { file, close_on_exec: kind as i32 & libc::SOCK_CLOEXEC != 0, at_once: true }))
     }
 
@@ -124,18 +131,17 @@ impl Broker<'_> {
         let asked = read_address(caller, address, length)?;
         let Some(address) = self.destination(caller, fd, &asked)? else { return Ok(Reply::Pass) };
         let socket = self.socket(caller, fd)?;
-        if blocks(&socket) && !is_datagram(&socket)? {
-            self.let_go(&socket);
-            return self.blocking(caller, move || {
-                let address = address;
-                net::connect(&socket, &address.bytes).map(Reply::Value)
-            });
-        }
-        let connected = net::connect(&socket, &address.bytes);
-        if connected != Err(Errno::AGAIN) {
-            self.let_go(&socket);
-        }
-        connected.map(Reply::Value)
+        let (waits, kept) = (blocks(&socket) && !is_datagram(&socket)?, self.sockets.kept.clone());
+        let connect = move || {
+            let address = address;
+            let connected = net::connect(&socket, &address.bytes);
+            // After a failure, the command may try the same socket again.
+            if matches!(connected, Ok(_) | Err(Errno::INPROGRESS)) {
+                let_go(&kept, &socket);
+            }
+            connected.map(Reply::Value)
+        };
+        if waits { self.blocking(caller, connect) } else { connect() }
     }
 
     /// Where a connection or a message really goes, or `None` if the kernel can be left to it.
@@ -199,7 +205,7 @@ impl Broker<'_> {
         if guarded {
             self.own_port(&socket)?;
         }
-        self.let_go(&socket);
+        let_go(&self.sockets.kept, &socket);
         Ok(OK)
     }
 }
