@@ -9,6 +9,10 @@ pub struct Toolchain {
     pub read: &'static [&'static str],
     pub cache: &'static [&'static str],
     pub dotfiles: &'static [&'static str],
+    pub offline: &'static [&'static str],
+    pub lead: &'static [&'static str],
+    pub suffix: &'static str,
+    pub resolved: bool,
     pub private: bool,
     pub real: bool,
 }
@@ -21,6 +25,10 @@ impl Toolchain {
         read: &[],
         cache: &[],
         dotfiles: &[],
+        offline: &[],
+        lead: &[],
+        suffix: "",
+        resolved: false,
         private: false,
         real: false,
     };

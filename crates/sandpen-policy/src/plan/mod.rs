@@ -72,7 +72,7 @@ pub struct StandIn {
 }
 
 /// A private folder that a tool's variable points at. It starts as links to what `source` holds.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Shadow {
     pub variable: String,
     #[serde(with = "raw_path")]
@@ -81,6 +81,10 @@ pub struct Shadow {
     pub path: PathBuf,
     /// Otherwise a mount does the job, and the shadow is for back ends that have none.
     pub in_use: bool,
+    /// What follows the path in the variable.
+    pub suffix: String,
+    /// The tool resolves links before it writes, so the top two levels must be real folders from the start.
+    pub resolved: bool,
 }
 
 impl Plan {

@@ -71,13 +71,29 @@ impl Builder<'_> {
                 .filter(|child| !child.is_symlink())
                 .for_each(|child| self.show(child, Reason::Toolchain));
         }
-        if !toolchain.variable.is_empty() && (toolchain.private || !toolchain.cache.is_empty()) {
-            let path = self.plan.shadow_folder().join(toolchain.variable);
+        if !self.plan.open_network {
+            let settings = toolchain.offline.iter().filter_map(|setting| setting.split_once('='));
+            self.plan.env.extend(settings.map(|(name, value)| (name.into(), value.into())));
+        }
+        if toolchain.private || !toolchain.cache.is_empty() {
+            self.shadow(toolchain, folder);
+        }
+    }
+
+    fn shadow(&mut self, toolchain: &Toolchain, folder: PathBuf) {
+        let (variable, source) = match toolchain.lead {
+            [variable, source] => (*variable, self.machine.place(source)),
+            _ => (toolchain.variable, folder),
+        };
+        let source = self.resolve(&source).path;
+        if !variable.is_empty() && !self.plan.shadows.iter().any(|shadow| shadow.variable == variable) {
             self.plan.shadows.push(Shadow {
-                variable: toolchain.variable.into(),
-                source: folder,
-                path,
+                variable: variable.into(),
+                source,
+                path: self.plan.shadow_folder().join(variable),
                 in_use: toolchain.real,
+                suffix: toolchain.suffix.into(),
+                resolved: toolchain.resolved,
             });
         }
     }

@@ -15,7 +15,12 @@ impl Plan {
         let maven = self.home.join(".m2");
         if self.rules.around(&maven).next().is_some_and(|rule| rule.effect == Effect::Private) {
             let path = self.shadow_folder().join("maven");
-            self.shadows.push(Shadow { variable: MAVEN.into(), source: maven.join("repository"), path, in_use: true });
+            self.shadows.push(Shadow {
+                variable: MAVEN.into(),
+                source: maven.join("repository"),
+                path,
+                ..Shadow::default()
+            });
         }
         let asked =
             |rule: &&Rule| rule.reason == Reason::Asked && matches!(rule.effect, Effect::Cache | Effect::Private);
@@ -44,7 +49,11 @@ impl Plan {
         for shadow in self.shadows.clone().into_iter().filter(|shadow| shadow.in_use) {
             match &*shadow.variable {
                 MAVEN => self.tell_maven(MAVEN, &shadow.path),
-                variable => _ = self.env.insert(variable.into(), shadow.path.into()),
+                variable => {
+                    let mut value = shadow.path.into_os_string();
+                    value.push(shadow.suffix);
+                    self.env.insert(variable.into(), value);
+                }
             }
         }
     }

@@ -152,6 +152,12 @@ fn files(mediation: &Mediation, calls: &mut BTreeMap<i64, Code>) {
     calls.insert(SYS_open, open(1));
     calls.insert(SYS_openat2, fail(ENOSYS));
     calls.insert(SYS_close, switch(0, vec![(DRAFT_FD, trap())], allow()));
+    if mediation.access {
+        // Tools ask this before they choose where to install.
+        #[cfg(target_arch = "x86_64")]
+        calls.insert(SYS_access, if_bits(1, W_OK, trap(), allow()));
+        calls.extend([SYS_faccessat, SYS_faccessat2].map(|number| (number, if_bits(2, W_OK, trap(), allow()))));
+    }
     if !mediation.times {
         calls.insert(SYS_utimensat, if_null(1, allow(), trap()));
     }

@@ -16,6 +16,8 @@ pub struct Mediation {
     pub reads: bool,
     /// It sets times by descriptor, too. Archivers do that for each file, so it is trapped only where it can matter.
     pub times: bool,
+    /// It says whether a path may be written, where mounts don't.
+    pub access: bool,
     /// It makes every connection, and sends every message that can carry an address.
     pub sockets: bool,
     /// The sandbox shares the host's network, but may reach only its own servers and the gateway.
@@ -49,6 +51,7 @@ impl Mediation {
             files: plan.broker,
             reads: plan.broker && reads,
             times: asked || shared_host,
+            access: shared_host || plan.shadows.iter().any(|shadow| shadow.in_use),
             sockets: kernel.listener && (kernel.landlock < 9 || guarded_network),
             guarded_network,
             shared_network: shared_host || plan.open_network,

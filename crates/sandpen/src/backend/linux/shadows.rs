@@ -27,7 +27,8 @@ pub fn refresh(plan: &Plan) {
             for entry in folder.read_dir().into_iter().flatten().flatten().filter(|_| depth < REFRESH_DEPTH) {
                 let (path, source) = (entry.path(), source.join(entry.file_name()));
                 // Without the broker nothing opens a link later, so the levels that tools add to are opened now.
-                let opened = || !plan.broker && depth < 2 && source.is_dir() && open_up(plan, &path);
+                let opened =
+                    || (!plan.broker || shadow.resolved) && depth < 2 && source.is_dir() && open_up(plan, &path);
                 if (entry.file_type().is_ok_and(|kind| kind.is_dir()) || opened()) && source.is_dir() {
                     pending.push_back((path, source, depth + 1));
                 }
@@ -57,7 +58,8 @@ pub fn open_up(plan: &Plan, link: &Path) -> bool {
     let Some(source) = source.filter(|source| fs::read_link(link).is_ok_and(|target| target == *source)) else {
         return false;
     };
-    replace(plan, link, &source).is_ok()
+    // What the policy lets the command write is meant to change on the host.
+    !plan.rules.writes_through(&source) && replace(plan, link, &source).is_ok()
 }
 
 /// The new entry is made aside and swapped in, so that a reader never finds the name missing.

@@ -38,6 +38,13 @@ fn is_private(verdict: &Verdict) -> bool {
     verdict.rule.is_some_and(|rule| rule.effect.is_private())
 }
 
+/// pnpm links an empty file into its store, and unless that works, starts a cold store in the project. A separate empty
+/// file satisfies it, and it then copies what it can't link.
+fn is_link_probe(path: &Path, file: &std::os::fd::OwnedFd) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"_tmp_"))
+        && rustix::fs::fstat(file).is_ok_and(|stat| kind(&stat) == FileType::RegularFile && stat.st_size == 0)
+}
+
 impl<'a> Broker<'a> {
     /// Whether `arrival` may take this name.
     pub fn admit(&mut self, caller: Caller, place: &Place, verdict: &Verdict, arrival: Arrival) -> Result<()> {
@@ -142,6 +149,10 @@ impl<'a> Broker<'a> {
         // A second name would be a way to change the file. Tools answer EXDEV with a copy, which is harmless.
         if let Some(source) = &source {
             let origin = self.judge.decide(Access::Write, source);
+            if verdict.allowed && is_private(&verdict) && origin.allowed && is_link_probe(source, &file) {
+                let empty = rustix::fs::mknodat(&place.folder, &place.name, FileType::RegularFile, Mode::RUSR, 0);
+                return empty.map(|()| OK);
+            }
             if verdict.allowed && (!origin.allowed || is_private(&origin) != is_private(&verdict)) {
                 return Err(Errno::XDEV);
             }

@@ -3,6 +3,7 @@
 //! The caller's memory and descriptors can change at any moment. So each argument is read once, and the broker acts on
 //! its own copy. It lets the kernel go on with a call only where the kernel's verdict is safe whatever the arguments.
 
+mod access;
 mod alive;
 mod caller;
 mod drafts;
@@ -154,6 +155,10 @@ impl<'a> Broker<'a> {
             Some(Call::Change { at, flags, change }) => self.change(caller, at, flags, change),
             None => match number {
                 libc::SYS_close => self.close_draft(caller),
+                #[cfg(target_arch = "x86_64")]
+                libc::SYS_access => self.may_write(caller, libc::AT_FDCWD, args[0], 0),
+                libc::SYS_faccessat => self.may_write(caller, args[0] as i32, args[1], 0),
+                libc::SYS_faccessat2 => self.may_write(caller, args[0] as i32, args[1], args[3] as i32),
                 libc::SYS_socket => self.make_socket(args),
                 libc::SYS_socketpair => self.make_pair(caller, args),
                 libc::SYS_connect => self.connect(caller, args),

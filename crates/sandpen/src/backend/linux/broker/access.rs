@@ -1,0 +1,23 @@
+//! `access` for writing. The kernel's answer ignores Landlock, and takes a shadow's link for the host's read-only file.
+
+use rustix::io::{Errno, Result};
+use sandpen_policy::{Access, Effect};
+
+use super::caller::Caller;
+use super::locate::Target;
+use super::{Broker, Reply};
+
+impl Broker<'_> {
+    /// The answer grants nothing, so all but a refusal is left to the kernel.
+    pub fn may_write(&mut self, caller: Caller, folder: i32, path: u64, flags: i32) -> Result<Reply> {
+        let follow = flags & libc::AT_SYMLINK_NOFOLLOW == 0;
+        let Ok(Target::Entry(place)) = self.locate(caller, folder, &caller.path(path)?, follow, true) else {
+            return Ok(Reply::Pass);
+        };
+        let rules = &self.plan.rules;
+        let read_only = !rules.allows(Access::Write, &place.path)
+            && rules.settle(Access::Read, &place.path).0.is_some_and(|rule| rule.effect == Effect::Read)
+            && place.stat().is_ok();
+        if read_only { Err(Errno::ACCESS) } else { Ok(Reply::Pass) }
+    }
+}
