@@ -72,6 +72,9 @@ pub struct Options {
     /// What confines the command [default: auto]
     #[arg(long, value_parser = one_of!(Backend))]
     backend: Option<Backend>,
+    /// The image for --backend container [default: the host's system folders]
+    #[arg(long, value_name = "NAME")]
+    image: Option<String>,
     /// Native file speed; gives up future-paths and git-guard
     #[arg(long)]
     no_broker: bool,
@@ -97,6 +100,7 @@ impl Options {
         };
         let flags = &mut request.flags;
         (flags.mode, flags.backend, flags.accept_unenforced) = (self.mode, self.backend, self.accept_unenforced);
+        flags.container.image = self.image;
         flags.broker = self.no_broker.then_some(false);
         flags.files = Files {
             read: self.read,

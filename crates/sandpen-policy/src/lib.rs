@@ -23,6 +23,7 @@ pub mod settings;
 pub mod text;
 mod trust;
 pub mod units;
+pub mod walls;
 mod why;
 
 pub use decide::{Cause, Judge, Verdict};

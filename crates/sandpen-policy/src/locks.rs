@@ -56,7 +56,12 @@ pub fn widened(below: &Policy, next: &Settings) -> Vec<&'static str> {
         ("limits.memory", raises(limits.memory, next.limits.memory)),
         ("limits.processes", raises(limits.processes, next.limits.processes)),
     ];
-    changes.into_iter().filter_map(|(key, widens)| widens.then_some(key)).chain(network::widened(below, next)).collect()
+    changes
+        .into_iter()
+        .filter_map(|(key, widens)| widens.then_some(key))
+        .chain(network::widened(below, next))
+        .chain(crate::walls::widened(below, next))
+        .collect()
 }
 
 fn raises<T: Ord>(now: Option<T>, next: Option<T>) -> bool {
@@ -80,7 +85,7 @@ pub(crate) fn restrictions(below: &Policy, project: Settings) -> Settings {
 }
 
 pub(crate) fn check(below: &Policy, layer: &Layer) -> Result<()> {
-    let keys = || KEYS.iter().chain(network::KEYS);
+    let keys = || KEYS.iter().chain(network::KEYS).chain(crate::walls::KEYS);
     if let Some(unknown) = layer.settings.locked.iter().find(|lock| !keys().any(|key| covers(lock, key))) {
         let tables = keys().filter_map(|key| key.split('.').next());
         let hint = closest(unknown, keys().copied().chain(tables)).map(|key| format!(" (did you mean `{key}`?)"));

@@ -77,6 +77,8 @@ words! {
         Bubblewrap = "bubblewrap",
         /// Landlock and seccomp alone, for hosts that allow no namespaces.
         Landlock = "landlock",
+        /// A Podman or Docker container. Never chosen by `auto`.
+        Container = "container",
     }
 }
 
@@ -116,6 +118,14 @@ words! {
     }
 }
 
+words! {
+    /// What runs a container.
+    Engine {
+        Podman = "podman",
+        Docker = "docker",
+    }
+}
+
 /// A sandpen policy. Every key is optional.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -138,6 +148,7 @@ pub struct Settings {
     /// By the name of the variable.
     pub secrets: BTreeMap<String, Secret>,
     pub limits: Limits,
+    pub container: crate::walls::Container,
     pub audit: Audit,
 }
 

@@ -57,6 +57,12 @@ impl Builder {
         self
     }
 
+    /// The image for [`Backend::Container`]. Without one, the host's system folders.
+    pub fn image(mut self, name: impl Into<String>) -> Self {
+        self.request.flags.container.image = Some(name.into());
+        self
+    }
+
     /// False gives native file speed, and gives up [`Guarantee::FuturePaths`] and [`Guarantee::GitGuard`].
     pub fn broker(mut self, on: bool) -> Self {
         self.request.flags.broker = Some(on);

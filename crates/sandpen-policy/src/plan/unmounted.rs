@@ -31,7 +31,7 @@ impl Plan {
                 rule.shown()
             ));
         }
-        self.replace_effects(|effect| match effect {
+        self.replace_effects(|rule| match rule.effect {
             Effect::Cache => Some(Effect::Read),
             Effect::Private => None,
             other => Some(other),
@@ -60,7 +60,7 @@ impl Plan {
 
     /// Puts `temp`, a real folder that lasts as long as the sandbox, in place of the usual temp folders.
     pub fn with_temp_at(&mut self, temp: &Path) {
-        self.replace_effects(|effect| Some(if effect == Effect::Temp { Effect::Closed } else { effect }));
+        self.replace_effects(|rule| Some(if rule.effect == Effect::Temp { Effect::Closed } else { rule.effect }));
         self.rules.add(Rule::built_in(temp.into(), Found::Folder, Effect::Scratch, Reason::Private));
         self.env.insert("TMPDIR".into(), temp.into());
     }
@@ -72,10 +72,14 @@ impl Plan {
         }
     }
 
-    fn replace_effects(&mut self, replace: impl Fn(Effect) -> Option<Effect>) {
+    pub fn retain_rules(&mut self, keep: impl Fn(&Rule) -> bool) {
+        self.replace_effects(|rule| keep(rule).then_some(rule.effect));
+    }
+
+    fn replace_effects(&mut self, replace: impl Fn(&Rule) -> Option<Effect>) {
         let mut rules = Rules::new(self.rules.folds_case());
         for rule in self.rules.literal().chain(self.rules.patterns()) {
-            if let Some(effect) = replace(rule.effect) {
+            if let Some(effect) = replace(rule) {
                 rules.add(Rule { effect, ..rule.clone() });
             }
         }

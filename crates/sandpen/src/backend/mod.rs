@@ -19,6 +19,9 @@ use crate::egress::Egress;
 use crate::stdio::Handle;
 use crate::{Error, ErrorKind};
 
+/// The back ends that are used only when named.
+pub const WALLS: &[Backend] = if cfg!(target_os = "linux") { &[Backend::Container] } else { &[] };
+
 /// What a back end is started with.
 pub struct Context {
     pub machine: Machine,
@@ -98,7 +101,8 @@ pub trait Process: Send + Sync {
 pub fn start(context: &Context) -> Result<Running, Error> {
     let asked = context.policy.backend();
     let mut reasons = Vec::new();
-    for &backend in platform::BACKENDS.iter().filter(|&&backend| asked == Backend::Auto || asked == backend) {
+    let candidates = platform::BACKENDS.iter().filter(|&&backend| asked == Backend::Auto || asked == backend);
+    for &backend in candidates.chain(WALLS.iter().filter(|&&backend| asked == backend)) {
         match platform::start(backend, context)? {
             Ok(running) => return Ok(running),
             Err(Unavailable(reason)) => reasons.push(format!("{backend}: {reason}")),

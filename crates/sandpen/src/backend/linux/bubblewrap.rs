@@ -4,7 +4,6 @@ use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
 
@@ -13,22 +12,17 @@ use super::layout::{Layout, View};
 use super::paths::by_fd;
 use super::protocol::{Failure, OWN_FOLDER, Setup};
 
-const PLACES: [&str; 4] = ["/usr/bin/bwrap", "/bin/bwrap", "/usr/local/bin/bwrap", "/run/current-system/sw/bin/bwrap"];
 /// bwrap's own limit.
 const MOST_ARGUMENTS: usize = 9000;
-
-/// A `bwrap` that only root can have put there.
-fn find() -> Option<&'static Path> {
-    let is_roots = |path: &Path| path.metadata().is_ok_and(|entry| entry.uid() == 0 && entry.mode() & 0o002 == 0);
-    PLACES.into_iter().map(Path::new).find(|path| path.ancestors().all(is_roots))
-}
 
 /// The command, and the descriptors that it must inherit.
 pub fn command(setup: &Setup) -> Step<(Command, Vec<OwnedFd>)> {
     let missing =
         io::Error::other("there is none at /usr/bin/bwrap that belongs to root; install the bubblewrap package");
-    let program =
-        find().ok_or(missing).doing("find bwrap").map_err(|failure| Failure { unavailable: true, ..failure })?;
+    let program = super::runtime::installed("bwrap")
+        .ok_or(missing)
+        .doing("find bwrap")
+        .map_err(|failure| Failure { unavailable: true, ..failure })?;
     let mut arguments = Arguments::default();
     arguments.describe(setup).doing("prepare bwrap's arguments")?;
     if arguments.words.len() > MOST_ARGUMENTS {

@@ -13,6 +13,7 @@ use libc::{
 use rustix::process::getpgrp;
 use rustix::termios::{tcgetpgrp, tcsetpgrp};
 
+use super::relay::Relay;
 use super::session::Remote;
 use super::sys::exec::Attachment;
 use super::sys::signals::{self, Caught};
@@ -27,20 +28,28 @@ pub struct Foreground {
     /// this waits until the command is stopped for using it.
     wants_terminal: AtomicBool,
     has_terminal: AtomicBool,
+    /// In place of `terminal`, for a command in a container or a VM.
+    relay: Option<Arc<Relay>>,
     signals: PipeReader,
     catching: Mutex<Option<(Caught, PipeWriter)>>,
 }
 
 impl Foreground {
-    pub fn new(streams: &[OwnedFd; 3]) -> io::Result<Self> {
+    /// With `terminals`, the command can't join the launcher's session, and gets a terminal from that folder.
+    pub fn new(streams: &mut [OwnedFd; 3], terminals: Option<&OwnedFd>) -> io::Result<Self> {
         let is_ours = |stream: &OwnedFd| rustix::termios::isatty(stream) && rustix::termios::tcgetsid(stream).is_ok();
-        let terminal =
-            streams.iter().position(is_ours).map(|index| streams[index].try_clone().map(|fd| (index as i32, fd)));
+        let relay = terminals.filter(|_| streams[..2].iter().all(is_ours)).map(|folder| Relay::start(folder, streams));
+        let terminal = streams
+            .iter()
+            .position(is_ours)
+            .filter(|_| terminals.is_none())
+            .map(|index| streams[index].try_clone().map(|fd| (index as i32, fd)));
         let (signals, writer) = io::pipe()?;
         let job = Self {
             terminal: terminal.transpose()?,
             wants_terminal: streams[..2].iter().all(is_ours).into(),
             has_terminal: false.into(),
+            relay: relay.transpose()?,
             signals,
             catching: Some((Caught::new(&PASSED_ON, writer.as_fd()), writer)).into(),
         };
@@ -51,6 +60,7 @@ impl Foreground {
     pub fn attachment(&self) -> Attachment {
         match self.terminal {
             Some((stream, _)) => Attachment::Job { stream, foreground: self.has_terminal.load(SeqCst) },
+            None if self.relay.is_some() => Attachment::Job { stream: 0, foreground: true },
             None => Attachment::Detached,
         }
     }
@@ -68,10 +78,11 @@ impl Foreground {
     }
 
     fn pass_on(&self, signal: i32, command: &Remote) {
+        self.relay.iter().filter(|_| signal == SIGWINCH).for_each(|relay| relay.resize());
         match signal {
             SIGCONT => self.resume(command),
             // Outside the launcher's session, the kernel would drop it.
-            SIGTSTP if self.terminal.is_none() => {
+            SIGTSTP if self.terminal.is_none() && self.relay.is_none() => {
                 command.signal(SIGSTOP, true);
                 signals::send_uncaught(std::process::id() as i32, SIGTSTP);
                 self.resume(command);
@@ -100,7 +111,10 @@ impl Foreground {
     }
 
     pub fn stopped(&self, signal: i32, command: &Remote) {
-        if self.terminal.is_none() {
+        if let Some(relay) = &self.relay {
+            relay.while_stopped(|| signals::send_uncaught(0, SIGTSTP));
+            return self.resume(command);
+        } else if self.terminal.is_none() {
             return;
         }
         let for_terminal = matches!(signal, SIGTTIN | SIGTTOU);
@@ -114,6 +128,7 @@ impl Foreground {
     }
 
     pub fn ended(&self, signal: Option<i32>) {
+        self.relay.iter().for_each(|relay| relay.end());
         if self.take_terminal_back() && signal == Some(SIGINT) {
             // Likewise for Ctrl-C, which should also stop a script around us. We catch our own share.
             let _ = signals::send(0, SIGINT);
@@ -124,6 +139,7 @@ impl Foreground {
 
 impl Drop for Foreground {
     fn drop(&mut self) {
+        self.relay.iter().for_each(|relay| relay.end());
         self.take_terminal_back();
     }
 }

@@ -17,6 +17,12 @@ use super::sys::process::SingleThreaded;
 pub enum Started {
     Forked(Pid),
     Program(Child),
+    /// The init is no child of ours, so the commands can't join the launcher's session.
+    Apart {
+        /// The `/dev/pts` in which to make their terminals.
+        terminals: OwnedFd,
+        end: Box<dyn FnOnce() -> String + Send>,
+    },
 }
 
 impl Started {
@@ -31,6 +37,7 @@ impl Started {
                 .wait_with_output()
                 .map(|end| String::from_utf8_lossy(&end.stderr).trim().into())
                 .unwrap_or_default(),
+            Self::Apart { end, .. } => end(),
         }
     }
 }
@@ -65,7 +72,10 @@ pub fn start(setup: &Setup, handles: Handles) -> Step<Started> {
 }
 
 /// Runs before `main` in the program that `start` ran again.
-pub fn restarted() {
+pub fn restarted(role: &std::ffi::OsStr) {
+    if role == entry::IN_CONTAINER {
+        return super::container::inside::run().unwrap_or_default();
+    }
     let received =
         rustix::io::dup(rustix::stdio::stdin()).ok().and_then(|fd| Channel::from(fd).receive::<Setup>().ok());
     let Some(((setup, fds), single)) = received.zip(SingleThreaded::check()) else { return };

@@ -5,6 +5,7 @@ mod bubblewrap;
 mod calls;
 mod cgroup;
 mod channel;
+mod container;
 mod family;
 mod filter;
 mod foreground;
@@ -16,6 +17,8 @@ mod layout;
 mod mediation;
 mod paths;
 mod protocol;
+mod relay;
+mod runtime;
 mod session;
 mod shadows;
 mod sys;
@@ -59,6 +62,7 @@ pub fn start(backend: Backend, context: &Context) -> Result<Result<Running, Unav
         plan.without_overlays();
     }
     caches::make_scratch(&mut plan);
+    container::adapt(&mut plan);
     let run_folder =
         shared_host.then(|| run_folder(&mut plan, context)).transpose().map_err(Error::io("make a temp folder"))?;
     let streams = if context.shares_streams { standard_streams() } else { Vec::new() };
@@ -85,6 +89,7 @@ pub fn start(backend: Backend, context: &Context) -> Result<Result<Running, Unav
     setup.cgroups = doors.len();
     session::open(
         setup,
+        context,
         egress.into(),
         session::Resources { streams, doors, lock, held: (cgroups, run_folder, in_use) },
     )

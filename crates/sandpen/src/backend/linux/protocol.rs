@@ -45,6 +45,10 @@ impl Setup {
         own_folder(self.run_folder.as_deref().map(Path::new))
     }
 
+    pub fn is_launchers_child(&self) -> bool {
+        !crate::backend::WALLS.contains(&self.plan.backend)
+    }
+
     pub fn has_mounts(&self) -> bool {
         self.plan.backend != Backend::Landlock
     }

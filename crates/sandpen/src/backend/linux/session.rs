@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::FileType;
+use sandpen_policy::Backend;
 
 use super::cgroup::Cgroups;
 use super::channel::Channel;
@@ -62,12 +63,19 @@ struct Shared {
 struct Session {
     shared: Arc<Shared>,
     next_id: AtomicU64,
+    /// Where a foreground command gets a terminal, if it can't have the launcher's.
+    terminals: Option<OwnedFd>,
     /// Disconnects when the init has cleared up.
     ended: Mutex<mpsc::Receiver<()>>,
     held: Mutex<Option<Held>>,
 }
 
-pub fn open(setup: Setup, egress: Arc<Egress>, resources: Resources) -> Result<Result<Running, Unavailable>, Error> {
+pub fn open(
+    mut setup: Setup,
+    context: &backend::Context,
+    egress: Arc<Egress>,
+    resources: Resources,
+) -> Result<Result<Running, Unavailable>, Error> {
     let Resources { streams, doors, lock, held } = resources;
     let pair = || Channel::pair().map_err(Error::io("make a channel"));
     let ((events, their_events), (commands, their_commands), (sockets, their_sockets)) = (pair()?, pair()?, pair()?);
@@ -79,7 +87,11 @@ pub fn open(setup: Setup, egress: Arc<Egress>, resources: Resources) -> Result<R
         cgroups: doors,
         lock,
     };
-    let ready = launch::start(&setup, handles).and_then(|started| match events.receive() {
+    let started = match setup.plan.backend {
+        Backend::Container => super::container::start(&mut setup, handles, context),
+        _ => launch::start(&setup, handles),
+    };
+    let ready = started.and_then(|started| match events.receive() {
         Ok((Event::Ready { notices }, mut fds)) if fds.len() == 1 => {
             Ok((started, notices, UnixListener::from(fds.remove(0))))
         }
@@ -113,8 +125,13 @@ pub fn open(setup: Setup, egress: Arc<Egress>, resources: Resources) -> Result<R
         failure: OnceLock::new(),
         egress: egress.clone(),
     });
+    let terminals = match &started {
+        Started::Apart { terminals, .. } => Some(terminals.try_clone().map_err(Error::io("copy a descriptor"))?),
+        _ => None,
+    };
     let (alive, ended) = mpsc::channel();
-    let session = Session { shared: shared.clone(), next_id: 0.into(), ended: ended.into(), held: Some(held).into() };
+    let session =
+        Session { shared: shared.clone(), next_id: 0.into(), terminals, ended: ended.into(), held: Some(held).into() };
     let monitor = move || shared.monitor(&status, alive, started);
     std::thread::Builder::new().name("sandpen".into()).spawn(monitor).map_err(Error::io("start a thread"))?;
     if journal.plan.backend != sandpen_policy::Backend::Landlock && !journal.plan.open_network {
@@ -145,7 +162,8 @@ impl Shared {
         // An exit may have been sent just before the end.
         while spawner_lives && self.hear_spawner().is_ok() {}
         lock(&self.watched).take();
-        drop(alive);
+        // An engine is waited for, so that it lists nothing afterwards. Namespaces take long to go, and are not.
+        let _alive = matches!(started, Started::Apart { .. }).then_some(alive);
         started.reap();
     }
 
@@ -213,15 +231,18 @@ impl Shared {
 }
 
 impl backend::Session for Session {
-    fn spawn(&self, job: Job) -> Result<Box<dyn Process>, Error> {
+    fn spawn(&self, mut job: Job) -> Result<Box<dyn Process>, Error> {
         // A folder's descriptor would be a way out of the sandbox's view of the files.
         if job.streams.iter().any(|stream| {
             rustix::fs::fstat(stream).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::Directory)
         }) {
             return Err(Error::confinement("a standard stream is a folder; give it a file, a pipe or a terminal"));
         }
-        let foreground =
-            job.foreground.then(|| Foreground::new(&job.streams)).transpose().map_err(Error::io("catch signals"))?;
+        let foreground = job
+            .foreground
+            .then(|| Foreground::new(&mut job.streams, self.terminals.as_ref()))
+            .transpose()
+            .map_err(Error::io("take over signals and the terminal"))?;
         let attachment = match &foreground {
             Some(foreground) => foreground.attachment(),
             None if job.own_terminal => Attachment::OwnTerminal,

@@ -62,7 +62,9 @@ fn serve(setup: &Setup, handles: &Handles, parent: Option<Channel>, single: Sing
     let standard = [rustix::stdio::stdin(), rustix::stdio::stdout(), rustix::stdio::stderr()];
     standard.into_iter().for_each(|stream| process::replace_fd(stream, null.as_fd()));
     // Out of the terminal's reach: its signals are for the command.
-    rustix::process::setpgid(None, None).doing("leave the launcher's job")?;
+    if setup.is_launchers_child() {
+        rustix::process::setpgid(None, None).doing("leave the launcher's job")?;
+    }
     let umask = rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
 
     let mut notices = Vec::new();

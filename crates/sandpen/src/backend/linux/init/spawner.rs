@@ -157,6 +157,11 @@ impl<'a> Spawner<'a> {
             Attachment::Job { stream, .. } => fds.get(stream as usize).and_then(|fd| fd.try_clone().ok()),
             _ => None,
         };
+        if let Some(terminal) = terminal.as_ref().filter(|_| !self.setup.is_launchers_child()) {
+            // We lead the terminal's session as a shell would: the kernel doesn't let Ctrl-Z stop a leader.
+            let _ = rustix::process::setsid();
+            let _ = rustix::process::ioctl_tiocsctty(terminal);
+        }
         let ordered = self.program(spec, fds).and_then(|program| self.orders.send(program).ok());
         match ordered.and_then(|()| self.starts.recv().ok()).unwrap_or(Err(Errno::INVAL)) {
             Ok(pid) => {

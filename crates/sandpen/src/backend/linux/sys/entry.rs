@@ -1,7 +1,12 @@
 //! How a program that links sandpen becomes the sandbox's init: it is started again with a variable set, and this
 //! constructor takes over before `main`.
 
+use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
 pub const VARIABLE: &str = "SANDPEN_INIT";
+pub const IN_CONTAINER: &str = "container";
 
 #[used]
 #[unsafe(link_section = ".init_array")]
@@ -10,10 +15,29 @@ static CONSTRUCTOR: extern "C" fn() = take_over;
 extern "C" fn take_over() {
     // SAFETY: `getauxval` has no preconditions.
     let privileged = unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
-    if !privileged && std::env::var_os(VARIABLE).is_some() {
-        crate::backend::linux::launch::restarted();
+    if let Some(role) = std::env::var_os(VARIABLE).filter(|_| !privileged) {
+        crate::backend::linux::launch::restarted(&role);
         super::process::exit(1);
     }
+}
+
+/// The shared objects that this program was started with, and whether each is the loader.
+pub fn libraries() -> Vec<(PathBuf, bool)> {
+    unsafe extern "C" fn note(object: *mut libc::dl_phdr_info, _: usize, found: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a valid description with a name, and `found` is the list below.
+        unsafe {
+            let name = OsStr::from_bytes(CStr::from_ptr((*object).dlpi_name).to_bytes());
+            (*found.cast::<Vec<(PathBuf, bool)>>())
+                .push((name.into(), (*object).dlpi_addr == libc::getauxval(libc::AT_BASE)));
+        }
+        0
+    }
+    let mut found: Vec<(PathBuf, bool)> = Vec::new();
+    // SAFETY: `note` gets the list that it expects.
+    unsafe { libc::dl_iterate_phdr(Some(note), (&raw mut found).cast()) };
+    // The program itself has no name here, and the kernel's own object no file.
+    found.retain(|(path, _)| path.is_absolute());
+    found
 }
 
 /// Whether starting this program again reaches the constructor. It doesn't if sandpen is in a library that was loaded.
