@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use sandpen::internal::{self, Stored};
-use sandpen_policy::text::printable;
+use sandpen_policy::text::{printable, size};
 use sandpen_policy::units::Timeout;
 use sandpen_policy::{Request, layers};
 
@@ -88,7 +88,7 @@ fn list(stored: &[Stored], json: bool) -> anyhow::Result<()> {
         return show_json(&serde_json::json!({ "version": 1, "caches": stored.iter().map(entry).collect::<Vec<_>>() }));
     }
     stored.iter().try_for_each(|caches| {
-        let (size, days) = (bytesize::ByteSize(caches.size()).to_string(), idle(caches).as_secs() / 86_400);
+        let (size, days) = (size(caches.size()), idle(caches).as_secs() / 86_400);
         show(format_args!("{size:>10}  idle {days:>3} days  {}", printable(&caches.workspace.to_string_lossy())))
     })
 }

@@ -91,7 +91,7 @@ impl fmt::Display for Description {
         )?;
         let limits = [
             self.timeout_seconds.map(|seconds| format!("{seconds} s a command")),
-            self.memory_bytes.map(|bytes| format!("{} of memory", bytesize::ByteSize(bytes))),
+            self.memory_bytes.map(|bytes| format!("{} of memory", crate::text::size(bytes))),
             self.processes.map(|count| format!("{count} processes")),
         ];
         for (title, entries) in [

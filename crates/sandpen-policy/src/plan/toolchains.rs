@@ -1,5 +1,6 @@
 //! Finds the toolchains in use: known ones by the catalog, others by their shape.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use super::Shadow;
@@ -24,6 +25,7 @@ impl Builder<'_> {
         }
         let containers: Vec<_> = CONTAINERS.iter().flat_map(|name| self.machine.places(name)).collect();
         let containers: Vec<_> = containers.iter().map(|path| self.resolve(path).path).collect();
+        let mut programs = HashMap::new();
         for toolchain in TOOLCHAINS {
             let named = self.machine.paths(toolchain.variable).into_iter().next();
             let Some(folder) =
@@ -32,7 +34,9 @@ impl Builder<'_> {
                 continue;
             };
             let Some(found) = self.discover(&folder).filter(|found| !self.is_hostile(&found.path)) else { continue };
-            let installed = |program: &&str| on_path.iter().any(|folder| present(&folder.join(program)));
+            let installed = |program: &&'static str| {
+                *programs.entry(*program).or_insert_with(|| on_path.iter().any(|folder| present(&folder.join(program))))
+            };
             let whole = toolchain.read.contains(&"") || toolchain.cache.contains(&"");
             if (found.exists() || toolchain.programs.iter().any(installed))
                 && !(whole && containers.contains(&found.path))
@@ -140,7 +144,9 @@ impl Builder<'_> {
                     (None, None) => {}
                 }
             }
-            if self.is_shown(&target.path) || is_program(&target.path) {
+            if self.is_shown(&target.path) {
+                self.keep_links(&target);
+            } else if is_program(&target.path) {
                 self.show(&entry.path(), Reason::Toolchain);
             }
         }

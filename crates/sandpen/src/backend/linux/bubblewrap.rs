@@ -15,14 +15,14 @@ use super::protocol::{Failure, OWN_FOLDER, Setup};
 /// bwrap's own limit.
 const MOST_ARGUMENTS: usize = 9000;
 
+pub fn find() -> Step<std::path::PathBuf> {
+    let message = "there is no /usr/bin/bwrap that belongs to root; install the bubblewrap package";
+    super::runtime::installed("bwrap").ok_or_else(|| Failure { message: message.into(), unavailable: true })
+}
+
 /// The command, and the descriptors that it must inherit.
 pub fn command(setup: &Setup) -> Step<(Command, Vec<OwnedFd>)> {
-    let missing =
-        io::Error::other("there is none at /usr/bin/bwrap that belongs to root; install the bubblewrap package");
-    let program = super::runtime::installed("bwrap")
-        .ok_or(missing)
-        .doing("find bwrap")
-        .map_err(|failure| Failure { unavailable: true, ..failure })?;
+    let program = find()?;
     let mut arguments = Arguments::default();
     arguments.describe(setup).doing("prepare bwrap's arguments")?;
     if arguments.words.len() > MOST_ARGUMENTS {

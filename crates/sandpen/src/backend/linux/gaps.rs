@@ -26,6 +26,17 @@ pub fn of(backend: Backend, kernel: &Kernel, broker: bool) -> Result<BTreeMap<Gu
     Ok(gaps)
 }
 
+/// What rules a back end out at a glance, so that `auto` spends no plan on it.
+pub fn ruled_out(backend: Backend) -> Result<(), Unavailable> {
+    if matches!(backend, Backend::Namespaces | Backend::Bubblewrap) && super::sys::process::filter_forbids_namespaces() {
+        return Err(Unavailable(format!("a seccomp filter forbids user namespaces; {}", namespace_remedy())));
+    }
+    if backend == Backend::Bubblewrap {
+        super::bubblewrap::find().map_err(|failure| Unavailable(failure.message))?;
+    }
+    Ok(())
+}
+
 /// How to get user namespaces on this host.
 pub fn namespace_remedy() -> &'static str {
     let setting = |name: &str| fs::read_to_string(Path::new("/proc/sys").join(name)).unwrap_or_default();

@@ -46,7 +46,7 @@ pub const BACKENDS: &[Backend] = &[Backend::Namespaces, Backend::Bubblewrap, Bac
 pub fn start(backend: Backend, context: &Context) -> Result<Result<Running, Unavailable>, Error> {
     let kernel = Kernel::probe();
     let (asked, shared_host) = (context.policy.broker(), backend == Backend::Landlock);
-    let mut gaps = match gaps::of(backend, &kernel, asked) {
+    let mut gaps = match gaps::ruled_out(backend).and_then(|()| gaps::of(backend, &kernel, asked)) {
         Ok(gaps) => gaps,
         Err(unavailable) => return Ok(Err(unavailable)),
     };

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, FlockOperation, Mode, OFlags};
 use rustix::io::{Errno, Result};
-use rustix::mount::{MountAttrFlags, UnmountFlags};
+use rustix::mount::MountAttrFlags;
 use sandpen_policy::Plan;
 
 use super::mounts::{attach, copy_of_open, folder_in, new_file_system};
@@ -20,14 +20,14 @@ pub struct Caches<'a> {
     layer: Option<File>,
     /// Memory for layers that are thrown away, and where overlays wait to be copied from.
     scratch: Option<OwnedFd>,
-    own: &'a OwnedFd,
     /// One overlay of the whole home serves all the caches in it, since each mount takes long.
     home: Option<OwnedFd>,
     overlays: usize,
     cold: Vec<String>,
 }
 
-const SCRATCH: &str = "scratch";
+/// One overlay shows all of the home, so they wait in the one part of the old root that is never copied into the new.
+const WAITING_ROOM: &str = "/proc/fs";
 
 /// A folder that starts empty. Without a store, it lasts only as long as the sandbox.
 pub fn private(store: Option<&OwnedFd>, path: &Path) -> Result<OwnedFd> {
@@ -40,7 +40,7 @@ pub fn private(store: Option<&OwnedFd>, path: &Path) -> Result<OwnedFd> {
 }
 
 impl<'a> Caches<'a> {
-    pub fn open(plan: &'a Plan, store: Option<&'a OwnedFd>, own: &'a OwnedFd) -> Self {
+    pub fn open(plan: &'a Plan, store: Option<&'a OwnedFd>) -> Self {
         let layer = store.and_then(|store| {
             let file = rustix::fs::openat(
                 store,
@@ -51,7 +51,7 @@ impl<'a> Caches<'a> {
             .ok()?;
             rustix::fs::flock(&file, FlockOperation::NonBlockingLockExclusive).ok().map(|()| File::from(file))
         });
-        Self { plan, store, layer, scratch: None, own, home: None, overlays: 0, cold: Vec::new() }
+        Self { plan, store, layer, scratch: None, home: None, overlays: 0, cold: Vec::new() }
     }
 
     /// Mounts the home's overlay, if these caches can use it. That fails if anything is mounted in the home.
@@ -122,19 +122,14 @@ impl<'a> Caches<'a> {
     fn scratch(&mut self) -> Result<&OwnedFd> {
         if self.scratch.is_none() {
             let scratch = new_file_system("tmpfs", &[("mode", "700")])?;
-            rustix::fs::mkdirat(self.own, SCRATCH, Mode::RWXU)?;
-            attach(&scratch, self.own, SCRATCH.as_ref())?;
+            attach(&scratch, CWD, WAITING_ROOM.as_ref())?;
             self.scratch = Some(scratch);
         }
         self.scratch.as_ref().ok_or(Errno::NOENT)
     }
 
-    /// Takes the whole overlays out of the view: one of them shows all of the home.
-    pub fn finish(self, notices: &mut Vec<String>) -> Result<Option<File>> {
+    pub fn finish(self, notices: &mut Vec<String>) -> Option<File> {
         notices.extend(self.cold);
-        if let Some(scratch) = &self.scratch {
-            rustix::mount::unmount(by_fd(scratch), UnmountFlags::DETACH)?;
-        }
-        Ok(self.layer)
+        self.layer
     }
 }

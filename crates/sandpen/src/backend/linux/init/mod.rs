@@ -173,7 +173,7 @@ fn keeps_file_rights(setup: &Setup) -> bool {
 fn drop_capabilities(keep_file_rights: bool) -> Step {
     let drop = || {
         let held = rustix::thread::capabilities(None)?.effective;
-        if held.contains(CapabilitySet::SETPCAP) {
+        if held.contains(CapabilitySet::SETPCAP) && rustix::process::getuid().is_root() {
             // Root would get its capabilities back at exec, but for `no_new_privs`; this is the second lock.
             let mut each = (0..64).map(|bit| CapabilitySet::from_bits_retain(1 << bit));
             each.find(|&one| rustix::thread::remove_capability_from_bounding_set(one).is_err());

@@ -44,7 +44,7 @@ pub fn build(
         layout.mounts.iter().filter(|mount| mount.view == View::Cache).map(|mount| &*mount.path).collect();
     let (on_overlays, plain): (Vec<_>, Vec<_>) =
         layout.mounts.iter().partition(|mount| warm.iter().any(|cache| mount.path.starts_with(cache)));
-    let mut caches = Caches::open(plan, store.as_ref().filter(|_| !warm.is_empty()), &own);
+    let mut caches = Caches::open(plan, store.as_ref().filter(|_| !warm.is_empty()));
     let mut mount_all = |mounts: &[&Mount], cache: &mut dyn FnMut(&Mount) -> Result<OwnedFd>| {
         mounts.iter().try_for_each(|mount| {
             let step = view.mount(mount, setup, &own, cache).doing(format_args!("mount {}", mount.path.display()));
@@ -76,7 +76,7 @@ pub fn build(
             .doing("mount the sandpen binary")?;
     }
     show_terminal(&view, setup);
-    let layer = caches.finish(notices).doing("put away the overlays")?;
+    let layer = caches.finish(notices);
     rustix::process::fchdir(&view.root).doing("enter the new root")?;
     let status = furnish(setup, Path::new("."))?;
     view.sealed

@@ -57,6 +57,14 @@ pub fn can_listen(allow_all: &[libc::sock_filter]) -> bool {
     }
 }
 
+/// Whether a seccomp filter forbids user namespaces, as a container's does. The kernel itself would refuse this
+/// request for its unknown flag, so nothing is made.
+pub fn filter_forbids_namespaces() -> bool {
+    const UNKNOWN: libc::c_int = 1;
+    // SAFETY: the call takes only an integer, and fails either way.
+    check(unsafe { libc::unshare(libc::CLONE_NEWUSER | UNKNOWN) }) == Err(Errno::PERM)
+}
+
 /// Gives this thread new namespaces.
 pub fn unshare(namespaces: UnshareFlags) -> Result<(), Errno> {
     // SAFETY: only unsharing the descriptor table could invalidate anything that Rust owns.

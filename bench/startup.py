@@ -1,0 +1,49 @@
+"""Start-up time and peak memory of `true`, beside the other sandboxes."""
+
+import os
+import sys
+import time
+from functools import partial
+
+from common import Argv, Stage, medians, show, stage
+
+# What a sandbox leaves to the kernel to clear up would be charged to whichever ran next.
+PAUSE = 0.03
+
+
+def start(on: Stage, prefix: Argv) -> float:
+    time.sleep(PAUSE)
+    silence = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_RDWR, 0) for fd in range(3)]
+    argv = [*prefix, "/bin/true"]
+    began = time.perf_counter()
+    _, status = os.waitpid(os.posix_spawn(argv[0], argv, on.env, file_actions=silence), 0)
+    took = time.perf_counter() - began
+    if status != 0:
+        raise RuntimeError(f"{argv} failed")
+    return took
+
+
+def peak_memory(on: Stage, prefix: Argv) -> str:
+    on.run(["/usr/bin/time", "-f", "%M", "-o", str(on.home / "peak"), *prefix, "/bin/true"])
+    return f"{int((on.home / 'peak').read_text()) / 1024:.1f} MB"
+
+
+def main(binary: str) -> None:
+    with stage(binary) as on:
+        os.chdir(on.workspace)
+        peers = on.peers()
+        ours = {f"sandpen {name}": on.sandpen("--backend", name) for name in ["namespaces", "landlock", "bubblewrap"]}
+        everyone = {"bwrap": peers["bwrap"]} | ours | peers | {"no sandbox": []}
+        show("Start-up", medians(60, {name: partial(start, on, prefix) for name, prefix in everyone.items()}))
+        print("\nPeak memory of the largest process that was waited for")
+        for name, prefix in everyone.items():
+            print(f"  {name:<34}{peak_memory(on, prefix):>13}")
+        on.shell("for d in $(seq 100); do mkdir $d; (cd $d; seq 1000 | xargs touch); done; sync")
+        pair = {"bwrap": peers["bwrap"], "sandpen": on.sandpen()}
+        trials = {name: partial(start, on, prefix) for name, prefix in pair.items()}
+        show("Start-up in a tree of 100,000 files", medians(60, dict(trials)))
+        os.chdir("/")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
