@@ -6,6 +6,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod blind_spots;
 mod habits;
 mod home;
 mod mediated;

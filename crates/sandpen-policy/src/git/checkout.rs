@@ -100,7 +100,7 @@ impl Checkout {
             folders.extend([self.top.join(&named), self.git.join(&named)]);
         }
         // Husky's generated hooks only hand over to the scripts beside their folder.
-        let husky = folders.iter().filter(|folder| folder.ends_with(".husky/_") && present(folder));
+        let husky = folders.iter().filter(|folder| folder.ends_with(".husky/_"));
         let mut paths: Vec<_> = husky.filter_map(|folder| Some(folder.parent()?.to_owned())).collect();
         let hooks = folders.iter().cloned().chain([self.common.join("hooks")]);
         let linked = hooks.flat_map(|folder| [vec![folder.clone()], links_in(&folder)].concat());

@@ -60,6 +60,11 @@ pub fn completes_git_folder(path: &Path) -> Option<&Path> {
         .then_some(folder)
 }
 
+/// A config that can't be opened would look like one that names no hooks.
+fn is_out_of_descriptors() -> bool {
+    std::io::pipe().is_err()
+}
+
 fn is_sample(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "sample")
 }
@@ -107,7 +112,11 @@ impl<'a> Guard<'a> {
         let nearest = folder.ancestors().nth(unknown.len()).and_then(|at| self.known.get(at.as_os_str()));
         let mut runs = nearest.cloned().unwrap_or_default();
         for at in unknown.into_iter().rev() {
-            if let Some(checkout) = Checkout::at(at) {
+            let has_entry = present(&at.join(".git"));
+            if has_entry && is_out_of_descriptors() {
+                return Arc::new(vec![(at.to_owned(), None)]);
+            }
+            if let Some(checkout) = has_entry.then(|| Checkout::at(at)).flatten() {
                 runs = Arc::new([&runs[..], &self.runs_of(&checkout)].concat());
             }
             self.known.insert(at.into(), runs.clone());

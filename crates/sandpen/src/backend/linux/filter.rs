@@ -131,6 +131,8 @@ fn always(mediation: &Mediation, calls: &mut BTreeMap<i64, Code>) {
     if mediation.kernel.listener {
         // The broker must be able to read its callers' memory.
         calls.insert(SYS_prctl, switch(0, vec![(PR_SET_DUMPABLE as u32, fail(0))], allow()));
+        // Nor may they change its limits.
+        calls.insert(SYS_prlimit64, switch(0, vec![(0, allow())], trap()));
         calls.insert(SYS_seccomp, if_bits(1, SECCOMP_FILTER_FLAG_NEW_LISTENER as i32, fail(EBUSY), allow()));
     }
     if mediation.files || mediation.sockets {
@@ -234,7 +236,7 @@ fn shared_host(mediation: &Mediation, calls: &mut BTreeMap<i64, Code>) {
     ];
     calls.extend(shared_ipc.map(|number| (number, fail(ENOSYS))));
     let unless_own = |index| switch(index, vec![(0, allow())], trap());
-    let by_pid = [SYS_prlimit64, SYS_sched_setaffinity, SYS_sched_setparam, SYS_sched_setscheduler, SYS_sched_setattr];
+    let by_pid = [SYS_sched_setaffinity, SYS_sched_setparam, SYS_sched_setscheduler, SYS_sched_setattr];
     calls.extend(by_pid.map(|number| (number, unless_own(0))));
     const IOPRIO_WHO_PROCESS: u32 = 1;
     calls.insert(SYS_setpriority, switch(0, vec![(0, unless_own(1))], fail(EPERM)));

@@ -28,7 +28,8 @@ pub fn of(backend: Backend, kernel: &Kernel, broker: bool) -> Result<BTreeMap<Gu
 
 /// What rules a back end out at a glance, so that `auto` spends no plan on it.
 pub fn ruled_out(backend: Backend) -> Result<(), Unavailable> {
-    if matches!(backend, Backend::Namespaces | Backend::Bubblewrap) && super::sys::process::filter_forbids_namespaces() {
+    if matches!(backend, Backend::Namespaces | Backend::Bubblewrap) && super::sys::process::filter_forbids_namespaces()
+    {
         return Err(Unavailable(format!("a seccomp filter forbids user namespaces; {}", namespace_remedy())));
     }
     if backend == Backend::Bubblewrap {

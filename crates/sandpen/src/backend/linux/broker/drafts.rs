@@ -76,8 +76,10 @@ fn install(place: &Place, content: &[u8], mode: u32) -> Result<()> {
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     let _ = rustix::fs::unlinkat(&place.folder, aside, AtFlags::empty());
     let mut file = File::from(rustix::fs::openat(&place.folder, aside, flags, Mode::RUSR | Mode::WUSR)?);
-    let written =
-        file.write_all(content).map_err(io_errno).and_then(|()| rustix::fs::fchmod(&file, Mode::from_raw_mode(mode)));
+    let written = file
+        .write_all(content)
+        .map_err(io_errno)
+        .and_then(|()| rustix::fs::fchmod(&file, Mode::from_raw_mode(mode) | Mode::RUSR));
     written.and_then(|()| rustix::fs::renameat(&place.folder, aside, &place.folder, &place.name)).inspect_err(|_| {
         let _ = rustix::fs::unlinkat(&place.folder, aside, AtFlags::empty());
     })

@@ -44,6 +44,8 @@ pub struct Held {
     pub file: OwnedFd,
     /// `None` for a pipe, a memfd, or a file that has no name left.
     pub path: Option<PathBuf>,
+    /// The name that it has, or last had.
+    pub last_path: Option<PathBuf>,
     /// The link in /proc.
     link: PathBuf,
 }
@@ -105,8 +107,8 @@ impl Held {
             rustix::fs::lstat(name).is_ok_and(|other| (other.st_dev, other.st_ino) == (stat.st_dev, stat.st_ino))
         };
         let name = name.strip_suffix(DELETED).filter(|_| !is_it(&name)).unwrap_or(&name);
-        let path = (name.starts_with(b"/") && stat.st_nlink > 0).then(|| OsStr::from_bytes(name).into());
-        Ok(Self { file, path, link })
+        let last_path: Option<PathBuf> = name.starts_with(b"/").then(|| OsStr::from_bytes(name).into());
+        Ok(Self { file, path: last_path.clone().filter(|_| stat.st_nlink > 0), last_path, link })
     }
 
     /// The descriptor's number, and how it was opened. The same read shows that it is still this very file.

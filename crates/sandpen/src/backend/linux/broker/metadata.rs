@@ -4,8 +4,8 @@ use std::os::fd::OwnedFd;
 
 use rustix::fs::{AtFlags, CWD, FileType, Gid, Mode, OFlags, Timespec, Timestamps, Uid, XattrFlags};
 use rustix::io::{Errno, Result};
-use sandpen_policy::git::Part;
-use sandpen_policy::{Access, Effect, Verdict};
+use sandpen_policy::git::{Part, is_dot_git};
+use sandpen_policy::{Access, Cause, Effect, Verdict};
 
 use super::caller::Caller;
 use super::locate::kind;
@@ -31,12 +31,27 @@ impl Broker<'_> {
             if !verdict.allowed && !is_harmless(&verdict, &file, change) {
                 return Err(self.deny(caller, Need::Change, path, verdict.cause(Access::Write)));
             }
+            let is_gits =
+                verdict.git.is_some() || path.ancestors().any(is_dot_git) && self.plan.rules.writes_through(path);
+            if is_gits && matches!(change, Change::SetAttribute { .. }) {
+                // An ACL can do the same. Copying tools take this answer in their stride.
+                return Err(Errno::OPNOTSUPP);
+            }
+            if is_gits && shuts_out(&file, change)? {
+                return Err(self.deny(caller, Need::Change, path, Cause::git("it must stay readable, to be checked")));
+            }
             if matches!(change, Change::Length(_)) {
                 self.note_change(path);
             }
         }
         apply(caller, &file, change).map(|()| OK)
     }
+}
+
+/// Whether the owner would lose the right to read it. The guard would then miss the hooks that a config names.
+fn shuts_out(file: &OwnedFd, change: Change) -> Result<bool> {
+    let needed = if kind(&rustix::fs::fstat(file)?) == FileType::Directory { 0o500 } else { 0o400 };
+    Ok(matches!(change, Change::Mode(mode) if mode & needed != needed))
 }
 
 /// Whether a change to one of git's guarded files leaves git running what it ran before.

@@ -223,9 +223,10 @@ impl Broker<'_> {
             let has = *flags & OFlags::ACCMODE;
             has == OFlags::RDWR || has == wanted && (open.for_writing() || !open.changes())
         });
-        if let Some(path) = held.path.as_ref().filter(|_| already.is_none()) {
+        // A hidden file stays hidden when the host has replaced it.
+        if let Some(path) = held.last_path.as_ref().filter(|_| already.is_none()) {
             let verdict = self.judge.decide(Access::Write, path);
-            if open.changes() && !verdict.allowed {
+            if open.changes() && !verdict.allowed && held.path.is_some() {
                 return Err(self.deny(caller, Need::Change, path, verdict.cause(Access::Write)));
             }
             let stands_in = self.plan.stand_ins.iter().any(|file| file.differs && file.path == *path);

@@ -1,4 +1,4 @@
-//! Calls that name another process, where the sandbox shares the host's process ids.
+//! Calls that name another process, which may be the host's or one of sandpen's own.
 
 use rustix::io::{Errno, Result};
 
