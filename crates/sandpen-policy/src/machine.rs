@@ -14,6 +14,27 @@ const XDG: [(&str, &str); 4] = [
     ("~/.local/state", "XDG_STATE_HOME"),
 ];
 
+/// Credential stores and agents' folders that a tool's own variable moves.
+const MOVABLE: [(&str, &str); 17] = [
+    ("~/.cargo", "CARGO_HOME"),
+    ("~/.pub-cache", "PUB_CACHE"),
+    ("~/.composer", "COMPOSER_HOME"),
+    ("~/.cache/huggingface", "HF_HOME"),
+    ("~/.gnupg", "GNUPGHOME"),
+    ("~/.password-store", "PASSWORD_STORE_DIR"),
+    ("~/.netrc", "NETRC"),
+    ("~/.pgpass", "PGPASSFILE"),
+    ("~/.Xauthority", "XAUTHORITY"),
+    ("~/.docker", "DOCKER_CONFIG"),
+    ("~/.kube", "KUBECONFIG"),
+    ("~/.aws", "AWS_SHARED_CREDENTIALS_FILE"),
+    ("~/.azure", "AZURE_CONFIG_DIR"),
+    ("~/.config/gcloud", "CLOUDSDK_CONFIG"),
+    ("~/.config/gh", "GH_CONFIG_DIR"),
+    ("~/.claude", "CLAUDE_CONFIG_DIR"),
+    ("~/.codex", "CODEX_HOME"),
+];
+
 #[derive(Clone, Debug)]
 pub struct Machine {
     pub home: PathBuf,
@@ -56,9 +77,16 @@ impl Machine {
         self.moved(name).unwrap_or_else(|| self.usual(name))
     }
 
-    /// The same, and its usual place too: not every program heeds the XDG variables.
+    /// Every place where it may be: not every program heeds the variables.
     pub fn places(&self, name: &str) -> impl Iterator<Item = PathBuf> + use<> {
-        self.moved(name).into_iter().chain([self.usual(name)])
+        let mut by_tool = Vec::new();
+        for (usual, variable) in MOVABLE {
+            if let Some(rest) = below(name, usual) {
+                let named = self.paths(variable).into_iter().filter(|path| !path.starts_with("/dev"));
+                by_tool.extend(named.map(|path| if rest.is_empty() { path } else { path.join(rest) }));
+            }
+        }
+        self.moved(name).into_iter().chain([self.usual(name)]).chain(by_tool)
     }
 
     fn usual(&self, name: &str) -> PathBuf {
@@ -67,9 +95,9 @@ impl Machine {
 
     fn moved(&self, name: &str) -> Option<PathBuf> {
         XDG.iter().find_map(|(usual, variable)| {
-            let rest = name.strip_prefix(usual).filter(|rest| rest.is_empty() || rest.starts_with('/'))?;
+            let rest = below(name, usual)?;
             let folder = Path::new(self.var(variable)?);
-            folder.is_absolute().then(|| folder.join(rest.trim_start_matches('/')))
+            folder.is_absolute().then(|| folder.join(rest))
         })
     }
 
@@ -88,6 +116,11 @@ impl Machine {
     pub(crate) fn owns(&self, path: &Path) -> bool {
         fs::symlink_metadata(path).is_ok_and(|found| owner(&found) == self.user)
     }
+}
+
+/// What is left of a catalog's path after `folder`.
+fn below<'a>(name: &'a str, folder: &str) -> Option<&'a str> {
+    name.strip_prefix(folder).and_then(|rest| rest.strip_prefix('/').or(rest.is_empty().then_some(rest)))
 }
 
 pub(crate) const CONFIG_DIR: &str = "~/.config/sandpen";

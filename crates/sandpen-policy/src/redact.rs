@@ -11,9 +11,18 @@ pub fn redact(path: &Path, text: &str) -> Option<String> {
     let clean = match extension.to_str() {
         Some("xml" | "config") => without_logins(&xml(body)),
         Some("toml") => table(body).unwrap_or_default(),
+        _ if path.ends_with(".condarc") => lines(&without_channel_tokens(body)),
         _ => lines(body),
     };
     (clean != body).then_some(clean)
+}
+
+/// Conda puts a token in a channel's address, as `/t/TOKEN/`.
+fn without_channel_tokens(text: &str) -> String {
+    let mut pieces = text.split("/t/");
+    let first = pieces.next().unwrap_or_default();
+    let after_token = pieces.map(|piece| piece.trim_start_matches(|c: char| c.is_alphanumeric() || "-_.".contains(c)));
+    std::iter::once(first).chain(after_token).collect()
 }
 
 /// `name = value` and `name: value` lines, as ini, properties, YAML and R's files have them.

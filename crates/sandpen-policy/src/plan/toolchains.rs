@@ -27,13 +27,26 @@ impl Builder<'_> {
         let containers: Vec<_> = containers.iter().map(|path| self.resolve(path).path).collect();
         let mut programs = HashMap::new();
         for toolchain in TOOLCHAINS {
-            let named = self.machine.paths(toolchain.variable).into_iter().next();
+            let mut listed = self.machine.paths(toolchain.variable).into_iter();
+            let named = listed.next();
+            // R's variables hold lists. It installs into the first folder, and reads the others.
+            for more in listed.filter(|_| toolchain.variable.starts_with("R_LIBS")) {
+                if !containers.contains(&self.resolve(&more).path) {
+                    self.show(&more, Reason::Toolchain);
+                }
+            }
             let Some(folder) =
                 named.or_else(|| (!toolchain.folder.is_empty()).then(|| self.machine.place(toolchain.folder)))
             else {
                 continue;
             };
-            let Some(found) = self.discover(&folder).filter(|found| !self.is_hostile(&found.path)) else { continue };
+            let Some(found) = self.discover(&folder).filter(|found| !self.is_hostile(&found.path)) else {
+                // A writable folder needs no opening, but its tokens are to be hidden all the same.
+                let files = toolchain.dotfiles.iter().map(|name| folder.join(name));
+                let shown: Vec<_> = files.filter(|file| self.is_shown(&crate::resolve(file).path)).collect();
+                self.tool_dotfiles.extend(shown);
+                continue;
+            };
             let installed = |program: &&'static str| {
                 *programs.entry(*program).or_insert_with(|| on_path.iter().any(|folder| present(&folder.join(program))))
             };
