@@ -20,6 +20,8 @@ pub struct Verdict<'a> {
     pub rule: Option<&'a Rule>,
     /// Present if the git guard alone stands in the way, so that judged content may still go there.
     pub git: Option<Part>,
+    /// It may be replaced, but not removed.
+    kept: bool,
 }
 
 /// A verdict in words.
@@ -54,14 +56,23 @@ impl<'a> Judge<'a> {
             }
             _ => None,
         });
-        Verdict { allowed: allowed && git.is_none(), rule, git }
+        // `git gc` locks the HEAD of every worktree, and rewrites its log.
+        let upkeep = rule.is_some_and(|rule| {
+            rule.reason == Reason::OtherWorktree && self.plan.broker && {
+                let is_one_of = |names: &[&str]| names.iter().any(|name| path == rule.path.join(name));
+                is_one_of(&["HEAD.lock", "logs/HEAD.lock", "logs/HEAD"])
+                    && rule.path.parent().is_some_and(|all| rules.writes_through(all))
+            }
+        });
+        let kept = upkeep && path.ends_with("HEAD");
+        Verdict { allowed: allowed && git.is_none() || upkeep, rule, git, kept }
     }
 }
 
 impl Verdict<'_> {
     /// Whether the entry may be taken away. That plants nothing, so other checkouts than the workspace's can be deleted.
     pub fn removable(&self) -> bool {
-        self.allowed || self.rule.is_some_and(|rule| rule.effect == Effect::Write)
+        self.allowed && !self.kept || self.rule.is_some_and(|rule| rule.effect == Effect::Write)
     }
 
     pub fn cause(&self, access: Access) -> Cause {
