@@ -13,6 +13,8 @@ use crate::output::say;
 use crate::report::{Report, ReportFile};
 
 const TIMED_OUT: u8 = 124;
+#[cfg(target_os = "linux")]
+const INTERRUPT: i32 = 2;
 const SCREENFUL: usize = 12;
 
 #[derive(clap::Args)]
@@ -46,6 +48,10 @@ impl Run {
         };
         let status = confined(request, &argv, self.quiet, &mut report);
         file.map_or(Ok(()), |file| file.write(&report))?;
+        #[cfg(target_os = "linux")]
+        if report.signal == Some(INTERRUPT) {
+            internal::die_of_interrupt();
+        }
         Ok(status)
     }
 }

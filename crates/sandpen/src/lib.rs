@@ -42,6 +42,8 @@ pub use stdio::Stdio;
 /// For the `sandpen` binary alone. Nothing in here is a promise.
 #[doc(hidden)]
 pub mod internal {
+    #[cfg(target_os = "linux")]
+    pub use crate::backend::linux::die_of_interrupt;
     pub use crate::backend::platform::BACKENDS;
     pub use crate::builder::{from_request, machine};
     pub use crate::caches::{Stored, TempTree, remove_tree, stored};

@@ -32,6 +32,7 @@ use std::path::Path;
 use sandpen_policy::{Backend, Guarantee, Plan};
 
 use self::cgroup::Cgroups;
+pub use self::foreground::die_of_interrupt;
 use self::kernel::Kernel;
 use self::mediation::Mediation;
 
