@@ -25,6 +25,8 @@ pub enum Need {
     Read,
     Change,
     Create,
+    /// To put a new entry there, whether or not there is one.
+    Replace,
     Remove,
     Connect,
 }
@@ -34,7 +36,7 @@ impl Need {
         match self {
             Self::Read => Access::Read,
             Self::Connect => Access::Connect,
-            Self::Change | Self::Create | Self::Remove => Access::Write,
+            Self::Change | Self::Create | Self::Replace | Self::Remove => Access::Write,
         }
     }
 }
@@ -130,8 +132,9 @@ impl Journal {
     pub fn file_denied(&self, FileDenial { need, path, cause }: FileDenial, command: Option<u64>) {
         let path = Path::new(&path);
         // What would have failed on the host too is an ordinary failure.
-        let needed = if need == Need::Create { path.parent().unwrap_or(path) } else { path };
-        if (cause.grantable || need != Need::Create) && !present(needed) {
+        let creates = matches!(need, Need::Create | Need::Replace);
+        let needed = if creates { path.parent().unwrap_or(path) } else { path };
+        if (cause.grantable || !creates) && !present(needed) {
             return;
         }
         let kind = match need.access() {
@@ -146,7 +149,7 @@ impl Journal {
             .map_or_else(|| path.into(), |(folder, name)| sandpen_policy::resolve(folder).path.join(name));
         let guarded = || self.plan.rules.settle(need.access(), &real).0.is_some_and(|rule| rule.effect.denies());
         let fix = (cause.grantable && !guarded())
-            .then(|| self.plan.fix(need.access(), &real, need == Need::Remove))
+            .then(|| self.plan.fix(need.access(), &real, matches!(need, Need::Remove | Need::Replace)))
             .flatten();
         let harmless =
             HARMLESS.iter().any(|habit| wildcard(habit.as_bytes(), path.as_os_str().as_encoded_bytes(), false));

@@ -1,4 +1,4 @@
-//! The system calls that change files, each in one form whatever its variant and architecture.
+//! The system calls that take a file, each in one form whatever its variant and architecture.
 
 use libc::{AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW};
 
@@ -22,6 +22,7 @@ pub enum Call {
     Remove { at: At, flags: i32 },
     Rename { from: At, to: At, flags: u32 },
     Change { at: At, flags: i32, change: Change },
+    Look { at: At, runs: bool },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -75,8 +76,14 @@ pub fn decode(number: i64, args: [u64; 6]) -> Option<Call> {
         libc::SYS_removexattr => change(cwd(a), 0, unset),
         libc::SYS_lremovexattr => change(cwd(a), AT_SYMLINK_NOFOLLOW, unset),
         libc::SYS_fremovexattr => own(unset),
+        libc::SYS_execve => Call::Look { at: cwd(a), runs: true },
+        libc::SYS_execveat => Call::Look { at: named(a, b), runs: true },
+        libc::SYS_newfstatat | libc::SYS_statx | libc::SYS_faccessat | libc::SYS_faccessat2 => {
+            Call::Look { at: named(a, b), runs: false }
+        }
         #[cfg(target_arch = "x86_64")]
         older => match older {
+            libc::SYS_stat | libc::SYS_lstat | libc::SYS_access => Call::Look { at: cwd(a), runs: false },
             libc::SYS_open => Call::Open { at: cwd(a), flags: b as i32, mode: c as u32 },
             libc::SYS_creat => {
                 Call::Open { at: cwd(a), flags: libc::O_CREAT | libc::O_WRONLY | libc::O_TRUNC, mode: b as u32 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use libc::sock_filter;
 
-use super::calls::decode;
+use super::calls::{Call, decode};
 use super::mediation::Mediation;
 
 /// The descriptor number at which a draft of a git file is handed out, so that its `close` alone can be trapped.
@@ -143,8 +143,11 @@ fn always(mediation: &Mediation, calls: &mut BTreeMap<i64, Code>) {
 
 fn files(mediation: &Mediation, calls: &mut BTreeMap<i64, Code>) {
     use libc::*;
-    let changing = (0..FIRST_UNKNOWN.into()).filter(|&number| decode(number, [0; 6]).is_some());
-    calls.extend(changing.map(|number| (number, trap())));
+    let is_trapped = |number: &i64| match decode(*number, [0; 6]) {
+        Some(Call::Look { runs, .. }) => mediation.looks || runs && mediation.reads,
+        call => call.is_some(),
+    };
+    calls.extend((0..FIRST_UNKNOWN.into()).filter(is_trapped).map(|number| (number, trap())));
     let open = |flags| {
         let reading = if mediation.reads { trap() } else { allow() };
         if_bits(flags, O_PATH, allow(), if_bits(flags, O_WRONLY | O_RDWR | O_CREAT | O_TRUNC, trap(), reading))

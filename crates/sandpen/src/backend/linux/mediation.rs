@@ -14,6 +14,8 @@ pub struct Mediation {
     pub files: bool,
     /// It opens every file, too.
     pub reads: bool,
+    /// It sees which paths are only looked at, too.
+    pub looks: bool,
     /// It sets times by descriptor, too. Archivers do that for each file, so it is trapped only where it can matter.
     pub times: bool,
     /// It says whether a path may be written, where mounts don't.
@@ -50,6 +52,7 @@ impl Mediation {
             kernel,
             files: plan.broker,
             reads: plan.broker && reads,
+            looks: plan.trace_reads,
             times: asked || shared_host,
             access: shared_host || plan.shadows.iter().any(|shadow| shadow.in_use),
             sockets: kernel.listener && (kernel.landlock < 9 || guarded_network),

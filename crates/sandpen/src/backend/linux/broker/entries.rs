@@ -12,6 +12,7 @@ use super::locate::{Place, Target, kind};
 use super::{Broker, OK, Reply};
 use crate::backend::linux::calls::At;
 use crate::backend::linux::paths::by_fd;
+use crate::backend::linux::shadows;
 use crate::denials::Need;
 
 /// What is about to get a name.
@@ -76,8 +77,9 @@ impl<'a> Broker<'a> {
             };
             upset.map(Cause::of).or_else(hooks)
         });
+        let need = if arrival == Arrival::NewFolder { Need::Create } else { Need::Replace };
         match refusal {
-            Some(cause) => Err(self.deny(caller, Need::Create, path, cause)),
+            Some(cause) => Err(self.deny(caller, need, path, cause)),
             None => self.admit_shape(caller, place),
         }
     }
@@ -99,6 +101,10 @@ impl<'a> Broker<'a> {
     fn vacancy(&mut self, caller: Caller, at: At, arrival: Arrival) -> Result<Option<Place>> {
         let place = self.entry(caller, at, Need::Create)?;
         let verdict = self.judge.decide(Access::Write, &place.path);
+        if arrival == Arrival::NewFolder && verdict.rule.is_some_and(|rule| rule.effect == Effect::Scratch) {
+            // `mkdir -p` enters each folder that exists, and a shadow's link would lead it out of the shadow.
+            shadows::open_up(self.plan, &place.path);
+        }
         if self.is_direct(&verdict, &place) {
             return Ok(None);
         }
@@ -204,6 +210,9 @@ impl<'a> Broker<'a> {
     }
 
     pub fn remove(&mut self, caller: Caller, at: At, flags: i32) -> Result<Reply> {
+        if flags & !libc::AT_REMOVEDIR != 0 {
+            return Err(Errno::INVAL);
+        }
         let place = self.entry(caller, at, Need::Remove)?;
         let verdict = self.judge.decide(Access::Write, &place.path);
         if self.is_direct(&verdict, &place) {
@@ -219,10 +228,10 @@ impl<'a> Broker<'a> {
 
     pub fn rename(&mut self, caller: Caller, from_at: At, to_at: At, raw_flags: u32) -> Result<Reply> {
         let flags = RenameFlags::from_bits(raw_flags)
-            .filter(|flags| !flags.contains(RenameFlags::WHITEOUT))
+            .filter(|flags| !flags.contains(RenameFlags::WHITEOUT) && flags.bits().count_ones() < 2)
             .ok_or(Errno::INVAL)?;
         let had_turn = self.has_turn;
-        let (from, to) = (self.entry(caller, from_at, Need::Remove)?, self.entry(caller, to_at, Need::Create)?);
+        let (from, to) = (self.entry(caller, from_at, Need::Remove)?, self.entry(caller, to_at, Need::Replace)?);
         let [leaving, arriving] = [&from, &to].map(|place| self.judge.decide(Access::Write, &place.path));
         if self.is_direct(&leaving, &from) && self.is_direct(&arriving, &to) {
             return Ok(Reply::Pass);
@@ -242,7 +251,7 @@ impl<'a> Broker<'a> {
         }
         let moved = kind(&from.stat()?);
         if flags.contains(RenameFlags::NOREPLACE) && to.stat().is_ok() {
-            return Err(if swaps { Errno::INVAL } else { Errno::EXIST });
+            return Err(Errno::EXIST);
         }
         // What was made in a private folder has not been judged. Tools answer EXDEV with a copy, which is.
         if (arriving.allowed || arriving.git.is_some()) && is_private(&leaving) != is_private(&arriving) {

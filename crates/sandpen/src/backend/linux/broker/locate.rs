@@ -11,11 +11,13 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, Stat, StatxFlags};
 use rustix::io::{Errno, Result};
+use sandpen_policy::Access;
 
 use super::Broker;
 use super::caller::{Caller, field};
 use crate::backend::linux::paths::{by_fd, open_real};
 use crate::backend::linux::shadows;
+use crate::denials::Need;
 
 const MOST_LINKS: usize = 40;
 const DELETED: &[u8] = b" (deleted)";
@@ -146,7 +148,7 @@ impl Broker<'_> {
         folder: i32,
         path: &[u8],
         follow: bool,
-        writes: bool,
+        need: Need,
     ) -> std::result::Result<Target, Lost> {
         let mut full = match path.first() {
             None => return Err(Errno::NOENT.into()),
@@ -159,7 +161,7 @@ impl Broker<'_> {
             Some(Ok(place)) if !(follow && place.kind() == Some(FileType::Symlink)) => {
                 Target::Entry(Place { plain: true, ..place })
             }
-            _ => self.walk(caller, &full, follow, writes)?,
+            _ => self.walk(caller, &full, follow, need)?,
         };
         if let Target::Entry(place) = &mut target {
             place.redirected = redirected;
@@ -181,7 +183,7 @@ impl Broker<'_> {
         Ok(path)
     }
 
-    fn walk(&mut self, caller: Caller, full: &[u8], follow: bool, writes: bool) -> std::result::Result<Target, Lost> {
+    fn walk(&mut self, caller: Caller, full: &[u8], follow: bool, need: Need) -> std::result::Result<Target, Lost> {
         let mut pending: VecDeque<OsString> = names(full).map(Into::into).collect();
         let (mut at, mut slash, mut links) = (PathBuf::from("/"), full.ends_with(b"/"), 0);
         loop {
@@ -192,9 +194,13 @@ impl Broker<'_> {
                 continue;
             }
             let is_dots = name == "." || name == "..";
-            let entry = if last && (is_dots || !follow) { Err(Errno::NOENT) } else { rustix::fs::lstat(&next) };
+            // No file can be made under a name that ends in a slash, so the kernel doesn't look it up.
+            let stops = is_dots || !follow || slash && need == Need::Create;
+            let entry = if last && stops { Err(Errno::NOENT) } else { rustix::fs::lstat(&next) };
             match entry.as_ref().map(kind) {
-                Ok(FileType::Symlink) if writes && shadows::open_up(self.plan, &next) => pending.push_front(name),
+                Ok(FileType::Symlink) if need.access() == Access::Write && shadows::open_up(self.plan, &next) => {
+                    pending.push_front(name)
+                }
                 Ok(FileType::Symlink) => {
                     let is_magic = at.starts_with("/proc") && at != Path::new("/proc");
                     let target = match (is_magic, last && !slash) {

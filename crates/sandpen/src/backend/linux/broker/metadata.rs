@@ -17,7 +17,7 @@ use crate::denials::Need;
 
 impl Broker<'_> {
     pub fn change(&mut self, caller: Caller, at: At, flags: i32, change: Change) -> Result<Reply> {
-        if flags & !(libc::AT_SYMLINK_NOFOLLOW | libc::AT_EMPTY_PATH) != 0 {
+        if flags & !(libc::AT_SYMLINK_NOFOLLOW | libc::AT_EMPTY_PATH) != 0 || matches!(change, Change::Length(..0)) {
             return Err(Errno::INVAL);
         }
         let (file, path) = self.subject(caller, at, flags & libc::AT_SYMLINK_NOFOLLOW == 0, flags, Need::Change)?;
@@ -87,7 +87,7 @@ fn apply(caller: Caller, file: &OwnedFd, change: Change) -> Result<()> {
         }
         Change::Length(length) => match kind(&rustix::fs::fstat(file)?) {
             FileType::Directory => Err(Errno::ISDIR),
-            FileType::RegularFile if length >= 0 => rustix::fs::ftruncate(
+            FileType::RegularFile => rustix::fs::ftruncate(
                 rustix::fs::open(path, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?,
                 length as u64,
             ),

@@ -10,6 +10,7 @@ mod drafts;
 mod entries;
 mod later;
 mod locate;
+mod looks;
 mod messages;
 mod metadata;
 mod network;
@@ -28,7 +29,7 @@ use std::sync::{Arc, Mutex};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::FlockOperation;
 use rustix::io::{Errno, Result};
-use sandpen_policy::{Access, Cause, Judge, Plan, Verdict, git};
+use sandpen_policy::{Cause, Judge, Plan, Verdict, git};
 
 use self::caller::Caller;
 use self::locate::{Place, Target};
@@ -153,6 +154,7 @@ impl<'a> Broker<'a> {
             Some(Call::Remove { at, flags }) => self.remove(caller, at, flags),
             Some(Call::Rename { from, to, flags }) => self.rename(caller, from, to, flags),
             Some(Call::Change { at, flags, change }) => self.change(caller, at, flags, change),
+            Some(Call::Look { at, runs }) => self.look(caller, at, runs),
             None => match number {
                 libc::SYS_close => self.close_draft(caller),
                 #[cfg(target_arch = "x86_64")]
@@ -172,7 +174,7 @@ impl<'a> Broker<'a> {
 
     /// Finds what a path leads to. A path that leads nowhere inside may still be a denial: the host may have it.
     fn find(&mut self, caller: Caller, folder: i32, path: &[u8], follow: bool, need: Need) -> Result<Target> {
-        let found = self.locate(caller, folder, path, follow, need.access() == Access::Write).map_err(|lost| {
+        let found = self.locate(caller, folder, path, follow, need).map_err(|lost| {
             if let Some(path) = &lost.path {
                 let verdict = self.judge.decide(need.access(), path);
                 if !verdict.allowed && verdict.git.is_none() {

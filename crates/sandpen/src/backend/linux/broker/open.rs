@@ -33,6 +33,15 @@ impl Open {
         Self { flags, mode: Mode::from_raw_mode(if creates { mode & 0o7777 } else { 0 }) }
     }
 
+    /// The kernel judges flags before the path, and which of these go together depends on its version.
+    fn check(self) -> Result<()> {
+        let is_odd = self.flags.intersects(OFlags::TMPFILE);
+        match is_odd.then(|| rustix::fs::open("", self.flags, self.mode)) {
+            Some(Err(Errno::INVAL)) => Err(Errno::INVAL),
+            _ => Ok(()),
+        }
+    }
+
     pub fn for_writing(self) -> bool {
         self.flags.intersects(OFlags::WRONLY | OFlags::RDWR)
     }
@@ -63,6 +72,7 @@ impl Open {
 impl Broker<'_> {
     pub fn open(&mut self, caller: Caller, at: At, flags: i32, mode: u32) -> Result<Reply> {
         let open = Open::new(flags, mode);
+        open.check()?;
         let path = caller.path(at.path)?;
         let follow = !open.is_exclusive() && !open.flags.contains(OFlags::NOFOLLOW)
             || path.ends_with(b"/") && !open.flags.contains(OFlags::CREATE);
@@ -86,6 +96,10 @@ impl Broker<'_> {
         let creates = open.is_exclusive() || need == Need::Create && place.stat().is_err();
         if !creates && !open.changes() {
             return self.open_to_read(caller, &place, open);
+        }
+        // Under this name the launcher's terminal is mounted.
+        if place.path == Path::new("/dev/console") && self.setup.terminal.is_some() && !self.mediation.shared_host {
+            return self.open_own_terminal(caller, open);
         }
         let verdict = self.judge.decide(Access::Write, &place.path);
         if self.mediation.shared_host && is_terminal(&place.path) && verdict.allowed {
@@ -182,7 +196,7 @@ impl Broker<'_> {
         if !self.mediation.reads && !place.redirected {
             return Ok(Reply::Pass);
         }
-        if let Some(stand_in) = self.plan.stand_ins.iter().find(|file| file.differs && file.path == place.path) {
+        if let Some(stand_in) = self.plan.stand_ins.iter().find(|file| file.path == place.path) {
             let copy = rustix::fs::memfd_create("stand-in", MemfdFlags::CLOEXEC)?;
             rustix::io::write(&copy, &stand_in.content)?;
             return Ok(Reply::File(open.given(open.again(&copy)?, true)));
@@ -229,12 +243,13 @@ impl Broker<'_> {
             if open.changes() && !verdict.allowed && held.path.is_some() {
                 return Err(self.deny(caller, Need::Change, path, verdict.cause(Access::Write)));
             }
-            let stands_in = self.plan.stand_ins.iter().any(|file| file.differs && file.path == *path);
+            let stands_in = self.plan.stand_ins.iter().any(|file| file.path == *path);
             if stands_in || path.starts_with("/proc") || path == Path::new("/dev/tty") || is_terminal(path) {
                 return Err(Errno::ACCESS);
             }
             self.may_read(caller, path, true)?;
         }
+        let already = already.filter(|_| !held.path.as_ref().is_some_and(|path| self.plan.rules.writes_through(path)));
         match (self.open_again(caller, rustix::io::fcntl_dupfd_cloexec(&held.file, 0)?, open), already) {
             // The file lies outside the broker's own domain, so the caller gets its descriptor a second time.
             (Err(Errno::ACCESS), Some((fd, _))) => {
