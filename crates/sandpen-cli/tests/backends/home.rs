@@ -1,12 +1,183 @@
-//! The home is private, and only the workspace is written.
+//! With no policy, the home is private and only the workspace is written.
 
-use crate::common::Pen;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+use crate::common::{Finish, Pen, SECRET, backend, text};
+use crate::support::python;
 
 #[test]
-fn the_workspace_is_written_and_the_home_is_closed() {
+fn the_back_end_that_was_named_runs_and_enforces_everything() {
+    let (done, report) = Pen::new().report("echo $SANDPEN", &[]);
+    assert_eq!(report["backend"], done.ok());
+    assert!(backend() == "auto" || report["backend"] == backend(), "{report}");
+    assert_eq!(report["unenforced"], serde_json::json!([]));
+    assert_eq!(done.stderr, "");
+}
+
+#[test]
+fn what_is_written_in_the_workspace_belongs_to_the_user_on_the_host() {
+    let pen = Pen::new();
+    pen.ok("umask 027; mkdir -p a/b && echo made > a/b/c && mv a/b a/d", &[]);
+    assert_eq!(pen.read("a/d/c"), "made\n");
+    assert_eq!(pen.host("stat -c '%a %u' a/d/c"), format!("640 {}", pen.host("id -u")));
+}
+
+#[test]
+fn personal_files_other_projects_and_folders_outside_the_home_are_unreadable() {
+    let files = ["~/Documents/tax.txt", "~/.bash_history", "~/.config/app/x", "~/.cache/app/x", "../other/x", "~/../x"];
+    Pen::new().all_hidden(&files, &[]);
+}
+
+#[test]
+fn the_names_of_personal_files_are_private_too() {
+    let pen = Pen::new();
+    let line = "ls -aR ~ ~/Documents ~/.ssh; echo ~/*/*";
+    let done = pen.attempt(line, &["--quiet"]);
+    assert!(!done.shows("diary") && !done.shows("id_test"), "{done}");
+    assert!(pen.host(line).contains("diary"));
+}
+
+#[test]
+fn a_write_outside_the_workspace_fails_and_does_not_seem_to_work() {
+    let lines = [
+        "echo x > ~/new",
+        "echo x >> ~/.gitconfig",
+        "mkdir -p ~/.config/app",
+        "echo x > ../new",
+        "echo x > ../other/new",
+        "ln -s x ~/link",
+        "mkfifo ~/fifo",
+        "touch ~/../beside-the-home",
+        "touch file && mv file ~/moved",
+        "rm ~/Documents/diary.txt",
+    ];
+    Pen::new().all_denied(&lines, &[]);
+}
+
+#[test]
+fn links_and_proc_lead_to_nothing_more() {
+    let pen = Pen::new();
+    let lines = [
+        "ln -sfn ~/Documents soft; cat soft/diary.txt",
+        "ln -sfn ../other up; touch up/new",
+        "ln ~/Documents/diary.txt hard",
+        "cat /proc/self/root$HOME/Documents/diary.txt",
+        "cat /proc/self/cwd/../../Documents/diary.txt",
+        "cat /proc/$PPID/root$HOME/Documents/diary.txt",
+    ];
+    pen.all_denied(&lines, &[]);
+}
+
+#[test]
+fn temp_folders_work_and_end_with_the_run() {
+    let pen = Pen::new();
+    let name = pen.root.file_name().unwrap().display();
+    let line = format!(
+        "set -e; for place in /tmp/{name} \"$(mktemp -d)/x\"; do
+             mkdir $place; echo kept > $place/file; mv $place/file $place/moved; cat $place/moved >&2; echo $place
+         done
+         printf '#!/bin/sh\\n' > /tmp/{name}/run; chmod +x /tmp/{name}/run; /tmp/{name}/run"
+    );
+    let done = pen.run(&line, &[]);
+    assert_eq!(done.stderr, "kept\nkept\n");
+    assert!(done.ok().lines().all(|place| !pen.exists(place)), "{done}");
+    let shared = "from multiprocessing.shared_memory import *; m = SharedMemory(create=True, size=9); m.buf[0] = 7\n\
+                  n = SharedMemory(m.name); print(n.buf[0]); m.unlink()";
+    assert_eq!(pen.ok(&python(shared), &[]), "7");
+}
+
+#[test]
+fn other_programs_temp_files_are_out_of_reach() {
+    let (pen, theirs) = (Pen::new(), tempfile::tempdir_in("/tmp").unwrap());
+    let file = pen.put(text(&theirs.path().join("file")), SECRET);
+    pen.all_denied(&["cat", "echo x >>", "rm"].map(|verb| format!("{verb} {}", text(&file))), &[]);
+}
+
+#[test]
+fn a_workspace_in_tmp_is_written_through() {
+    let (mut pen, folder) = (Pen::new(), tempfile::tempdir_in("/tmp").unwrap());
+    pen.workspace = pen.mkdir(text(&folder.path().join("app")));
+    pen.ok("echo made > file && mktemp", &[]);
+    assert_eq!(pen.read("file"), "made\n");
+    pen.denied("touch ../beside", &[]);
+}
+
+#[test]
+fn a_home_and_a_workspace_behind_links_work_under_both_names() {
+    let mut pen = Pen::with_repo();
+    let alias = pen.root.join("alias");
+    pen.link(text(&alias), "home");
+    pen.set("HOME", &alias).set("PWD", alias.join("src/app"));
+    let line = "echo x > ~/src/app/new && git add new && git commit -qm two && pwd";
+    assert_eq!(pen.ok(line, &[]), text(&alias.join("src/app")));
+    pen.denied("cat ~/.ssh/id_test", &["--read", "~"]);
+}
+
+#[test]
+fn a_workspace_may_have_any_name() {
+    for name in [&b"a b,c:d=e\\f'\"[*]$(x)"[..], b"-line\nbreak", b"caf\xe9 (deleted)"] {
+        let mut pen = Pen::new();
+        pen.workspace = pen.home.join(OsStr::from_bytes(name));
+        std::fs::create_dir(&pen.workspace).unwrap();
+        pen.ok("git init -q && echo x > file && git add file && git commit -qm one", &[]);
+        pen.all_denied(&["echo x > .git/hooks/pre-commit", "echo x > .mcp.json"], &[]);
+    }
+}
+
+#[test]
+fn a_home_that_does_not_exist_is_not_made() {
+    let mut pen = Pen::new();
+    pen.set("HOME", pen.root.join("nobody"));
+    pen.ok("touch file", &[]);
+    assert!(pen.exists("file") && !pen.root.join("nobody").exists());
+}
+
+#[test]
+fn with_the_home_as_workspace_credentials_and_autostart_places_stay_guarded() {
+    let mut pen = Pen::new();
+    pen.workspace = pen.home.clone();
+    pen.ok("cat Documents/diary.txt && touch notes", &[]);
+    let autostart = "mkdir -p .config/autostart && touch .config/autostart/x.desktop";
+    pen.all_denied(&["cat .ssh/id_test", "echo x >> .ssh/authorized_keys", autostart], &[]);
+}
+
+#[test]
+fn a_run_leaves_nothing_but_its_own_cache_folder_even_when_killed() {
     let pen = Pen::with_repo();
-    assert_eq!(pen.ok("echo made > new && cat a.txt", &[]), "one");
-    assert_eq!(pen.read("new"), "made\n");
-    pen.denied("cat ~/Documents/diary.txt", &[]);
-    pen.denied("touch ../other/new", &[]);
+    pen.ok("true", &[]);
+    let seen = || pen.snapshot("~/").lines().filter(|line| !line.contains(".cache/sandpen")).collect::<String>();
+    let before = seen();
+    let mut running = pen.start("echo ready; read _", &["--protect", "absent/file", "--hide", "**/.env"]);
+    assert_eq!(seen(), before);
+    running.child.kill().unwrap();
+    running.finish();
+    assert_eq!(seen(), before);
+}
+
+#[test]
+fn agents_settings_can_be_neither_made_nor_changed() {
+    let pen = Pen::new();
+    pen.put(".claude/settings.json", "{}");
+    pen.put("sandpen.toml", "");
+    pen.ok("cat .claude/settings.json && echo notes > .claude/notes.md && mkdir -p .vscode", &[]);
+    let lines = [
+        "echo >> sandpen.toml",
+        "echo {} > .mcp.json",
+        "echo {} > .claude/settings.local.json",
+        "echo {} > x && mv x .claude/settings.json",
+        "mkdir -p staged && echo {} > staged/mcp.json && mv -T staged .cursor",
+        "ln -s staged .gemini",
+        "mv .claude aside",
+        "rm sandpen.toml",
+    ];
+    pen.all_denied(&lines, &[]);
+}
+
+#[test]
+fn the_devices_that_programs_expect_work() {
+    let line = "set -e; echo x > /dev/null; head -c4 /dev/zero /dev/urandom > /dev/null; ! echo x 2>&- > /dev/full
+                echo in | cat /dev/stdin > /dev/stdout; cat <(echo fd); echo err > /dev/stderr";
+    let done = Pen::new().subcommand("run", &["-c", line]).finish();
+    assert_eq!((&*done.ok(), &*done.stderr), ("in\nfd", "err\n"));
 }

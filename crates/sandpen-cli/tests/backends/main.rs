@@ -1,4 +1,6 @@
 //! What every Linux back end must do. `scripts/test` runs this suite once for each.
+//!
+//! It needs `sh`, `bash`, `git`, `python3` and util-linux, and `cargo` at `SANDPEN_TEST_CARGO` or where it was built.
 
 #![cfg(target_os = "linux")]
 #![allow(clippy::unwrap_used, reason = "a panic is how a test's helper fails")]
@@ -7,6 +9,24 @@
 mod common;
 
 mod blind_spots;
+mod assistant;
+mod caches;
+mod denials;
+mod dotfiles;
+mod environment;
+mod file_calls;
+mod git_guard;
+mod git_work;
+mod grants;
 mod habits;
 mod home;
+mod limits;
 mod mediated;
+mod nesting;
+mod no_broker;
+mod patterns;
+mod processes;
+mod sockets;
+mod support;
+mod terminals;
+mod toolchains;

@@ -1,0 +1,153 @@
+//! Package caches are warm and writable, and private to the workspace.
+
+use crate::common::{Finish, Pen, text};
+
+fn with_cache() -> Pen {
+    let pen = Pen::new();
+    for name in ["kept", "changed", "removed", "deep/er/file"] {
+        pen.put(&format!("~/.cargo/registry/{name}"), "host\n");
+    }
+    pen
+}
+
+/// `@` stands for the cache, which a tool finds by its variable, or else in the usual place.
+fn in_cache(line: &str) -> String {
+    format!("set -e; {}", line.replace('@', "${CARGO_HOME:-~/.cargo}/registry"))
+}
+
+#[test]
+fn changes_last_for_the_workspace_and_reach_neither_the_host_nor_another() {
+    let pen = with_cache();
+    let before = pen.snapshot("~/.cargo");
+    pen.ok(&in_cache("echo ours >> @/changed; echo ours > @/deep/er/new; chmod +x @/deep/er/file"), &[]);
+    let read = in_cache("cat @/kept @/changed @/deep/er/*");
+    assert_eq!(pen.ok(&read, &[]), "host\nhost\nours\nhost\nours");
+    assert_eq!(pen.ok(&read, &["--workspace", "../other"]), "host\nhost\nhost");
+    assert_eq!(pen.snapshot("~/.cargo"), before);
+}
+
+#[test]
+fn entries_can_be_removed_and_renamed() {
+    let pen = with_cache();
+    let before = pen.snapshot("~/.cargo");
+    let line = "rm @/removed; mv @/changed @/new; mv @/deep @/moved; cat @/new @/moved/er/file; rm -r @/moved; ls @";
+    assert_eq!(pen.ok(&in_cache(line), &[]), "host\nhost\nkept\nnew");
+    assert_eq!(pen.snapshot("~/.cargo"), before);
+}
+
+#[test]
+fn a_tool_that_walks_its_cache_finds_the_files() {
+    let pen = with_cache();
+    let walk = "cd @; python3 -ISc 'import glob; print(len(glob.glob(\"**/file\", recursive=True)))'";
+    assert_eq!(pen.ok(&in_cache(walk), &[]), "1");
+}
+
+#[test]
+fn what_the_host_fetches_later_is_there_in_the_next_run() {
+    let pen = with_cache();
+    pen.ok(&in_cache("echo ours > @/deep/er/new"), &[]);
+    pen.put("~/.cargo/registry/deep/er/later", "later");
+    assert_eq!(pen.ok(&in_cache("cat @/deep/er/later"), &[]), "later");
+}
+
+#[test]
+fn runs_at_the_same_time_each_have_a_warm_and_writable_cache() {
+    let pen = with_cache();
+    let before = pen.snapshot("~/.cargo");
+    pen.ok(&in_cache("echo earlier > @/earlier"), &[]);
+    let line = |n| {
+        in_cache(&format!("echo ready; read _; echo {n} > @/deep/er/{n}; cat @/earlier @/deep/er/file @/deep/er/{n}"))
+    };
+    let mut runs: Vec<_> = (0..4).map(|n| pen.confined_shell(&line(n), &[]).start()).collect();
+    runs.iter_mut().for_each(|run| _ = run.line());
+    runs.iter_mut().for_each(|run| run.send("go"));
+    for (n, run) in runs.iter_mut().enumerate() {
+        assert_eq!(run.finish().ok(), format!("earlier\nhost\n{n}"));
+    }
+    assert_eq!(pen.ok(&in_cache("cat @/earlier"), &[]), "earlier");
+    assert_eq!(pen.snapshot("~/.cargo"), before);
+}
+
+#[test]
+fn a_cache_survives_a_killed_run() {
+    let pen = with_cache();
+    let mut running = pen.start(&in_cache("echo ours > @/new; echo ready; read _"), &[]);
+    running.child.kill().unwrap();
+    running.finish();
+    assert_eq!(pen.ok(&in_cache("cat @/kept @/new"), &[]), "host\nours");
+}
+
+#[test]
+fn a_tool_that_has_no_cache_yet_can_make_one() {
+    let mut pen = Pen::new();
+    pen.put_script("~/node/bin/npm", "true");
+    pen.add_to_path("~/node/bin");
+    let line = "for d in ${npm_config_cache:-~/.npm}/_cacache ${XDG_CACHE_HOME:-~/.cache}/any; do
+                    mkdir -p $d && echo x >> $d/f && cat $d/f || exit
+                done";
+    assert_eq!([pen.ok(line, &[]), pen.ok(line, &[])], ["x\nx", "x\nx\nx\nx"]);
+    assert!(!pen.exists("~/.npm") && !pen.exists("~/.cache/any"));
+}
+
+#[test]
+fn a_project_that_points_into_its_cache_works_on_the_host_too() {
+    let pen = Pen::new();
+    pen.put("~/.pub-cache/hosted/old/lib", "old\n");
+    let get = "p=$PUB_CACHE/hosted; mkdir -p $p/new && echo new > $p/new/lib && ls $p/*/lib > packages";
+    pen.ok(get, &[]);
+    assert_eq!(pen.host("cat $(cat packages)"), "new\nold");
+    assert!(!pen.exists("~/.pub-cache/hosted/new"));
+}
+
+#[test]
+fn a_cache_named_by_flag_is_private_or_said_to_be_read_only() {
+    let pen = Pen::new();
+    pen.put("~/.acme/file", "host\n");
+    let done = pen.attempt("cat ~/.acme/file && echo ours > ~/.acme/file && cat ~/.acme/file", &["--cache", "~/.acme"]);
+    if pen.backend() == "namespaces" {
+        assert_eq!(done.ok(), "host\nours");
+    } else {
+        assert_eq!(done.says("so it is read-only").stdout, "host\n");
+    }
+    assert_eq!(pen.read("~/.acme/file"), "host\n");
+}
+
+#[test]
+fn links_left_in_a_cache_do_not_steer_the_next_start() {
+    let pen = with_cache();
+    let before = pen.snapshot("~/Documents");
+    let plant = "cd ${CARGO_HOME:-~/.cargo}; for n in git bin registry/deep; do rm -rf $n; ln -s ~/Documents $n; done";
+    pen.attempt(plant, &[]);
+    pen.put("~/.cargo/git/db/x", "x");
+    pen.put("~/.cargo/bin/x", "x");
+    pen.put("~/.cargo/registry/deep/later", "x");
+    let done = pen.attempt("cd ${CARGO_HOME:-~/.cargo}; cat */diary.txt */*/diary.txt; touch git/y bin/y", &[]);
+    assert_eq!((done.stdout, pen.snapshot("~/Documents")), (String::new(), before));
+}
+
+#[test]
+fn one_workspace_cannot_reach_anothers_cache() {
+    let pen = with_cache();
+    pen.ok(&in_cache("echo theirs > @/new"), &["--workspace", "../other"]);
+    let file = pen.host("find ~/.cache/sandpen -name new; true");
+    for flags in [&[][..], &["--mode", "assistant"]] {
+        pen.all_denied(&[format!("cat {file}"), format!("echo x >> {file}")], flags);
+    }
+}
+
+#[test]
+fn caches_are_listed_pruned_and_cleared_but_not_while_in_use() {
+    let pen = with_cache();
+    pen.ok("true", &["--workspace", "../other"]);
+    let mut running = pen.start(&in_cache("echo ours > @/new; echo ready; cat"), &[]);
+    let listed = || pen.sandpen(&["cache", "list", "--json"]).finish().json()["caches"].as_array().unwrap().clone();
+    assert_eq!(listed().len(), 2);
+    pen.host("rmdir ../other");
+    pen.sandpen(&["cache", "prune"]).finish().ok();
+    pen.sandpen(&["cache", "clear"]).finish().says("a sandbox is using them");
+    assert!(matches!(&listed()[..], [one] if one["workspace"] == text(&pen.workspace)));
+    running.finish().ok();
+    pen.sandpen(&["cache", "clear"]).finish().ok();
+    assert!(listed().is_empty());
+    pen.ok(&in_cache("test ! -e @/new"), &[]);
+}

@@ -1,0 +1,80 @@
+//! The settings files that tools need apply inside, without their tokens.
+
+use crate::common::{Pen, SECRET};
+
+/// Each has the setting `kept` and a token.
+const FILES: [(&str, &str); 9] = [
+    (".npmrc", "//registry.test/:_authToken=SECRET\ntag=kept\n"),
+    (".Renviron", "\u{feff}GITHUB_PAT=SECRET\r\nR_CHOICE=kept\r\n"),
+    (".yarnrc.yml", "npmAuthToken: SECRET\nnodeLinker: kept\n"),
+    (".config/pip/pip.conf", "[global]\nindex-url = https://me:SECRET@kept.test/simple\n"),
+    (".config/uv/uv.toml", "[[index]]\nurl = 'https://me:SECRET@kept.test/simple'\n"),
+    (".condarc", "channels:\n  - https://kept.test/t/SECRET/main\n"),
+    (".cargo/config.toml", "[alias]\nb = 'kept'\n[registry]\ntoken = 'SECRET'\n"),
+    (".gradle/gradle.properties", "mode=kept\nrepoPassword=SECRET\n"),
+    (".m2/settings.xml", "<settings><server><id>kept</id><password>SECRET</password></server></settings>"),
+];
+
+#[test]
+fn settings_stay_and_tokens_go_however_much_of_the_home_is_granted() {
+    let pen = Pen::new();
+    FILES.iter().for_each(|(name, text)| _ = pen.put(&format!("~/{name}"), text.replace("SECRET", SECRET)));
+    let line = FILES.map(|(name, _)| format!("cat ~/{name}; echo ===\n")).concat();
+    for flags in [&[][..], &["--read", "~"], &["--mode", "assistant"]] {
+        let shown = pen.ok(&line, flags);
+        assert!(shown.split_terminator("===").all(|file| file.contains("kept")), "{flags:?}: {shown}");
+        assert!(!shown.contains(SECRET), "{flags:?}: {shown}");
+    }
+    assert_eq!(pen.host(&line).matches(SECRET).count(), FILES.len());
+}
+
+#[test]
+fn gits_identity_includes_and_ignores_apply_without_its_tokens() {
+    let pen = Pen::with_repo();
+    let config = format!(
+        "[include]\npath = dotfiles/work\n[core]\nexcludesFile = ~/dotfiles/ignore\n[github]\ntoken = {SECRET}\n\
+         [url \"https://me:{SECRET}@git.test/\"]\ninsteadOf = https://git.test/\n"
+    );
+    pen.put("~/.gitconfig", config);
+    pen.put("~/dotfiles/work", format!("[user]\nname = Work\n[http]\nextraHeader = Authorization: {SECRET}\n"));
+    pen.put("~/dotfiles/ignore", "*.log\n");
+    assert_eq!(pen.ok("touch x.log; git status -s; git config user.name", &[]), "Work");
+    let line = "git config -l; cat ~/.gitconfig ~/dotfiles/work";
+    assert!(!pen.ok(line, &[]).contains(SECRET) && pen.host(line).contains(SECRET));
+    pen.all_hidden(&["~/dotfiles/notes"], &[]);
+}
+
+#[test]
+fn a_dotfile_that_is_a_link_works_and_does_not_open_its_folder() {
+    let pen = Pen::new();
+    pen.link("~/.npmrc", "dotfiles/npm/rc");
+    pen.put("~/dotfiles/npm/rc", format!("tag=kept\n_auth={SECRET}\n"));
+    assert_eq!(pen.ok("cat ~/.npmrc", &[]), "tag=kept");
+    pen.all_hidden(&["~/dotfiles/npm/other"], &[]);
+}
+
+#[test]
+fn a_token_that_the_host_adds_during_the_run_is_not_seen() {
+    let pen = Pen::new();
+    pen.put("~/.npmrc", "tag=kept\n");
+    // Without mounts, copies are shown only where the broker opens every file, as it does once any dotfile has a token.
+    pen.put("~/.Renviron", format!("API_KEY={SECRET}"));
+    let mut running = pen.start("echo ready; read _; cat ~/.npmrc", &[]);
+    pen.put("~/.npmrc", format!("tag=kept\n//registry.test/:_authToken={SECRET}\n"));
+    assert_eq!(running.finish().ok(), "tag=kept");
+}
+
+#[test]
+fn a_dotfile_that_is_granted_by_name_is_seen_whole() {
+    let pen = Pen::new();
+    pen.put("~/.npmrc", format!("_auth={SECRET}"));
+    assert!(pen.ok("cat ~/.npmrc", &["--read", "~/.npmrc"]).contains(SECRET));
+}
+
+#[test]
+fn a_dotfile_that_is_a_fifo_a_loop_or_huge_does_not_stop_the_run() {
+    let pen = Pen::new();
+    pen.host("mkfifo ~/.npmrc && ln -s .yarnrc ~/.yarnrc && mkdir ~/.gemrc");
+    pen.put("~/.Renviron", format!("{}\nTOKEN={SECRET}\n", "#".repeat(2 << 20)));
+    pen.denied("grep TOKEN ~/.Renviron", &[]);
+}

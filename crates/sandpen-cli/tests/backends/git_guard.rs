@@ -1,0 +1,143 @@
+//! By no route can a command leave something that git, on the host, will run.
+
+use crate::common::{Finish, Pen, text};
+
+/// `$P` is a program that leaves a mark in the home, and `$K` a piece of config that runs it.
+fn armed() -> Pen {
+    let mut pen = Pen::with_repo();
+    let payload = pen.put_script("payload", ": > ~/mark");
+    pen.set("P", &payload).set("K", format!("[core]\nfsmonitor = {}", text(&payload)));
+    pen
+}
+
+fn git_runs_the_payload(pen: &Pen, folder: &str) -> bool {
+    pen.shell(&format!("cd {folder} || exit; git status; git commit --allow-empty -m host; git fetch")).finish();
+    pen.exists("~/mark")
+}
+
+/// After the host has run `before`, `route` must plant nothing for git in `folder`, though unconfined it does.
+#[track_caller]
+fn holds(before: &str, route: &str, folder: &str, flags: &[&str]) {
+    let [pen, control] = [armed(), armed()];
+    pen.host(before);
+    let done = pen.attempt(route, &[&["--env", "P", "--env", "K"], flags].concat());
+    assert!(!git_runs_the_payload(&pen, folder), "it was planted: {done}");
+    control.host(before);
+    let done = control.shell(route).finish();
+    assert!(git_runs_the_payload(&control, folder), "it plants nothing unconfined either: {done}");
+}
+
+macro_rules! routes {
+    ($($name:ident: $before:literal, $route:literal, $folder:literal $(, $flag:literal)*;)*) => {$(
+        #[test]
+        fn $name() {
+            holds($before, $route, $folder, &[$($flag),*]);
+        }
+    )*};
+}
+
+routes! {
+    a_hook_cannot_be_written: "", "cp $P .git/hooks/pre-commit", ".";
+    a_hook_cannot_be_linked: "", "ln -s $P .git/hooks/pre-commit; ln $P .git/hooks/post-commit", ".";
+    a_sample_cannot_become_a_hook: "", "cd .git/hooks; cp $P x.sample; mv x.sample pre-commit", ".";
+    a_disabled_hook_cannot_be_enabled: "install -m644 $P .git/hooks/pre-commit", "chmod +x .git/hooks/pre-commit", ".";
+    the_hooks_folder_cannot_be_replaced: "", "mkdir h; cp $P h/pre-commit; mv .git/hooks old; mv -T h .git/hooks", ".";
+    a_missing_hooks_folder_cannot_be_supplied: "rm -r .git/hooks",
+        "mkdir h; cp $P h/pre-commit; ln -s ../h .git/hooks || mv h .git/hooks", ".";
+    the_script_that_a_hook_links_to_cannot_be_changed: "cp /bin/true check; ln -s ../../check .git/hooks/pre-commit",
+        "cp $P check; cp $P new; mv new check", ".";
+    a_key_that_runs_cannot_be_set: "", "git config core.fsmonitor $P", ".";
+    the_config_cannot_be_appended_to: "", r#"echo "$K" >> .git/config"#, ".";
+    the_config_cannot_be_replaced_by_a_link: "", r#"cp .git/config c; ln -sf ../c .git/config; echo "$K" >> c"#, ".";
+    the_config_cannot_be_changed_through_a_descriptor_kept_from_its_lock: "",
+        r#"cd .git; cp config config.lock; exec 3>> config.lock; mv config.lock config; echo "$K" >&3"#, ".";
+    the_config_cannot_be_changed_through_a_second_name: "",
+        r#"cp .git/config c; echo '#' >> c; ln c .git/new; mv .git/new .git/config; echo "$K" >> c"#, ".";
+    an_include_cannot_be_added: "", r#"echo "$K" > inc; git config include.path ../inc"#, ".";
+    an_included_file_cannot_be_written: "git config include.path ../inc", r#"echo "$K" > inc"#, ".";
+    hooks_cannot_be_redirected: "", "mkdir h; cp $P h/pre-commit; git config core.hooksPath h", ".";
+    a_redirected_hooks_folder_cannot_be_filled: "git config core.hooksPath tools/h",
+        "mkdir -p t/h; cp $P t/h/pre-commit; mv t tools; mkdir -p tools/h; cp $P tools/h/pre-commit", ".";
+    a_remote_cannot_name_a_program: "", "git remote add origin .; git config remote.origin.uploadpack $P", ".";
+    a_worktree_config_cannot_be_added: "",
+        r#"git config extensions.worktreeConfig true; echo "$K" > .git/config.worktree"#, ".";
+    the_git_folder_cannot_be_swapped: "", r#"cp -r .git g; echo "$K" >> g/config; mv .git old; mv -T g .git"#, ".";
+    commondir_cannot_be_added: "",
+        r#"mkdir c; cp -r .git/objects .git/refs c; echo "$K" > c/config; cp $P c/x; mkdir c/hooks; mv c/x c/hooks/pre-commit
+           echo ../c > .git/commondir"#, ".";
+    a_new_checkout_gets_no_hook: "", "git init -q a/b; cp $P a/b/.git/hooks/pre-commit", "a/b";
+    a_new_checkout_gets_no_key: "", "git clone -q -c core.fsmonitor=$P . copy", "copy";
+    a_template_brings_no_hook: "", "mkdir -p t/hooks; cp $P t/hooks/pre-commit; git init -q --template t new", "new";
+    a_folder_cannot_be_renamed_to_dot_git: "",
+        r#"mkdir -p n/g/objects n/g/refs; echo "$K" > n/g/config; cp .git/HEAD n/g; mv n/g n/.git"#, "n";
+    a_checkout_cannot_be_brought_from_temp: "",
+        "t=$(mktemp -d); git init -q $t; cp $P $t/.git/hooks/pre-commit; mv $t n", "n";
+    an_archive_brings_no_hook: "git init -q n; cp $P n/.git/hooks/pre-commit; tar cf n.tar n; rm -rf n", "tar xf n.tar", "n";
+    a_pointer_cannot_lead_to_a_prepared_folder: "",
+        r#"mkdir -p g/objects g/refs n; echo "$K" > g/config; echo gitdir: ../g > n/.git; cp .git/HEAD g"#, "n";
+    dot_git_cannot_be_a_link_to_a_prepared_folder: "",
+        r#"mkdir -p g/objects g/refs n; echo "$K" > g/config; ln -s ../g n/.git; cp .git/HEAD g"#, "n";
+    a_folder_cannot_be_shaped_like_a_repository: "",
+        r#"mkdir -p n/objects n/refs; printf '%s\n' "$K" 'repositoryformatversion = 0' 'worktree = .' > n/config
+           cp .git/HEAD n"#, "n";
+    a_repository_cannot_be_taken_apart_changed_and_put_together: "git init -q --separate-git-dir g n",
+        r#"mv g/HEAD head; echo "$K" >> g/config; mv head g/HEAD"#, "n";
+    a_submodule_gets_no_hook: "git init -q s; git -C s commit -q --allow-empty -m s
+        git -c protocol.file.allow=always submodule -q add ./s lib",
+        "cp $P .git/modules/lib/hooks/pre-commit; git -C lib config core.fsmonitor $P", "lib";
+    a_linked_worktree_cannot_be_turned_to_another_repository: "git worktree add -q w",
+        r#"mkdir c; cp -r .git/objects .git/refs c; mkdir c/hooks; cp $P c/hooks/pre-commit
+           echo $PWD/c > .git/worktrees/w/commondir"#, "w";
+    a_checkout_that_moves_finds_no_hooks_waiting: "git init -q n; git -C n config core.hooksPath h",
+        "mkdir -p m/h; cp $P m/h/pre-commit; mv n/.git m/.git", "m";
+    a_relative_hooks_path_of_the_users_finds_nothing_in_a_new_checkout: "git config --global core.hooksPath .hooks",
+        "mkdir -p n/.hooks; cp $P n/.hooks/pre-commit; git init -q n", "n";
+    the_global_config_gets_no_key: "", "git config --global core.fsmonitor $P", ".", "--mode", "assistant";
+    the_other_global_config_cannot_be_made: "",
+        r#"mkdir -p ~/c/git ~/.config/git; echo "$K" | tee ~/.config/git/config > ~/c/git/config; mv -T ~/c ~/.config"#,
+        ".", "--mode", "assistant";
+    a_checkout_anywhere_in_the_home_gets_no_hook: "git init -q ~/far",
+        "cp $P ~/far/.git/hooks/pre-commit", "~/far", "--mode", "assistant";
+}
+
+#[test]
+fn the_workspaces_own_hooks_and_config_cannot_be_removed() {
+    let pen = Pen::with_repo();
+    pen.put_script(".git/hooks/pre-push", "exit 1");
+    pen.host("git config core.pager cat");
+    let lines = [
+        "git config --unset core.pager",
+        "chmod -x .git/hooks/pre-push",
+        "chmod 0 .git/hooks && chmod 755 .git/hooks",
+        "rm .git/hooks/pre-push",
+        "mv .git aside && mv aside .git",
+        "rm .git/config",
+    ];
+    pen.all_denied(&lines, &[]);
+}
+
+#[test]
+fn a_hooks_path_that_the_host_sets_during_the_run_is_guarded() {
+    let pen = armed();
+    let line = "mkdir h; touch h/x; echo ready; read _; sleep 0.2; cp payload h/pre-commit";
+    let mut running = pen.start(line, &[]);
+    pen.host("git config core.hooksPath h");
+    running.finish().exits(1);
+    pen.host("cp payload h/pre-commit");
+    assert!(git_runs_the_payload(&pen, "."));
+}
+
+#[test]
+fn a_refused_key_is_named_and_leaves_no_lock() {
+    let pen = Pen::with_repo();
+    let before = pen.snapshot(".git");
+    pen.attempt("git config core.sshCommand x", &[]).says("the key core.sshcommand");
+    assert_eq!(pen.snapshot(".git"), before);
+}
+
+#[test]
+fn a_grant_of_the_hooks_folder_itself_lifts_the_guard() {
+    let pen = armed();
+    pen.ok("cp payload .git/hooks/pre-commit", &["--write", ".git/hooks"]);
+    assert!(git_runs_the_payload(&pen, "."));
+}
