@@ -8,8 +8,8 @@
 #[path = "../common/mod.rs"]
 mod common;
 
-mod blind_spots;
 mod assistant;
+mod blind_spots;
 mod caches;
 mod denials;
 mod dotfiles;

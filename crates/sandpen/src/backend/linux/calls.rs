@@ -1,6 +1,6 @@
 //! The system calls that take a file, each in one form whatever its variant and architecture.
 
-use libc::{AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW};
+use libc::{AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW, W_OK};
 
 /// The same number on every architecture, but libc doesn't have it for all.
 pub const SYS_FCHMODAT2: i64 = 452;
@@ -23,6 +23,7 @@ pub enum Call {
     Rename { from: At, to: At, flags: u32 },
     Change { at: At, flags: i32, change: Change },
     Look { at: At, runs: bool },
+    MayWrite { at: At, flags: i32 },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -76,6 +77,8 @@ pub fn decode(number: i64, args: [u64; 6]) -> Option<Call> {
         libc::SYS_removexattr => change(cwd(a), 0, unset),
         libc::SYS_lremovexattr => change(cwd(a), AT_SYMLINK_NOFOLLOW, unset),
         libc::SYS_fremovexattr => own(unset),
+        libc::SYS_faccessat if c as i32 & W_OK != 0 => Call::MayWrite { at: named(a, b), flags: 0 },
+        libc::SYS_faccessat2 if c as i32 & W_OK != 0 => Call::MayWrite { at: named(a, b), flags: d as i32 },
         libc::SYS_execve => Call::Look { at: cwd(a), runs: true },
         libc::SYS_execveat => Call::Look { at: named(a, b), runs: true },
         libc::SYS_newfstatat | libc::SYS_statx | libc::SYS_faccessat | libc::SYS_faccessat2 => {
@@ -83,6 +86,7 @@ pub fn decode(number: i64, args: [u64; 6]) -> Option<Call> {
         }
         #[cfg(target_arch = "x86_64")]
         older => match older {
+            libc::SYS_access if b as i32 & W_OK != 0 => Call::MayWrite { at: cwd(a), flags: 0 },
             libc::SYS_stat | libc::SYS_lstat | libc::SYS_access => Call::Look { at: cwd(a), runs: false },
             libc::SYS_open => Call::Open { at: cwd(a), flags: b as i32, mode: c as u32 },
             libc::SYS_creat => {

@@ -157,7 +157,7 @@ fn files(mediation: &Mediation, calls: &mut BTreeMap<i64, Code>) {
     calls.insert(SYS_open, open(1));
     calls.insert(SYS_openat2, fail(ENOSYS));
     calls.insert(SYS_close, switch(0, vec![(DRAFT_FD, trap())], allow()));
-    if mediation.access {
+    if mediation.access && !mediation.looks {
         // Tools ask this before they choose where to install.
         #[cfg(target_arch = "x86_64")]
         calls.insert(SYS_access, if_bits(1, W_OK, trap(), allow()));

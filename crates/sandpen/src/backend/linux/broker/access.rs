@@ -6,12 +6,15 @@ use sandpen_policy::{Access, Effect};
 use super::caller::Caller;
 use super::locate::Target;
 use super::{Broker, Reply};
+use crate::backend::linux::calls::At;
+use crate::denials::Need;
 
 impl Broker<'_> {
     /// The answer grants nothing, so all but a refusal is left to the kernel.
-    pub fn may_write(&mut self, caller: Caller, folder: i32, path: u64, flags: i32) -> Result<Reply> {
+    pub fn may_write(&mut self, caller: Caller, at: At, flags: i32) -> Result<Reply> {
         let follow = flags & libc::AT_SYMLINK_NOFOLLOW == 0;
-        let Ok(Target::Entry(place)) = self.locate(caller, folder, &caller.path(path)?, follow, true) else {
+        let Ok(Target::Entry(place)) = self.locate(caller, at.folder, &caller.path(at.path)?, follow, Need::Change)
+        else {
             return Ok(Reply::Pass);
         };
         let rules = &self.plan.rules;

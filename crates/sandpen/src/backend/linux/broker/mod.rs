@@ -155,12 +155,9 @@ impl<'a> Broker<'a> {
             Some(Call::Rename { from, to, flags }) => self.rename(caller, from, to, flags),
             Some(Call::Change { at, flags, change }) => self.change(caller, at, flags, change),
             Some(Call::Look { at, runs }) => self.look(caller, at, runs),
+            Some(Call::MayWrite { at, flags }) => self.may_write(caller, at, flags),
             None => match number {
                 libc::SYS_close => self.close_draft(caller),
-                #[cfg(target_arch = "x86_64")]
-                libc::SYS_access => self.may_write(caller, libc::AT_FDCWD, args[0], 0),
-                libc::SYS_faccessat => self.may_write(caller, args[0] as i32, args[1], 0),
-                libc::SYS_faccessat2 => self.may_write(caller, args[0] as i32, args[1], args[3] as i32),
                 libc::SYS_socket => self.make_socket(args),
                 libc::SYS_socketpair => self.make_pair(caller, args),
                 libc::SYS_connect => self.connect(caller, args),
