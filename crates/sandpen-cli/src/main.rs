@@ -10,6 +10,7 @@ mod init;
 mod network_options;
 mod options;
 mod output;
+mod profiles;
 mod report;
 mod run;
 mod trust;
@@ -44,6 +45,8 @@ enum Cli {
     Trust(trust::Trust),
     /// List, prune and clear private caches
     Cache(cache::Cache),
+    /// List the profiles, or show one
+    Profiles(profiles::Profiles),
     /// Print the JSON Schema of the policy
     Schema,
     /// Print completions for a shell
@@ -78,6 +81,7 @@ fn carry_out(command: Cli) -> anyhow::Result<u8> {
         Cli::Init(init) => init.run(),
         Cli::Trust(trust) => trust.run(),
         Cli::Cache(cache) => cache.run(),
+        Cli::Profiles(profiles) => profiles.run(),
         Cli::Schema => show(sandpen_policy::Settings::schema()).map(|()| 0),
         Cli::Completions { shell } => {
             let mut script = Vec::new();

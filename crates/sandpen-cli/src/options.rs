@@ -35,6 +35,9 @@ pub struct Options {
     /// A policy file, on top of the system's, the user's and the project's
     #[arg(long, value_name = "FILE")]
     policy: Vec<PathBuf>,
+    /// A named piece of policy; `sandpen profiles` lists them
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    profile: Vec<String>,
     /// Make a path readable
     #[arg(long, value_name = "PATH")]
     read: Vec<PathBuf>,
@@ -101,6 +104,7 @@ impl Options {
         let flags = &mut request.flags;
         (flags.mode, flags.backend, flags.accept_unenforced) = (self.mode, self.backend, self.accept_unenforced);
         flags.container.image = self.image;
+        flags.profiles = self.profile;
         flags.broker = self.no_broker.then_some(false);
         flags.files = Files {
             read: self.read,

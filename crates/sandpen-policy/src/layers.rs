@@ -32,6 +32,7 @@ pub enum Source {
     Project,
     File,
     Flags,
+    Profile,
 }
 
 #[derive(Clone, Debug)]
@@ -68,7 +69,7 @@ impl Policy {
             policy.files.push(file);
         }
         let settings = request.flags.clone();
-        policy.push(Layer { name: "flags".into(), source: Source::Flags, base: machine.cwd.clone(), settings })?;
+        policy.push_with_profiles(machine, Layer { name: "flags".into(), source: Source::Flags, base: machine.cwd.clone(), settings })?;
         Ok(policy)
     }
 
@@ -103,7 +104,7 @@ impl Policy {
             }
             settings = locks::restrictions(self, settings);
         }
-        self.push(Layer { name: file.display().to_string(), source, base: self.workspace.clone(), settings })
+        self.push_with_profiles(machine, Layer { name: file.display().to_string(), source, base: self.workspace.clone(), settings })
     }
 
     /// Adds a layer on top, unless it breaks a lock or a limit.

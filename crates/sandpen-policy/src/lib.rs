@@ -15,6 +15,7 @@ mod machine;
 pub mod network;
 pub mod pattern;
 mod plan;
+pub mod profiles;
 mod redact;
 mod resolve;
 mod rules;

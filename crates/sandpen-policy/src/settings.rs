@@ -140,6 +140,8 @@ pub struct Settings {
     pub broker: Option<bool>,
     /// Guarantees to go on without, where the back end lacks them.
     pub accept_unenforced: Vec<Guarantee>,
+    /// Named pieces of policy, which come just before this layer.
+    pub profiles: Vec<String>,
     /// Keys or tables that no later layer may widen.
     pub locked: Vec<String>,
     pub files: Files,
@@ -150,6 +152,8 @@ pub struct Settings {
     pub limits: Limits,
     pub container: crate::walls::Container,
     pub audit: Audit,
+    /// Folders that agents keep from run to run, by a name for each.
+    pub state: BTreeMap<String, crate::profiles::State>,
 }
 
 /// "~" is the home, and a relative path starts at the workspace.
@@ -220,7 +224,8 @@ impl Settings {
         let Files { read, write, cache, protect, hide, sockets, devices } = &self.files;
         let paths: usize = [read, write, cache, protect, hide, sockets, devices].iter().map(|list| list.len()).sum();
         let hosts = self.network.rule_count() + self.secrets.values().map(|secret| secret.hosts.len()).sum::<usize>();
-        paths + hosts + self.env.pass.len() + self.env.set.len() + self.locked.len()
+        let state: usize = self.state.values().map(|state| 1 + state.settings.len() + state.overrides.len()).sum();
+        paths + hosts + state + self.profiles.len() + self.env.pass.len() + self.env.set.len() + self.locked.len()
     }
 }
 

@@ -45,6 +45,12 @@ impl Builder {
         self
     }
 
+    /// Adds a named piece of policy, such as `"claude"` or `"ssh"`, before this builder's own settings.
+    pub fn profile(mut self, name: impl Into<String>) -> Self {
+        self.request.flags.profiles.push(name.into());
+        self
+    }
+
     /// How much may be read and written before any other rule.
     pub fn mode(mut self, mode: Mode) -> Self {
         self.request.flags.mode = Some(mode);

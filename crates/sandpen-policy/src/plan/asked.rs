@@ -100,6 +100,10 @@ impl Builder<'_> {
                 self.plan.notices.extend(found.is_empty().then(|| "this host has no GPU device to grant".into()));
                 found
             }
+            None if layer.source == Source::Profile => {
+                self.locate(layer, path)?;
+                self.profile_paths(layer, path, effect)
+            }
             None => vec![self.locate(layer, path)?],
         };
         paths.iter().try_for_each(|path| self.grant(layer, path, effect, firm))

@@ -6,6 +6,7 @@ mod builtin;
 mod dotfiles;
 mod egress;
 mod environment;
+mod profiles;
 mod repository;
 mod toolchains;
 mod unmounted;
@@ -45,6 +46,9 @@ pub struct Plan {
     pub links: Vec<Link>,
     pub stand_ins: Vec<StandIn>,
     pub shadows: Vec<Shadow>,
+    /// For the launcher to furnish.
+    #[serde(skip)]
+    pub state_folders: Vec<crate::profiles::StateFolder>,
     pub env: BTreeMap<OsString, OsString>,
     pub open_network: bool,
     pub egress: egress::Egress,
@@ -108,6 +112,7 @@ impl Plan {
             links: Vec::new(),
             stand_ins: Vec::new(),
             shadows: Vec::new(),
+            state_folders: Vec::new(),
             env: BTreeMap::new(),
             open_network: policy.open_network(),
             egress: egress::Egress::default(),
@@ -133,6 +138,7 @@ impl Plan {
         builder.dotfiles();
         builder.system_secrets();
         builder.environment()?;
+        builder.state_folders()?;
         let mut plan = builder.plan;
         plan.start_in(machine, request)?;
         Ok(plan)

@@ -37,6 +37,7 @@ impl Context {
     pub fn plan(&self, backend: Backend, broker: bool) -> Result<Plan, Error> {
         let mut plan = Plan::of(&self.policy, &self.machine, &self.request, broker)?;
         plan.backend = backend;
+        plan.state_folders.iter().try_for_each(|folder| folder.furnish())?;
         Ok(plan)
     }
 }

@@ -1,0 +1,135 @@
+//! What profiles add to a plan: paths that differ from machine to machine, and agents' state folders.
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
+
+use super::builder::{Builder, matching};
+use crate::catalog::CREDENTIALS;
+use crate::files::{present, read_small};
+use crate::layers::Layer;
+use crate::profiles::{Entry, State, StateFolder, is_name};
+use crate::{Effect, Error, Found, Reason, Result, Rule};
+
+impl Builder<'_> {
+    /// The paths that a profile's grant stands for. A profile serves many machines, so it may name what isn't here.
+    pub fn profile_paths(&mut self, layer: &Layer, path: &Path, effect: Effect) -> Vec<PathBuf> {
+        let mut names = path.iter();
+        let program = names.next().and_then(|first| first.to_str()?.strip_prefix('{')?.strip_suffix('}'));
+        let path = match program.map(|program| (program, self.folder_of(program))) {
+            Some((_, Some(folder))) => folder.join(names.as_path()),
+            Some((program, None)) => {
+                let notice = format!("{}: `{program}` is not on PATH, so nothing of it is granted", layer.name);
+                self.plan.notices.extend((!self.plan.notices.contains(&notice)).then_some(notice));
+                return Vec::new();
+            }
+            None if path.starts_with("~") => path.to_str().map_or_else(|| self.machine.expand(path), |name| self.machine.place(name)),
+            None => layer.base.join(path),
+        };
+        let paths = path.to_str().map_or_else(|| vec![path.clone()], matching);
+        // A private folder can be made, though not inside one of the host's.
+        let made = effect == Effect::Cache && program.is_none();
+        paths.into_iter().filter(|path| made || path.exists()).collect()
+    }
+
+    /// The real folder of a program on PATH, leaving out any that a command can have put there.
+    fn folder_of(&mut self, program: &str) -> Option<PathBuf> {
+        self.machine.paths("PATH").into_iter().find_map(|folder| {
+            let found = self.resolve(&folder.join(program));
+            let planted = self.in_project(&found.path) || found.links.iter().any(|link| self.in_project(&link.path));
+            found.path.parent().filter(|_| found.found == Found::File && !planted).map(Into::into)
+        })
+    }
+
+    pub fn state_folders(&mut self) -> Result<()> {
+        let policy = self.policy;
+        let asked = policy.layers.iter().flat_map(|layer| {
+            layer.settings.state.iter().map(move |(name, state)| (name, (layer, state)))
+        });
+        for (name, (layer, state)) in asked.collect::<BTreeMap<_, _>>() {
+            let leaf = checked_leaf(name, state).map_err(|problem| Error::invalid(&layer.name, format!("state.{name}: {problem}")))?;
+            let moved = self.machine.paths(&state.variable).into_iter().next();
+            let moved = moved.map(|named| if state.variable_is_home { named.join(leaf) } else { named });
+            moved.iter().for_each(|folder| self.guard_moved(state, folder));
+            let host = moved.clone().unwrap_or_else(|| layer.base.join(self.machine.expand(&state.folder)));
+            let around = self.resolve(&self.machine.state_dir()).path.join("agents").join(name);
+            let folder = StateFolder { path: around.join(leaf), entries: self.entries(state, &host, moved.is_some()) };
+            let value = if state.variable_is_home { around } else { folder.path.clone() };
+            self.plan.env.insert(state.variable.clone().into(), value.into());
+            let rule = Rule::built_in(folder.path.clone(), Found::Folder, Effect::Scratch, Reason::Private);
+            self.plan.rules.add(Rule { layer: layer.name.clone().into(), ..rule });
+            self.plan.state_folders.push(folder);
+        }
+        Ok(())
+    }
+
+    /// The catalog knows the folder and its logins only in their usual place.
+    fn guard_moved(&mut self, state: &State, folder: &Path) {
+        self.guard(folder, Effect::Protect, Reason::Autostart);
+        for login in CREDENTIALS.iter().filter_map(|name| Path::new(name).strip_prefix(&state.folder).ok()) {
+            self.guard(&folder.join(login), Effect::Hide, Reason::Credentials);
+        }
+    }
+
+    fn entries(&mut self, state: &State, host: &Path, is_moved: bool) -> BTreeMap<PathBuf, Entry> {
+        let mut entries = BTreeMap::new();
+        for named in state.settings.iter().map(Path::new).chain(state.overrides.keys().map(Path::new)) {
+            let name = Path::new(named.file_name().unwrap_or_default());
+            if entries.contains_key(name) {
+                continue;
+            }
+            // What lies beside the folder in its usual place lies in it once it is moved.
+            let is_inside = is_moved && present(&host.join(name));
+            let source = host.join(if is_inside { name.into() } else { self.machine.expand(named) });
+            let overrides = name.to_str().and_then(|name| state.overrides.get(name));
+            let brought = match self.bringable(&source) {
+                Some(real) if real.is_dir() => {
+                    self.show(&source, Reason::Dotfile);
+                    Ok(Some(Entry::Link(real)))
+                }
+                Some(real) => read_small(&real).and_then(|bytes| Entry::settings(name, &bytes, overrides)).map(Some),
+                None => Ok(None),
+            };
+            let entry = self.or_notice(brought, &source).or_else(|| Entry::settings(name, b"", Some(overrides?)).ok());
+            entries.insert(name.into(), entry.unwrap_or(Entry::Absent));
+        }
+        if let Some(name) = &state.instructions {
+            let source = host.join(name);
+            let users = self.bringable(&source).map(|real| read_small(&real)).transpose();
+            entries.insert(name.into(), Entry::instructions(&self.or_notice(users, &source).unwrap_or_default()));
+        }
+        entries
+    }
+
+    /// The real path, if there is something and the sandbox may learn of it.
+    fn bringable(&mut self, path: &Path) -> Option<PathBuf> {
+        let found = self.resolve(path);
+        let allowed = self.is_shown(&found.path) || self.discover(path).is_some();
+        (allowed && found.exists()).then_some(found.path)
+    }
+
+    fn or_notice<T>(&mut self, read: std::io::Result<Option<T>>, source: &Path) -> Option<T> {
+        read.unwrap_or_else(|cause| {
+            self.plan.notices.push(format!("the agent starts without {}: {cause}", source.display()));
+            None
+        })
+    }
+}
+
+/// The last name of the folder, if no name in `state` leads anywhere else than it seems to.
+fn checked_leaf<'a>(name: &str, state: &'a State) -> std::result::Result<&'a Path, &'static str> {
+    let is_one_name = |file: &String| Path::new(file).components().eq([Component::Normal(file.as_ref())]);
+    let is_table = |(file, value): (&String, &serde_json::Value)| {
+        value.is_object() && (file.ends_with(".json") || file.ends_with(".toml"))
+    };
+    if !is_name(name) || !is_name(&state.variable) {
+        Err("its name and its `variable` may have only letters, digits, `-` and `_`")
+    } else if !state.instructions.iter().chain(state.overrides.keys()).all(is_one_name) {
+        Err("`instructions` and `overrides` name files directly in the folder")
+    } else if !state.overrides.iter().all(is_table) {
+        Err("each of `overrides` is a table for a .json or .toml file")
+    } else if state.settings.iter().any(|path| path.file_name().is_none()) {
+        Err("each of `settings` must end in a name")
+    } else {
+        state.folder.file_name().map(Path::new).ok_or("`folder` must end in a name")
+    }
+}
