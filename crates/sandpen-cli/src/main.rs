@@ -6,6 +6,8 @@ mod cache;
 mod denials;
 mod describe;
 mod doctor;
+mod foreign;
+mod import;
 mod init;
 mod network_options;
 mod options;
@@ -13,6 +15,7 @@ mod output;
 mod profiles;
 mod report;
 mod run;
+mod srt;
 mod trust;
 mod why;
 
@@ -45,6 +48,10 @@ enum Cli {
     Trust(trust::Trust),
     /// List, prune and clear private caches
     Cache(cache::Cache),
+    /// Run a program as sandbox-runtime would, from its flags and settings
+    Srt(srt::Srt),
+    /// Print the policy that is equivalent to another sandbox's settings
+    Import(import::Import),
     /// List the profiles, or show one
     Profiles(profiles::Profiles),
     /// Print the JSON Schema of the policy
@@ -54,7 +61,7 @@ enum Cli {
 }
 
 fn main() -> ExitCode {
-    let done = match Cli::try_parse() {
+    let done = match Cli::try_parse_from(srt::arguments()) {
         Ok(command) => carry_out(command),
         Err(help) if !help.use_stderr() => show(help.render().to_string().trim_end()).map(|()| 0),
         Err(mistake) => {
@@ -81,6 +88,8 @@ fn carry_out(command: Cli) -> anyhow::Result<u8> {
         Cli::Init(init) => init.run(),
         Cli::Trust(trust) => trust.run(),
         Cli::Cache(cache) => cache.run(),
+        Cli::Srt(srt) => srt.run(),
+        Cli::Import(import) => import.run(),
         Cli::Profiles(profiles) => profiles.run(),
         Cli::Schema => show(sandpen_policy::Settings::schema()).map(|()| 0),
         Cli::Completions { shell } => {

@@ -28,7 +28,8 @@ impl Profiles {
         let profiles = names.iter().map(|name| Profile::find(&machine, name)).collect::<Result<Vec<_>, _>>()?;
         if self.json {
             let entry = |one: &Profile| json!({"name": one.name, "summary": one.summary(), "origin": one.origin()});
-            return show_json(&json!({"version": 1, "profiles": profiles.iter().map(entry).collect::<Vec<_>>()})).map(|()| 0);
+            return show_json(&json!({"version": 1, "profiles": profiles.iter().map(entry).collect::<Vec<_>>()}))
+                .map(|()| 0);
         }
         let width = names.iter().map(|name| name.chars().count()).max().unwrap_or_default();
         for profile in profiles {

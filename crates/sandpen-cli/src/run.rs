@@ -57,7 +57,7 @@ impl Run {
 }
 
 /// Models write for bash.
-fn line_shell() -> OsString {
+pub fn line_shell() -> OsString {
     ["/bin/bash", "/usr/bin/bash"]
         .into_iter()
         .find(|path| std::path::Path::new(path).exists())
@@ -67,9 +67,21 @@ fn line_shell() -> OsString {
 
 /// Runs one command in a sandbox of its own, and returns sandpen's exit status.
 pub fn confined(request: Request, argv: &[OsString], quiet: bool, report: &mut Report) -> u8 {
+    confined_with(request, argv, quiet, report, |_| {})
+}
+
+/// The same; `ready` gets the sandbox before the command starts.
+pub fn confined_with(
+    request: Request,
+    argv: &[OsString],
+    quiet: bool,
+    report: &mut Report,
+    ready: impl FnOnce(&Sandbox),
+) -> u8 {
     let run = |sandbox: Sandbox, report: &mut Report| {
         (report.backend, report.unenforced) = (Some(sandbox.backend()), sandbox.unenforced());
         sandbox.notices().iter().filter(|_| !quiet).for_each(say);
+        ready(&sandbox);
         let child = sandbox.command(&argv[0]).args(&argv[1..]).foreground(true).spawn();
         report.started = child.is_ok();
         let outcome = child.and_then(|mut child| child.wait());

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use sandpen_policy::hosts::{HostPattern, HostRules};
+use sandpen_policy::hosts::{Host, HostPattern, HostRules, Intranet};
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::{Semaphore, oneshot};
 
@@ -130,7 +130,11 @@ impl Gateway {
     /// Whether `expect` would say yes. It records nothing.
     pub fn allows(&self, destination: SocketAddr) -> bool {
         let destination = self.context.named(destination.into());
-        lock(&self.context.rules).decide(&destination).allowed
+        let rules = lock(&self.context.rules);
+        match destination.host {
+            Host::Address(ip) if ip.is_loopback() => rules.takes_loopback(&destination),
+            _ => rules.decide(&destination).allowed,
+        }
     }
 
     /// Whether the DNS stub gave this address out, so that it is not the sandbox's own loopback.
@@ -142,6 +146,13 @@ impl Gateway {
     pub fn grant(&self, pattern: HostPattern) -> io::Result<()> {
         (self.context.observer)(Event::Grant { target: pattern.to_string() })?;
         lock(&self.context.rules).add_allow(pattern, "live grant");
+        Ok(())
+    }
+
+    /// Puts new lists in place of the last layer's.
+    pub fn replace_flags(&self, allow: Vec<HostPattern>, deny: Vec<HostPattern>, intranet: Intranet) -> io::Result<()> {
+        allow.iter().try_for_each(|pattern| (self.context.observer)(Event::Grant { target: pattern.to_string() }))?;
+        lock(&self.context.rules).replace_flags(allow, deny, intranet);
         Ok(())
     }
 

@@ -7,6 +7,8 @@ use crate::files::read_small;
 use crate::settings::{Limits, RULE_LIMIT};
 use crate::{Backend, Error, Machine, Mode, Result, Settings, git, locks, trust};
 
+/// The name of the last layer.
+pub(crate) const FLAGS: &str = "flags";
 pub const PROJECT_FILE: &str = "sandpen.toml";
 
 /// What a caller asks for, on top of the policy files that are always read.
@@ -21,6 +23,12 @@ pub struct Request {
     /// The `sandpen` binary, to be put on PATH inside.
     pub binary: Option<PathBuf>,
     pub trace_reads: bool,
+    /// For `sandpen srt`: the flags' hosts may lie in a private network.
+    pub intranet: Option<crate::hosts::Intranet>,
+    /// The gateway runs even with no host allowed, since some may be later.
+    pub hosts_may_change: bool,
+    /// Variables to take as set or unset in the launcher.
+    pub launcher_env: std::collections::BTreeMap<String, Option<String>>,
     /// For the audit log.
     pub label: Option<String>,
 }
@@ -69,7 +77,10 @@ impl Policy {
             policy.files.push(file);
         }
         let settings = request.flags.clone();
-        policy.push_with_profiles(machine, Layer { name: "flags".into(), source: Source::Flags, base: machine.cwd.clone(), settings })?;
+        policy.push_with_profiles(
+            machine,
+            Layer { name: FLAGS.into(), source: Source::Flags, base: machine.cwd.clone(), settings },
+        )?;
         Ok(policy)
     }
 
@@ -104,7 +115,10 @@ impl Policy {
             }
             settings = locks::restrictions(self, settings);
         }
-        self.push_with_profiles(machine, Layer { name: file.display().to_string(), source, base: self.workspace.clone(), settings })
+        self.push_with_profiles(
+            machine,
+            Layer { name: file.display().to_string(), source, base: self.workspace.clone(), settings },
+        )
     }
 
     /// Adds a layer on top, unless it breaks a lock or a limit.

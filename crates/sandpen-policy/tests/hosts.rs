@@ -122,3 +122,18 @@ fn addresses_fall_into_their_classes_however_they_are_wrapped() {
         }
     }
 }
+
+#[test]
+fn with_sandbox_runtimes_meaning_a_name_may_lead_to_a_private_address_that_is_not_listed() {
+    let mut rules = sandpen_policy::hosts::HostRules::default();
+    let intranet = sandpen_policy::hosts::Intranet::but(&["10.9.0.0/16".into(), "192.0.2.7".into()]).unwrap();
+    rules.add_allow("users.test".parse().unwrap(), "the user's file");
+    rules.replace_flags(vec!["a.test".parse().unwrap()], Vec::new(), intranet);
+    let allowed =
+        |name: &str, address: &str| rules.decide_address(&name.parse().unwrap(), address.parse().unwrap()).allowed;
+    assert!(allowed("a.test:443", "10.8.7.6") && allowed("a.test:443", "192.0.2.8"));
+    for address in ["10.9.0.1", "::ffff:10.9.0.1", "192.0.2.7", "127.0.0.1", "169.254.0.1"] {
+        assert!(!allowed("a.test:443", address), "{address}");
+    }
+    assert!(!allowed("users.test:443", "10.8.7.6"));
+}

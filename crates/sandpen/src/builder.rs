@@ -146,7 +146,11 @@ impl Builder {
         if let Some(mistake) = mistake {
             return Err(Error::new(crate::ErrorKind::Policy, mistake));
         }
-        let machine = machine()?;
+        let mut machine = machine()?;
+        for (name, value) in &request.launcher_env {
+            machine.env.remove(std::ffi::OsStr::new(name));
+            machine.env.extend(value.iter().map(|value| (name.into(), value.into())));
+        }
         let policy = Policy::load(&machine, &request)?;
         Sandbox::start(Context { machine, request, policy, shares_streams, only_looking })
     }

@@ -23,6 +23,7 @@ mod command;
 mod denials;
 mod egress;
 mod error;
+mod inherited;
 mod inside;
 mod outcome;
 mod sandbox;
@@ -47,6 +48,8 @@ pub mod internal {
     pub use crate::backend::platform::BACKENDS;
     pub use crate::builder::{from_request, machine};
     pub use crate::caches::{Stored, TempTree, remove_tree, stored};
+    pub use crate::egress::lists::{HostLists, host_lists};
+    pub use crate::inherited::inherited;
     pub use crate::inside::Status;
     pub use crate::sandbox::plan_of;
 }

@@ -26,6 +26,7 @@ mod nesting;
 mod no_broker;
 mod patterns;
 mod processes;
+mod profiles;
 mod sockets;
 mod support;
 mod terminals;

@@ -20,7 +20,7 @@ impl Announced {
         let destination = context.named(address.into());
         let is_own = matches!(destination.host, Host::Address(ip) if ip.is_loopback() || ip.is_unspecified());
         let allowed = match is_own {
-            true => lock(&context.rules).decide(&destination).allowed,
+            true => lock(&context.rules).takes_loopback(&destination),
             false => context.authorize(&destination).is_ok(),
         };
         if allowed {

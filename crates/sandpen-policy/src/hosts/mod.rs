@@ -1,11 +1,13 @@
 //! Which hosts a sandbox may reach: one parser and one verdict, for the gateway, `why` and `describe`.
 
 mod address;
+mod intranet;
 mod name;
 mod pattern;
 mod rules;
 
 pub use address::AddressClass;
+pub use intranet::Intranet;
 pub use name::{Destination, Host, HostError};
 pub use pattern::HostPattern;
 pub use rules::{HostRules, HostVerdict};

@@ -68,6 +68,11 @@ impl HostPattern {
         }
     }
 
+    /// The same hosts on one port, or with `None` on every port.
+    pub fn with_port(self, port: Option<u16>) -> Self {
+        Self { ports: port.map_or(Ports::Every, Ports::One), ..self }
+    }
+
     /// Whether this is `*`, with or without a port.
     pub fn is_any_host(&self) -> bool {
         self.hosts == Hosts::AnyPublic

@@ -5,7 +5,8 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AddressClass, Destination, Host, HostError, HostPattern};
+use super::{AddressClass, Destination, Host, HostError, HostPattern, Intranet};
+use crate::layers::FLAGS;
 
 const BUILT_IN: &str = "built-in";
 
@@ -44,6 +45,8 @@ pub struct HostRules {
     allow: Vec<Entry>,
     deny: Vec<Entry>,
     pins: BTreeMap<String, IpAddr>,
+    /// If present, the flags' entries mean what they do in sandbox-runtime.
+    pub(crate) intranet: Option<Intranet>,
 }
 
 impl HostRules {
@@ -59,6 +62,22 @@ impl HostRules {
 
     pub fn add_deny(&mut self, pattern: HostPattern, layer: &str) {
         self.deny.push(Entry { pattern, layer: layer.to_owned() });
+    }
+
+    /// Puts new lists in place of the flags'. That layer is the last, so each base keeps the denies that bind it.
+    pub fn replace_flags(&mut self, allow: Vec<HostPattern>, deny: Vec<HostPattern>, intranet: Intranet) {
+        for (list, new) in [(&mut self.allow, allow), (&mut self.deny, deny)] {
+            list.retain(|entry| entry.layer != FLAGS);
+            list.extend(new.into_iter().map(|pattern| Entry { pattern, layer: FLAGS.into() }));
+        }
+        self.intranet = Some(intranet);
+    }
+
+    /// Whether a `connect` to the sandbox's loopback leads to the host's. In sandbox-runtime only the proxy leads
+    /// there, so an entry for every port leaves the sandbox its own servers.
+    pub fn takes_loopback(&self, destination: &Destination) -> bool {
+        let names_port = |pattern: &HostPattern| pattern.port().is_some() && pattern.allows(destination);
+        self.decide(destination).allowed && (self.intranet.is_none() || self.allowed_patterns().any(names_port))
     }
 
     /// Makes the name mean this address. It allows nothing.
@@ -140,7 +159,15 @@ impl HostRules {
         }
         let class = AddressClass::of(address);
         let pinned = self.pinned(&destination.host) == Some(address.to_canonical());
-        if class == AddressClass::Public || pinned || self.decide(&resolved).allowed {
+        if pinned || self.decide(&resolved).allowed {
+            return verdict;
+        }
+        if self.intranet.as_ref().is_some_and(|intranet| intranet.refuses(address)) {
+            let rule = "the name resolves to a denied address".to_owned();
+            return HostVerdict { allowed: false, rule, layer: FLAGS.to_owned(), fix: None };
+        }
+        let is_admitted = |intranet: &Intranet| verdict.layer == FLAGS && intranet.admits(address);
+        if class == AddressClass::Public || self.intranet.as_ref().is_some_and(is_admitted) {
             return verdict;
         }
         let mut verdict = refusal(format!("the name resolves to a {class} address"), &resolved);

@@ -170,7 +170,12 @@ impl Builder<'_> {
                 grants.chain([&self.plan.home]).filter_map(|inner| inner.strip_prefix(path).ok()?.iter().next());
             let leading: Vec<_> = inside.map(|name| path.join(name)).collect();
             for folder in leading {
-                self.plan.rules.add(Rule::built_in(folder, Found::Folder, Effect::Closed, Reason::System));
+                let is_granted = self
+                    .seen_by(&folder)
+                    .is_some_and(|rule| rule.reason == Reason::Asked && rule.effect == Effect::Read);
+                let effect =
+                    if is_granted && self.plan.home.starts_with(&folder) { Effect::Read } else { Effect::Closed };
+                self.plan.rules.add(Rule::built_in(folder, Found::Folder, effect, Reason::System));
             }
             self.plan.rules.add(Rule::built_in(path.into(), Found::Folder, Effect::Temp, Reason::Private));
         }

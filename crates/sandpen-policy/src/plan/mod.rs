@@ -140,6 +140,7 @@ impl Plan {
         builder.environment()?;
         builder.state_folders()?;
         let mut plan = builder.plan;
+        plan.egress.hosts.intranet = request.intranet.clone();
         plan.start_in(machine, request)?;
         Ok(plan)
     }
@@ -151,7 +152,7 @@ impl Plan {
             Some(named) => {
                 let found = crate::resolve(&machine.cwd.join(machine.expand(named)));
                 let is_temp = self.temp_folders().any(|temp| *temp == found.path);
-                if !(is_temp || visible(&found.path) && found.path.is_dir()) {
+                if !(is_temp || found.path.parent().is_none() || visible(&found.path) && found.path.is_dir()) {
                     let problem = "the sandbox has no such folder to start in; --cwd grants nothing, so add --read";
                     return Err(Error::invalid(named.display(), problem));
                 }

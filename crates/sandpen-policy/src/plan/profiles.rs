@@ -22,7 +22,9 @@ impl Builder<'_> {
                 self.plan.notices.extend((!self.plan.notices.contains(&notice)).then_some(notice));
                 return Vec::new();
             }
-            None if path.starts_with("~") => path.to_str().map_or_else(|| self.machine.expand(path), |name| self.machine.place(name)),
+            None if path.starts_with("~") => {
+                path.to_str().map_or_else(|| self.machine.expand(path), |name| self.machine.place(name))
+            }
             None => layer.base.join(path),
         };
         let paths = path.to_str().map_or_else(|| vec![path.clone()], matching);
@@ -42,11 +44,13 @@ impl Builder<'_> {
 
     pub fn state_folders(&mut self) -> Result<()> {
         let policy = self.policy;
-        let asked = policy.layers.iter().flat_map(|layer| {
-            layer.settings.state.iter().map(move |(name, state)| (name, (layer, state)))
-        });
+        let asked = policy
+            .layers
+            .iter()
+            .flat_map(|layer| layer.settings.state.iter().map(move |(name, state)| (name, (layer, state))));
         for (name, (layer, state)) in asked.collect::<BTreeMap<_, _>>() {
-            let leaf = checked_leaf(name, state).map_err(|problem| Error::invalid(&layer.name, format!("state.{name}: {problem}")))?;
+            let leaf = checked_leaf(name, state)
+                .map_err(|problem| Error::invalid(&layer.name, format!("state.{name}: {problem}")))?;
             let moved = self.machine.paths(&state.variable).into_iter().next();
             let moved = moved.map(|named| if state.variable_is_home { named.join(leaf) } else { named });
             moved.iter().for_each(|folder| self.guard_moved(state, folder));

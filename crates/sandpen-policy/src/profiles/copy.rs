@@ -15,7 +15,8 @@ pub fn without_tokens(name: &Path, bytes: &[u8], overrides: Option<&Value>) -> i
     let mut value: Value = if is_toml {
         toml::from_str(text).map_err(|error| io::Error::other(format!("it is not TOML: {}", error.message())))?
     } else if name.extension().is_some_and(|extension| extension == "json") {
-        let value: Option<Value> = jsonc_parser::parse_to_serde_value(text, &Default::default()).map_err(io::Error::other)?;
+        let value: Option<Value> =
+            jsonc_parser::parse_to_serde_value(text, &Default::default()).map_err(io::Error::other)?;
         value.unwrap_or_else(|| serde_json::Map::new().into())
     } else {
         return Ok(redact(name, text).unwrap_or_else(|| text.into()));
@@ -56,7 +57,8 @@ fn holds_tokens(name: &str) -> bool {
 
 /// As in `env_key = "MY_KEY"`, `"$MY_KEY"` and `"Bearer ${MY_KEY}"`, which say only where the token is.
 fn names_a_variable(name: &str, text: &str) -> bool {
-    let is_variable = |word: &str| word.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_');
+    let is_variable =
+        |word: &str| word.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_');
     match text.trim_start_matches("Bearer ").strip_prefix('$') {
         Some(rest) => is_variable(rest.trim_matches(['{', '}'])),
         None => (name == "env_key" || name.ends_with("_env_var")) && is_variable(text),

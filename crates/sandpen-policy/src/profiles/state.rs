@@ -1,9 +1,9 @@
 //! An agent's state folder: a folder of sandpen's own that takes the place of the user's, furnished with their settings.
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::fs;
 
 use schemars::JsonSchema;
 use serde::Deserialize;

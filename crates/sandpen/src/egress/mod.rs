@@ -3,6 +3,7 @@
 
 mod builder;
 mod listeners;
+pub mod lists;
 mod prepare;
 mod recorder;
 mod resolver_files;

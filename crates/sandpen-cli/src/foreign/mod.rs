@@ -1,0 +1,124 @@
+//! Other sandboxes' settings, turned into a layer of policy. See docs/switching.md.
+
+pub mod claude;
+pub mod codex;
+pub mod dsh;
+pub mod globs;
+pub mod srt;
+
+use std::fmt::Display;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, ensure};
+use sandpen_policy::files::read_limited;
+use sandpen_policy::hosts::HostPattern;
+use sandpen_policy::{Mode, Settings};
+use serde::de::DeserializeOwned;
+
+#[derive(Default)]
+pub struct Translation {
+    pub settings: Settings,
+    pub gaps: Vec<Gap>,
+}
+
+/// A setting that has no equivalent.
+pub struct Gap {
+    pub key: String,
+    pub outcome: String,
+    /// Without it, a command could do what the settings forbid.
+    pub leaks: bool,
+}
+
+impl Display for Gap {
+    fn fmt(&self, to: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(to, "{}: {}", self.key, self.outcome)
+    }
+}
+
+impl Translation {
+    fn note(&mut self, key: impl Display, outcome: impl Display) {
+        self.gaps.push(Gap { key: key.to_string(), outcome: outcome.to_string(), leaks: false });
+    }
+
+    fn leak(&mut self, key: impl Display, outcome: impl Display) {
+        self.gaps.push(Gap { key: key.to_string(), outcome: outcome.to_string(), leaks: true });
+    }
+
+    /// Adds a denial whose pattern may be richer than sandpen's.
+    fn deny(&mut self, key: &str, glob: &str, list: fn(&mut Settings) -> &mut Vec<PathBuf>) {
+        let patterns = globs::covering(glob);
+        if globs::needs_more_than_stars(glob) {
+            self.note(format!("{key} {glob}"), format!("widened to {}", patterns.join(" and ")));
+        }
+        list(&mut self.settings).extend(patterns.into_iter().map(PathBuf::from));
+    }
+
+    /// Adds a grant, which must name one path.
+    fn grant(&mut self, key: &str, path: &str, list: fn(&mut Settings) -> &mut Vec<PathBuf>) {
+        match globs::plain(path) {
+            Some(path) => list(&mut self.settings).push(path.into()),
+            None => self.note(format!("{key} {path}"), "not granted, since a grant takes no pattern; name the folder"),
+        }
+    }
+
+    /// The three modes that Codex and dsh share. Both read everywhere.
+    fn set_mode(&mut self, key: &str, word: &str) -> anyhow::Result<Mode> {
+        let mode = match word {
+            "read-only" => Mode::ReadOnly,
+            "workspace-write" => Mode::Workspace,
+            "danger-full-access" => Mode::Assistant,
+            _ => anyhow::bail!("{key} is `{word}`; expected read-only, workspace-write or danger-full-access"),
+        };
+        self.settings.mode = Some(mode);
+        if mode == Mode::Assistant {
+            self.settings.network.open = Some(true);
+            self.note(
+                format!("{key} {word}"),
+                "assistant mode is the widest; it still guards credentials and the system",
+            );
+        } else {
+            self.settings.files.read.push("/".into());
+        }
+        Ok(mode)
+    }
+}
+
+fn read(settings: &mut Settings) -> &mut Vec<PathBuf> {
+    &mut settings.files.read
+}
+
+fn write(settings: &mut Settings) -> &mut Vec<PathBuf> {
+    &mut settings.files.write
+}
+
+fn protect(settings: &mut Settings) -> &mut Vec<PathBuf> {
+    &mut settings.files.protect
+}
+
+fn hide(settings: &mut Settings) -> &mut Vec<PathBuf> {
+    &mut settings.files.hide
+}
+
+/// A host as the other tools mean it: with no port, on every port.
+fn on_every_port(entry: &str) -> anyhow::Result<HostPattern> {
+    let pattern: HostPattern = entry.parse()?;
+    Ok(if pattern.port().is_some() { pattern } else { pattern.with_port(None) })
+}
+
+/// The file may be a pipe.
+pub fn read_text(file: &Path) -> anyhow::Result<String> {
+    let bytes = File::open(file).and_then(|file| read_limited(&file)).context("cannot read it")?;
+    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+    let text = text.context("not UTF-8 text; save the file as UTF-8")?;
+    let text = text.trim_start_matches('\u{feff}');
+    ensure!(!text.trim().is_empty(), "the file is empty");
+    Ok(text.into())
+}
+
+/// An error names the key and the line.
+pub fn from_json<T: DeserializeOwned>(text: &str) -> anyhow::Result<T> {
+    let value: serde_json::Value = serde_json::from_str(text).context("not JSON")?;
+    ensure!(value.is_object(), "expected a JSON object");
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(text)).map_err(|error| anyhow!("{error}"))
+}

@@ -1,0 +1,162 @@
+//! Profiles: what they grant, what binds them, and an agent's state folder.
+
+use crate::common::{Finish, Pen, SECRET, text};
+
+const CLAUDE: [&str; 2] = ["--profile", "claude"];
+
+#[test]
+fn an_agents_login_is_kept_apart_from_the_hosts_and_from_other_profiles() {
+    let pen = Pen::new();
+    pen.put("~/.claude/.credentials.json", SECRET);
+    pen.denied("cat ~/.claude/.credentials.json", &CLAUDE);
+    let login = pen
+        .ok(r#"cd "$CLAUDE_CONFIG_DIR" && ! test -e .credentials.json && echo in > .credentials.json && pwd"#, &CLAUDE);
+    let read = format!("cat {login}/.credentials.json");
+    assert_eq!(pen.confined_shell(&read, &CLAUDE).current_dir(pen.path("~/src/other")).finish().ok(), "in");
+    pen.denied(&read, &["--profile", "codex"]);
+    pen.denied(&read, &["--mode", "assistant"]);
+    assert_eq!(pen.read("~/.claude/.credentials.json"), SECRET);
+}
+
+#[test]
+fn an_agent_gets_the_users_settings_without_tokens_and_cannot_change_the_originals() {
+    let pen = Pen::new();
+    let settings = format!("\u{feff}{{\"model\": \"m1\",\r\n\"env\": {{\"MY_TOKEN\": \"{SECRET}\"}}}}");
+    pen.put("~/.claude/settings.json", &settings);
+    pen.put("~/.claude/CLAUDE.md", "Be brief.");
+    pen.put("~/.claude/commands/c.md", "a command");
+    let show = r#"cd "$CLAUDE_CONFIG_DIR" && cat settings.json CLAUDE.md commands/c.md"#;
+    let done = pen.run(show, &CLAUDE);
+    assert!(["m1", "Be brief.", "sandpen denials", "a command"].iter().all(|words| done.shows(words)), "{done}");
+    assert!(!done.shows(SECRET) && done.stderr.is_empty(), "{done}");
+    pen.attempt(r#"cd "$CLAUDE_CONFIG_DIR"; echo own | tee settings.json CLAUDE.md commands/c.md"#, &CLAUDE);
+    assert_eq!([pen.read("~/.claude/settings.json"), pen.read("~/.claude/commands/c.md")], [&settings, "a command"]);
+    let again = pen.ok(show, &CLAUDE);
+    assert!(again.starts_with("own\nBe brief."), "{again}");
+    pen.put("~/.claude/settings.json", r#"{"model": "m2"}"#);
+    assert!(pen.ok(show, &CLAUDE).contains("m2"));
+    pen.denied("echo hook > ~/.claude/settings.json", &CLAUDE);
+}
+
+#[test]
+fn a_link_left_in_the_state_folder_leads_the_next_start_nowhere() {
+    let pen = Pen::new();
+    let plant = r#"cd "$CLAUDE_CONFIG_DIR"; rm CLAUDE.md settings.json
+        ln -s ~/Documents/diary.txt CLAUDE.md; ln -s ~/Documents settings.json; mkdir -p commands/full"#;
+    pen.ok(plant, &CLAUDE);
+    pen.put("~/.claude/settings.json", r#"{"model": "m"}"#);
+    pen.put("~/.claude/commands/c.md", "a command");
+    let done = pen.run(r#"cd "$CLAUDE_CONFIG_DIR" && cat CLAUDE.md settings.json commands/c.md"#, &CLAUDE);
+    assert!(done.ok().ends_with("a command") && !done.shows(SECRET), "{done}");
+    assert_eq!((pen.read("~/Documents/diary.txt"), pen.host("ls ~/Documents")), (SECRET.into(), "diary.txt".into()));
+}
+
+#[test]
+fn a_login_stays_hidden_where_the_user_has_moved_the_agents_folder() {
+    let mut pen = Pen::new();
+    pen.put("~/moved/auth.json", SECRET);
+    pen.put("~/moved/config.toml", "model = 'mine'");
+    pen.set("CODEX_HOME", pen.path("~/moved"));
+    let flags = ["--profile", "codex", "--mode", "assistant"];
+    assert!(pen.ok(r#"cat "$CODEX_HOME/config.toml""#, &flags).contains("mine"));
+    pen.denied("cat ~/moved/auth.json", &flags);
+    pen.denied("touch ~/moved/hooks.json", &flags);
+}
+
+#[test]
+fn an_agents_key_is_a_stand_in_and_its_api_outlasts_a_deny() {
+    let mut pen = Pen::new();
+    pen.set("ANTHROPIC_API_KEY", SECRET);
+    let done = pen.run(r#"test -n "$ANTHROPIC_API_KEY" && env"#, &CLAUDE);
+    assert!(!done.exits(0).shows(SECRET), "{done}");
+    let why = |host| pen.subcommand("why", &["--profile", "claude", "--deny-host", "*", "connect", host]).finish().code;
+    assert_eq!([why("api.anthropic.com:443"), why("claude.ai:443")], [Some(0), Some(1)]);
+}
+
+#[test]
+fn every_built_in_profile_starts_quietly_on_a_bare_home() {
+    let pen = Pen::new();
+    let listed = pen.sandpen(&["profiles", "--json"]).finish().json();
+    let names: Vec<_> =
+        listed["profiles"].as_array().into_iter().flatten().flat_map(|one| one["name"].as_str()).collect();
+    assert_eq!(names, ["claude", "codex", "copilot", "flutter", "gemini", "ssh"]);
+    for name in names {
+        let done = pen.run("true", &["--profile", name]);
+        assert!(!done.exits(0).shows("does not exist"), "{done}");
+    }
+}
+
+#[test]
+fn a_lock_holds_against_a_profile() {
+    let pen = Pen::new();
+    for lock in ["network", "profiles", "state", "files.read"] {
+        pen.put("~/.config/sandpen/policy.toml", format!("locked = ['{lock}']"));
+        pen.run("true", &CLAUDE).exits(125).says("locked");
+    }
+    pen.put("~/.config/sandpen/policy.toml", "profiles = ['claude']\nlocked = ['network']");
+    pen.ok(r#"test -n "$CLAUDE_CONFIG_DIR""#, &[]);
+}
+
+#[test]
+fn a_projects_profiles_apply_only_once_it_is_trusted() {
+    let pen = Pen::new();
+    pen.put("~/.config/sandpen/profiles/other.toml", "\u{feff}# Next door.\r\n[files]\r\nwrite = ['~/src/other']\r\n");
+    pen.put("sandpen.toml", "profiles = ['other']");
+    pen.denied("touch ../other/early", &[]).says("sandpen trust");
+    pen.sandpen(&["trust"]).finish().ok();
+    pen.ok("touch ../other/late", &[]);
+    assert!(pen.sandpen(&["profiles"]).finish().ok().contains("Next door."));
+}
+
+#[test]
+fn a_users_profile_extends_the_built_in_one_of_its_name_and_mistakes_are_named() {
+    let pen = Pen::new();
+    pen.put("~/.config/sandpen/profiles/codex.toml", "profiles = ['codex']\nenv.set.MINE = '1'");
+    pen.ok(r#"test -n "$MINE" && test -n "$CODEX_HOME""#, &["--profile", "codex"]);
+    pen.put("~/.config/sandpen/profiles/ring.toml", "profiles = ['ring']");
+    pen.put(
+        "~/.config/sandpen/profiles/out.toml",
+        "[state.x]\nfolder = '~/.x'\nvariable = 'X'\ninstructions = '../../y'",
+    );
+    for (name, cause) in
+        [("cluade", "`claude`"), ("../x", "--policy"), ("ring", "names itself"), ("out", "directly in")]
+    {
+        pen.run("true", &["--profile", name]).exits(125).says(cause);
+    }
+}
+
+#[test]
+fn the_ssh_profile_gives_the_agent_and_config_but_no_private_key() {
+    let mut pen = Pen::new();
+    let socket = pen.root.join("agent");
+    let _agent = std::os::unix::net::UnixListener::bind(&socket).expect("a socket");
+    pen.set("SSH_AUTH_SOCK", &socket);
+    for name in ["config", "known_hosts", "id_test.pub"] {
+        pen.put(&format!("~/.ssh/{name}"), "text");
+    }
+    let flags = ["--profile", "ssh"];
+    let connect = format!("python3 -c 'import socket as s; s.socket(s.AF_UNIX).connect(\"{}\")'", text(&socket));
+    pen.ok(
+        &format!(r#"cd ~/.ssh && cat config known_hosts id_test.pub && test -S "$SSH_AUTH_SOCK" && {connect}"#),
+        &flags,
+    );
+    pen.denied(&connect, &[]);
+    pen.denied("cat ~/.ssh/id_test", &flags);
+    pen.denied("echo 'ProxyCommand x' >> ~/.ssh/config", &flags);
+}
+
+#[test]
+fn the_flutter_profile_keeps_changes_to_the_sdks_cache_from_the_host() {
+    let mut pen = Pen::new();
+    pen.put("~/sdk/bin/cache/dart-sdk/version", "3");
+    pen.put_script("~/sdk/bin/flutter", "cat ~/sdk/bin/cache/dart-sdk/version && echo new > ~/sdk/bin/cache/stamp");
+    pen.set("PATH", format!("{}:/usr/bin:/bin", text(&pen.path("~/sdk/bin"))));
+    let done = pen.attempt("echo $SANDPEN; flutter", &["--profile", "flutter"]);
+    if done.stdout.starts_with("namespaces") {
+        assert_eq!(done.ok(), "namespaces\n3");
+    } else {
+        done.says("can't make").says("sdk/bin/cache");
+    }
+    assert!(!pen.exists("~/sdk/bin/cache/stamp"));
+    pen.denied("flutter", &[]);
+}
