@@ -5,9 +5,11 @@ usage: bench/egress.py SANDPEN [--srt SRT] [--rounds N]
 
 import argparse
 import base64
+import contextlib
 import json
 import os
 import resource
+import selectors
 import shutil
 import socket
 import statistics
@@ -22,28 +24,34 @@ from pathlib import Path
 # Not 127.0.0.1, which sandboxes keep for their own loopback.
 ADDRESS = "127.0.0.2"
 BLOCK = 1 << 20
-BLOCKS = 2048
+BLOCKS = 512
 CONNECTIONS = 1000
-STARTS = 200
+TIMED_CONNECTIONS = 200
+STARTS = 100
 PYTHON = "/usr/bin/python3"
 DOWNLOAD, PING = b"\x01", b"\x02"
 
 
-def answer(stream: socket.socket) -> None:
-    block = bytes(BLOCK)
-    with stream:
-        while request := stream.recv(1):
-            if request == PING:
-                stream.sendall(PING)
-                continue
-            for _ in range(BLOCKS):
-                stream.sendall(block)
-            return
-
-
 def serve(listener: socket.socket) -> None:
+    """One thread for all, so that starting threads is no part of what is measured."""
+    block, waiting = bytes(BLOCK), selectors.DefaultSelector()
+    waiting.register(listener, selectors.EVENT_READ, listener)
     while True:
-        threading.Thread(target=answer, args=(listener.accept()[0],), daemon=True).start()
+        for key, _ in waiting.select():
+            stream: socket.socket = key.data
+            if stream is listener:
+                stream = listener.accept()[0]
+                waiting.register(stream, selectors.EVENT_READ, stream)
+                continue
+            with contextlib.suppress(ConnectionError):
+                request = stream.recv(1)
+                if request == PING:
+                    stream.sendall(PING)
+                    continue
+                for _ in range(BLOCKS if request == DOWNLOAD else 0):
+                    stream.sendall(block)
+            waiting.unregister(stream)
+            stream.close()
 
 
 def connect(port: int, way: str) -> socket.socket:
@@ -71,7 +79,7 @@ def ping(port: int, way: str) -> socket.socket:
 def client(port: int, way: str) -> None:
     """Prints its figures while it holds many connections, and ends when its input does."""
     times = []
-    for _ in range(CONNECTIONS):
+    for _ in range(TIMED_CONNECTIONS):
         start = time.perf_counter()
         ping(port, way).close()
         times.append(time.perf_counter() - start)
@@ -84,7 +92,8 @@ def client(port: int, way: str) -> None:
         seconds = time.perf_counter() - start
     if received != BLOCK * BLOCKS:
         sys.exit(f"only {received} bytes arrived")
-    held = [ping(port, way) for _ in range(CONNECTIONS)]
+    # sandbox-runtime starts processes for each connection, so its launcher's memory would say nothing.
+    held = [ping(port, way) for _ in range(CONNECTIONS if "SANDPEN" in os.environ else 0)]
     print(json.dumps({"GB/s": received / seconds / 1e9, "ms": statistics.median(times) * 1e3}), flush=True)
     sys.stdin.read()
     held.clear()
@@ -127,7 +136,7 @@ def compare(sandpen: str, srt: str | None, rounds: int) -> None:
     print(f"{'':20}{'GB/s':>8}{'x direct':>10}{'ms more a connection':>22}{'launcher MB':>13}")
     for name, own in medians.items():
         ratio, more = own["GB/s"] / medians["direct"]["GB/s"], own["ms"] - medians["direct"]["ms"]
-        memory = "" if name == "direct" else f"{own['MB']:.0f}"
+        memory = f"{own['MB']:.0f}" if name.startswith("sandpen") else ""
         print(f"{name:20}{own['GB/s']:8.2f}{ratio:10.2f}{more:22.2f}{memory:>13}")
 
     os.environ["BENCH_KEY"] = "made-up-secret-for-the-benchmark"

@@ -14,7 +14,7 @@ use crate::{Error, ErrorKind};
 
 const LOCALHOST: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 /// Variables name the proxy before the sandbox's network exists. This is above the ports that the kernel hands out.
-const OWN_PROXY: SocketAddr = SocketAddr::new(LOCALHOST, 61080);
+pub const OWN_PROXY: SocketAddr = SocketAddr::new(LOCALHOST, 61080);
 const ANY_PORT: SocketAddr = SocketAddr::new(LOCALHOST, 0);
 
 pub struct Addresses {

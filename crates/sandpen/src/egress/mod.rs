@@ -14,6 +14,8 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use sandpen_egress::{Config, Event, Gateway, Secrets, limits};
 
+#[cfg(target_os = "linux")]
+pub use self::listeners::OWN_PROXY;
 use self::listeners::{Addresses, Doors};
 pub use self::prepare::{Files, Network};
 pub use self::recorder::Recorder;

@@ -12,6 +12,7 @@ use super::caller::Caller;
 use super::sockets::{family_of, is_datagram};
 use crate::backend::linux::protocol::{Attempt, Event, Route};
 use crate::backend::linux::sys::net;
+use crate::egress::OWN_PROXY;
 
 const DNS_PORT: u16 = 53;
 
@@ -56,7 +57,8 @@ impl Broker<'_> {
             });
         }
         let (guarded, local) = (self.mediation.guarded_network, destination.ip().is_loopback());
-        if !guarded && local && !self.setup.gateway && destination.port() != DNS_PORT {
+        let needs_no_route = destination == OWN_PROXY || !self.setup.gateway && destination.port() != DNS_PORT;
+        if !guarded && local && needs_no_route {
             return Ok(None);
         }
         let socket = self.socket(caller, fd)?;
