@@ -7,14 +7,18 @@ mod denials;
 mod describe;
 mod doctor;
 mod foreign;
+mod gate;
+mod grants;
 mod import;
 mod init;
+mod mcp;
 mod network_options;
 mod options;
 mod output;
 mod profiles;
 mod report;
 mod run;
+mod serve;
 mod srt;
 mod trust;
 mod why;
@@ -40,6 +44,14 @@ enum Cli {
     Why(why::Why),
     /// From inside a sandbox: list what it has been denied so far
     Denials(denials::Denials),
+    /// Offer one long-lived sandbox to a model, as an MCP server on standard input and output
+    Mcp(mcp::Mcp),
+    /// Offer one long-lived sandbox to a program, as JSON lines on standard input and output
+    Serve(serve::Serve),
+    /// Give the gate's verdict on a shell line: allow (exit 0), deny (1) or ask (2)
+    Gate(gate::Gate),
+    /// List or clear what is always allowed in this workspace
+    Grants(grants::Grants),
     /// Try each back end, and say what this host enforces and how to get the rest
     Doctor(doctor::Doctor),
     /// Write a commented sandpen.toml
@@ -84,6 +96,10 @@ fn carry_out(command: Cli) -> anyhow::Result<u8> {
         Cli::Describe(describe) => describe.run(),
         Cli::Why(why) => why.run(),
         Cli::Denials(denials) => denials.run(),
+        Cli::Mcp(mcp) => mcp.run(),
+        Cli::Serve(serve) => serve.run(),
+        Cli::Gate(gate) => gate.run(),
+        Cli::Grants(grants) => grants.run(),
         Cli::Doctor(doctor) => doctor.run(),
         Cli::Init(init) => init.run(),
         Cli::Trust(trust) => trust.run(),

@@ -89,6 +89,8 @@ pub struct Options {
     trace_reads: bool,
     #[command(flatten)]
     network: NetworkOptions,
+    #[command(flatten)]
+    gate: crate::gate::GateOptions,
 }
 
 impl Options {
@@ -124,6 +126,7 @@ impl Options {
             }
         }
         self.network.add_to(&mut request);
+        self.gate.add_to(&mut request);
         request
     }
 

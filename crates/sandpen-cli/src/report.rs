@@ -25,6 +25,13 @@ pub struct Report {
 }
 
 impl Report {
+    /// The exit status that stands for a command that ran.
+    pub fn status(&self) -> u8 {
+        const TIMED_OUT: u8 = 124;
+        let signalled = self.signal.map(|signal| 128 + signal);
+        if self.timed_out { TIMED_OUT } else { self.exit_code.or(signalled).map_or(crate::FAILED, |code| code as u8) }
+    }
+
     pub fn record(&mut self, outcome: &Outcome) {
         self.exit_code = outcome.status.code();
         #[cfg(unix)]

@@ -12,7 +12,6 @@ use crate::options::Options;
 use crate::output::say;
 use crate::report::{Report, ReportFile};
 
-const TIMED_OUT: u8 = 124;
 #[cfg(target_os = "linux")]
 const INTERRUPT: i32 = 2;
 const SCREENFUL: usize = 12;
@@ -42,8 +41,8 @@ impl Run {
         let file = self.report.map(|path| ReportFile::create(&path, &request)).transpose()?;
         let mut report = Report::default();
         let argv = match self.line {
-            Some(line) => vec![line_shell(), "-c".into(), "--".into(), line],
-            None if self.program.is_empty() => vec![std::env::var_os("SHELL").unwrap_or_else(line_shell)],
+            Some(line) => internal::argv_of(&line),
+            None if self.program.is_empty() => vec![std::env::var_os("SHELL").unwrap_or_else(internal::line_shell)],
             None => self.program,
         };
         let status = confined(request, &argv, self.quiet, &mut report);
@@ -54,15 +53,6 @@ impl Run {
         }
         Ok(status)
     }
-}
-
-/// Models write for bash.
-pub fn line_shell() -> OsString {
-    ["/bin/bash", "/usr/bin/bash"]
-        .into_iter()
-        .find(|path| std::path::Path::new(path).exists())
-        .unwrap_or("/bin/sh")
-        .into()
 }
 
 /// Runs one command in a sandbox of its own, and returns sandpen's exit status.
@@ -88,15 +78,15 @@ pub fn confined_with(
         report.denials = sandbox.close();
         outcome
     };
-    let outcome = internal::from_request(request, true, false).build().and_then(|sandbox| run(sandbox, report));
+    let builder = internal::ask_about_commands_on_terminal(internal::from_request(request, true, false));
+    let outcome = builder.build().and_then(|sandbox| run(sandbox, report));
     if !quiet {
         closing_lines(&report.denials, outcome.as_ref().ok());
     }
     match outcome {
         Ok(outcome) => {
             report.record(&outcome);
-            let signalled = report.signal.map(|signal| 128 + signal);
-            if outcome.timed_out { TIMED_OUT } else { report.exit_code.or(signalled).map_or(FAILED, |code| code as u8) }
+            report.status()
         }
         Err(error) => {
             say(&error);

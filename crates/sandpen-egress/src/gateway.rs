@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use sandpen_policy::grants::LIVE;
 use sandpen_policy::hosts::{Host, HostPattern, HostRules, Intranet};
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::{Semaphore, oneshot};
@@ -145,8 +146,13 @@ impl Gateway {
     /// Allows more hosts from now on. Denies still beat it.
     pub fn grant(&self, pattern: HostPattern) -> io::Result<()> {
         (self.context.observer)(Event::Grant { target: pattern.to_string() })?;
-        lock(&self.context.rules).add_allow(pattern, "live grant");
+        lock(&self.context.rules).add_allow(pattern, LIVE);
         Ok(())
+    }
+
+    /// Takes one grant back. Connections that are open stay so.
+    pub fn revoke(&self, pattern: &HostPattern) {
+        lock(&self.context.rules).remove_allow(pattern, LIVE);
     }
 
     /// Puts new lists in place of the last layer's.

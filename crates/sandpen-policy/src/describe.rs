@@ -29,6 +29,7 @@ pub struct Description {
     denied_hosts: Vec<String>,
     published: Vec<u16>,
     secrets: Vec<String>,
+    gate: Option<crate::gate::GateRules>,
     timeout_seconds: Option<f64>,
     memory_bytes: Option<u64>,
     processes: Option<u32>,
@@ -59,6 +60,7 @@ impl Plan {
             denied_hosts: self.egress.hosts.denied(),
             published: self.egress.published.iter().copied().collect(),
             secrets: self.egress.secrets.keys().cloned().collect(),
+            gate: self.gate.clone(),
             timeout_seconds: self.timeout.map(|timeout| timeout.as_secs_f64()),
             memory_bytes: self.memory,
             processes: self.processes,
@@ -110,6 +112,12 @@ impl fmt::Display for Description {
             if !entries.is_empty() {
                 writeln!(to, "{title}: {}", list(entries))?;
             }
+        }
+        if let Some(gate) = &self.gate {
+            let rules =
+                [("Never run", &gate.deny), ("Flagged", &gate.ask)].into_iter().filter(|(_, rules)| !rules.is_empty());
+            let rules: String = rules.map(|(title, rules)| format!(" {title}: {}.", list(rules))).collect();
+            writeln!(to, "A gate reads each command first (approval: {}).{rules}", gate.approval)?;
         }
         match &self.hosts[..] {
             _ if self.open_network => writeln!(to, "Network: open.")?,

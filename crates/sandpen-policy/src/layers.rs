@@ -107,7 +107,10 @@ impl Policy {
         }
         let mut settings = Settings::parse(&bytes, file)?;
         if source == Source::Project && !trust::is_trusted(machine, &self.workspace, &bytes) {
-            if !locks::widened(self, &settings).is_empty() || !settings.locked.is_empty() {
+            if !locks::widened(self, &settings).is_empty()
+                || !settings.locked.is_empty()
+                || settings.gate.approval.is_some()
+            {
                 self.notices.push(format!(
                     "{} is not trusted, so only its restrictions apply; read it, then run `sandpen trust`",
                     file.display()

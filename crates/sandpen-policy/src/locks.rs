@@ -67,6 +67,7 @@ pub fn widened(below: &Policy, next: &Settings) -> Vec<&'static str> {
         .filter_map(|(key, widens)| widens.then_some(key))
         .chain(network::widened(below, next))
         .chain(crate::walls::widened(below, next))
+        .chain(crate::gate::widened(below, next))
         .collect()
 }
 
@@ -81,6 +82,7 @@ pub(crate) fn restrictions(below: &Policy, project: Settings) -> Settings {
         mode: project.mode.filter(|&mode| mode < below.mode()),
         files: Files { protect: project.files.protect, hide: project.files.hide, ..Files::default() },
         network: project.network.restrictions(),
+        gate: project.gate.restrictions(),
         limits: Limits {
             timeout: asked.timeout.filter(|_| !raises(now.timeout, asked.timeout)),
             memory: asked.memory.filter(|_| !raises(now.memory, asked.memory)),
@@ -91,7 +93,7 @@ pub(crate) fn restrictions(below: &Policy, project: Settings) -> Settings {
 }
 
 pub(crate) fn check(below: &Policy, layer: &Layer) -> Result<()> {
-    let keys = || KEYS.iter().chain(network::KEYS).chain(crate::walls::KEYS);
+    let keys = || KEYS.iter().chain(network::KEYS).chain(crate::walls::KEYS).chain(crate::gate::KEYS);
     if let Some(unknown) = layer.settings.locked.iter().find(|lock| !keys().any(|key| covers(lock, key))) {
         let tables = keys().filter_map(|key| key.split('.').next());
         let hint = closest(unknown, keys().copied().chain(tables)).map(|key| format!(" (did you mean `{key}`?)"));

@@ -126,6 +126,30 @@ words! {
     }
 }
 
+words! {
+    /// What the gate does with a command that no deny rule stops.
+    Approval {
+        /// Every command that isn't plainly read-only goes to the person.
+        Ask = "ask",
+        /// A flagged command goes to the judge, or with no judge to the person.
+        Auto = "auto",
+        /// A flagged command is denied.
+        Never = "never",
+        /// A flagged command runs.
+        Bypass = "bypass",
+    }
+}
+
+words! {
+    /// The protocol that the judge's server speaks.
+    JudgeApi {
+        /// Chat completions, as OpenAI, llama.cpp, vLLM and Ollama serve them.
+        OpenAi = "openai",
+        /// Anthropic's Messages.
+        Anthropic = "anthropic",
+    }
+}
+
 /// A sandpen policy. Every key is optional.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -151,6 +175,7 @@ pub struct Settings {
     pub secrets: BTreeMap<String, Secret>,
     pub limits: Limits,
     pub container: crate::walls::Container,
+    pub gate: crate::gate::Gate,
     pub audit: Audit,
     /// Folders that agents keep from run to run, by a name for each.
     pub state: BTreeMap<String, crate::profiles::State>,
@@ -224,8 +249,16 @@ impl Settings {
         let Files { read, write, cache, protect, hide, sockets, devices } = &self.files;
         let paths: usize = [read, write, cache, protect, hide, sockets, devices].iter().map(|list| list.len()).sum();
         let hosts = self.network.rule_count() + self.secrets.values().map(|secret| secret.hosts.len()).sum::<usize>();
+        let commands = self.gate.deny.len() + self.gate.ask.len();
         let state: usize = self.state.values().map(|state| 1 + state.settings.len() + state.overrides.len()).sum();
-        paths + hosts + state + self.profiles.len() + self.env.pass.len() + self.env.set.len() + self.locked.len()
+        paths
+            + hosts
+            + commands
+            + state
+            + self.profiles.len()
+            + self.env.pass.len()
+            + self.env.set.len()
+            + self.locked.len()
     }
 }
 

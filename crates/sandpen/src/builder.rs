@@ -18,6 +18,7 @@ pub struct Builder {
     pub(crate) request: Request,
     /// The first value that could not be read.
     pub(crate) mistake: Option<String>,
+    pub(crate) hooks: crate::approval::Hooks,
     shares_streams: bool,
     only_looking: bool,
 }
@@ -142,7 +143,7 @@ impl Builder {
 
     /// Starts the sandbox. It fails rather than enforce less than the policy asks.
     pub fn build(self) -> Result<Sandbox, Error> {
-        let Self { request, mistake, shares_streams, only_looking } = self;
+        let Self { request, mistake, hooks, shares_streams, only_looking } = self;
         if let Some(mistake) = mistake {
             return Err(Error::new(crate::ErrorKind::Policy, mistake));
         }
@@ -151,14 +152,15 @@ impl Builder {
             machine.env.remove(std::ffi::OsStr::new(name));
             machine.env.extend(value.iter().map(|value| (name.into(), value.into())));
         }
-        let policy = Policy::load(&machine, &request)?;
-        Sandbox::start(Context { machine, request, policy, shares_streams, only_looking })
+        let mut policy = Policy::load(&machine, &request)?;
+        policy.add_stored_grants(&machine, &request)?;
+        Sandbox::start(Context { machine, request, policy, hooks, shares_streams, only_looking })
     }
 }
 
 /// A builder for the binary: see `Context` for the two switches.
 pub fn from_request(request: Request, shares_streams: bool, only_looking: bool) -> Builder {
-    Builder { request, mistake: None, shares_streams, only_looking }
+    Builder { request, shares_streams, only_looking, ..Builder::default() }
 }
 
 /// Facts about this process.

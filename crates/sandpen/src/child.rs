@@ -1,14 +1,17 @@
 //! A command that has been started.
 
-use std::io::{self, PipeReader, PipeWriter, Read};
+use std::fs::File;
+use std::io::{self, PipeReader, PipeWriter};
 use std::process::ExitStatus;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
+use crate::approval::Lease;
 use crate::backend::{Job, Process, Running};
-use crate::{Error, Outcome};
+use crate::stdio::Handle;
+use crate::{Error, Outcome, Stream, Terminal, lock, output};
 
 /// How long a command that is out of time gets to end by itself, and then to die.
 const GRACE: Duration = Duration::from_secs(1);
@@ -22,6 +25,9 @@ pub struct Child {
     pub stdout: Option<PipeReader>,
     /// The pipe from its standard error, if one was asked for.
     pub stderr: Option<PipeReader>,
+    /// Its terminal, if one was asked for.
+    pub terminal: Option<Terminal>,
+    pub(crate) lease: Lease,
     process: Arc<dyn Process>,
     entry: Entry,
     began: Instant,
@@ -53,6 +59,8 @@ impl Child {
             stdin: None,
             stdout: None,
             stderr: None,
+            terminal: None,
+            lease: Lease::default(),
             process,
             entry,
             began,
@@ -106,6 +114,11 @@ impl Child {
         self.process.signal(signal);
     }
 
+    /// A way to do both from another thread.
+    pub fn control(&self) -> Control {
+        Control(self.process.clone())
+    }
+
     /// Waits for the command to end, after closing its input. What it left in the background lives on.
     pub fn wait(&mut self) -> Result<Outcome, Error> {
         self.stdin = None;
@@ -133,6 +146,7 @@ impl Child {
 
     fn conclude(&mut self, status: ExitStatus) -> Outcome {
         self.timer.take().map(|timer| timer.send(()));
+        self.lease = Lease::default();
         let page = self.entry.0.journal.end(self.entry.1);
         Outcome {
             status,
@@ -145,50 +159,63 @@ impl Child {
         }
     }
 
-    /// Waits for the command to end, and collects what it wrote to its pipes until then.
-    pub fn wait_with_output(mut self) -> Result<Outcome, Error> {
+    /// Waits for the command to end, and collects what it wrote to its pipes or its terminal until then.
+    pub fn wait_with_output(self) -> Result<Outcome, Error> {
+        let (stdout, stderr) = (Mutex::new(Vec::new()), Mutex::new(Vec::new()));
+        let outcome = self.wait_streaming(|stream, bytes| {
+            lock(if stream == Stream::Stdout { &stdout } else { &stderr }).extend_from_slice(bytes);
+        })?;
+        let [stdout, stderr] = [stdout, stderr].map(|bytes| std::mem::take(&mut *lock(&bytes)));
+        Ok(Outcome { stdout, stderr, ..outcome })
+    }
+
+    /// The same, but passes each piece on as it comes, from other threads. What the processes that the command left in
+    /// the background write after its end is discarded.
+    pub fn wait_streaming(mut self, pass_on: impl Fn(Stream, &[u8]) + Sync) -> Result<Outcome, Error> {
         let (running, is_running) = io::pipe().map_err(Error::io("make a pipe"))?;
-        let (stdout, stderr) = (self.stdout.take(), self.stderr.take());
+        let file = |pipe: PipeReader| File::from(Handle::from(pipe));
+        // The terminal stays open until the end, or the command would be hung up on for closing its streams.
+        let shown = self.terminal.as_ref().map(|terminal| terminal.0.try_clone()).transpose();
+        let stdout = shown.map_err(Error::io("read the terminal"))?.or(self.stdout.take().map(file));
+        let sources = [(Stream::Stdout, stdout), (Stream::Stderr, self.stderr.take().map(file))];
         thread::scope(|scope| {
-            let collect = |pipe: Option<PipeReader>| {
-                let running = &running;
-                thread::Builder::new()
-                    .spawn_scoped(scope, move || pipe.map_or(Ok(Vec::new()), |pipe| collect(pipe, running)))
-            };
-            let collectors = [collect(stdout), collect(stderr)];
+            let (running, pass_on) = (&running, &pass_on);
+            let followers = sources.map(|(stream, source)| {
+                let follow = move |source| output::follow(source, running, |bytes| pass_on(stream, bytes));
+                source.map(|source| thread::Builder::new().spawn_scoped(scope, move || follow(source)))
+            });
             let outcome = self.wait();
             drop(is_running);
-            let [stdout, stderr] = collectors.map(|collector| {
-                let collected =
-                    collector.and_then(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-                collected.map_err(Error::io("read the command's output"))
-            });
-            Ok(Outcome { stdout: stdout?, stderr: stderr?, ..outcome? })
+            for follower in followers.into_iter().flatten() {
+                let read =
+                    follower.and_then(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+                read.map_err(Error::io("read the command's output"))?;
+            }
+            outcome
         })
     }
 }
 
-/// A process in the background may hold the pipe for ever, so this stops with what is in it when `running` closes.
-#[cfg(unix)]
-fn collect(mut pipe: PipeReader, running: &PipeReader) -> io::Result<Vec<u8>> {
-    use rustix::event::{PollFd, PollFlags};
-    let mut bytes = Vec::new();
-    loop {
-        let mut ready = [PollFd::new(&pipe, PollFlags::IN), PollFd::new(running, PollFlags::IN)];
-        rustix::io::retry_on_intr(|| rustix::event::poll(&mut ready, None))?;
-        let ended = !ready[1].revents().is_empty();
-        let waiting = rustix::io::ioctl_fionread(&pipe)?;
-        pipe.by_ref().take(waiting).read_to_end(&mut bytes)?;
-        if ended || waiting == 0 {
-            return Ok(bytes);
-        }
+/// Signals or ends a command from another thread than the one that waits for it. After its end this does nothing.
+#[derive(Clone)]
+pub struct Control(Arc<dyn Process>);
+
+impl Control {
+    /// See [`Child::kill`].
+    pub fn kill(&self) {
+        self.0.kill();
+    }
+
+    /// See [`Child::signal`].
+    pub fn signal(&self, signal: i32) {
+        self.0.signal(signal);
     }
 }
 
-#[cfg(not(unix))]
-fn collect(mut pipe: PipeReader, _: &PipeReader) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    pipe.read_to_end(&mut bytes).map(|_| bytes)
+impl fmt::Debug for Control {
+    fn fmt(&self, to: &mut fmt::Formatter) -> fmt::Result {
+        to.debug_struct("Control").finish_non_exhaustive()
+    }
 }
 
 fn killed() -> ExitStatus {

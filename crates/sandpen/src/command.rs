@@ -1,39 +1,40 @@
 //! A command that has not been started yet.
 
-use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
+use std::fmt;
+use std::path::Path;
 use std::time::Duration;
 
-use crate::backend::Job;
+use crate::approval::Ask;
+use crate::launch::{Launch, Streams};
 use crate::sandbox::plan_of;
 use crate::{Child, Error, Outcome, Sandbox, Stdio};
 
+pub(crate) static INHERITED: [Stdio; 3] = [Stdio::inherit(), Stdio::inherit(), Stdio::inherit()];
+pub(crate) static CAPTURED: [Stdio; 3] = [Stdio::null(), Stdio::piped(), Stdio::piped()];
+
 /// A command to run in a [`Sandbox`], shaped like [`std::process::Command`].
-#[derive(Debug)]
 pub struct Command<'a> {
     sandbox: &'a Sandbox,
-    argv: Vec<OsString>,
-    env: BTreeMap<OsString, OsString>,
-    cwd: PathBuf,
+    pub(crate) launch: Launch,
     streams: [Option<Stdio>; 3],
-    timeout: Option<Duration>,
-    foreground: bool,
+    terminal: Option<(u16, u16)>,
 }
 
 impl<'a> Command<'a> {
-    pub(crate) fn new(sandbox: &'a Sandbox, program: &OsStr) -> Self {
+    pub(crate) fn new(sandbox: &'a Sandbox, argv: Vec<OsString>) -> Self {
         let plan = plan_of(sandbox);
-        let (env, cwd) = (plan.env.clone(), plan.cwd.clone());
-        Self {
-            sandbox,
-            argv: vec![program.into()],
-            env,
-            cwd,
-            streams: [None, None, None],
+        let launch = Launch {
+            warden: sandbox.warden.clone(),
+            argv,
+            env: plan.env.clone(),
+            cwd: plan.cwd.clone(),
             timeout: plan.timeout,
             foreground: false,
-        }
+            justification: None,
+            ask: None,
+        };
+        Self { sandbox, launch, streams: [None, None, None], terminal: None }
     }
 
     /// Adds an argument. It arrives byte for byte, through no shell.
@@ -43,26 +44,26 @@ impl<'a> Command<'a> {
 
     /// Adds arguments.
     pub fn args(&mut self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> &mut Self {
-        self.argv.extend(arguments.into_iter().map(|argument| argument.as_ref().into()));
+        self.launch.argv.extend(arguments.into_iter().map(|argument| argument.as_ref().into()));
         self
     }
 
     /// Sets a variable, on top of those that the policy passes.
     pub fn env(&mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> &mut Self {
-        self.env.insert(name.as_ref().into(), value.as_ref().into());
+        self.launch.env.insert(name.as_ref().into(), value.as_ref().into());
         self
     }
 
     /// Takes a variable out.
     pub fn env_remove(&mut self, name: impl AsRef<OsStr>) -> &mut Self {
-        self.env.remove(name.as_ref());
+        self.launch.env.remove(name.as_ref());
         self
     }
 
     /// Where the command starts. A relative path starts at the workspace. It grants nothing.
     pub fn current_dir(&mut self, folder: impl AsRef<Path>) -> &mut Self {
-        self.cwd = self.sandbox.workspace().join(folder);
-        self.env("PWD", self.cwd.clone())
+        self.launch.cwd = self.sandbox.workspace().join(folder);
+        self.env("PWD", self.launch.cwd.clone())
     }
 
     /// Its standard input.
@@ -85,54 +86,67 @@ impl<'a> Command<'a> {
 
     /// Ends the command after this time, or after the policy's if that is shorter.
     pub fn timeout(&mut self, time: Duration) -> &mut Self {
-        self.timeout = Some(plan_of(self.sandbox).timeout.map_or(time, |most| most.min(time)));
+        self.launch.timeout = Some(plan_of(self.sandbox).timeout.map_or(time, |most| most.min(time)));
         self
     }
 
     /// Makes this process stand for the command while it runs, as `sandpen run` does: the command shares its terminal,
     /// gets the signals sent to it, and stops and goes on with it. For one command at a time.
     pub fn foreground(&mut self, on: bool) -> &mut Self {
-        self.foreground = on;
+        self.launch.foreground = on;
         self
     }
 
-    /// Starts the command. Streams that were not set are inherited.
+    /// Gives the command a terminal of its own in place of its three streams: see [`Child::terminal`].
+    pub fn terminal(&mut self, rows: u16, columns: u16) -> &mut Self {
+        self.terminal = Some((rows, columns));
+        self
+    }
+
+    /// Why the agent wants to run it, for the gate's judge.
+    pub fn justification(&mut self, text: impl Into<String>) -> &mut Self {
+        self.launch.justification = Some(text.into());
+        self
+    }
+
+    /// Starts the command, if the gate lets it. Streams that were not set are inherited.
     pub fn spawn(&mut self) -> Result<Child, Error> {
-        self.start([Stdio::inherit(), Stdio::inherit(), Stdio::inherit()])
+        self.launch.clone().start(self.open(&INHERITED)?)
     }
 
     /// Runs the command to its end. Streams that were not set are inherited.
     pub fn status(&mut self) -> Result<Outcome, Error> {
-        self.spawn()?.wait()
+        let child = self.spawn()?;
+        // A terminal that nobody reads would stop the command.
+        child.wait_streaming(|_, _| {})
     }
 
     /// Runs the command to its end, and collects its output. Unless set, its input is empty.
     pub fn output(&mut self) -> Result<Outcome, Error> {
-        self.start([Stdio::null(), Stdio::piped(), Stdio::piped()])?.wait_with_output()
+        self.launch.clone().start(self.open(&CAPTURED)?)?.wait_with_output()
     }
 
-    fn start(&self, defaults: [Stdio; 3]) -> Result<Child, Error> {
-        let open = |stream: usize| {
-            self.streams[stream].as_ref().unwrap_or(&defaults[stream]).open(stream).map_err(Error::io("open a stream"))
-        };
-        let ((input, stdin), (output, stdout), (errors, stderr)) = (open(0)?, open(1)?, open(2)?);
-        let running = &self.sandbox.running;
-        let argv: Vec<_> = self.argv.iter().map(|word| running.egress.redact(word)).collect();
-        let recorder = running.journal.recorder();
-        recorder.record_run(&argv, self.sandbox.workspace())?;
-        let job = |entry| Job {
-            entry,
-            argv,
-            env: self.env.iter().map(|(name, value)| (name.clone(), running.egress.redact(value))).collect(),
-            cwd: self.cwd.clone(),
-            streams: [input, output, errors],
-            foreground: self.foreground,
-            own_terminal: false,
-        };
-        let mut child = Child::start(running.clone(), job, self.timeout)
-            .or_else(|error| recorder.record_exit(None).and(Err(error)))?;
-        (child.stdin, child.stdout, child.stderr) =
-            (stdin.map(Into::into), stdout.map(Into::into), stderr.map(Into::into));
-        Ok(child)
+    pub(crate) fn open(&self, defaults: &[Stdio; 3]) -> Result<Streams, Error> {
+        if let Some((rows, columns)) = self.terminal {
+            return Ok(Streams::Terminal { rows, columns });
+        }
+        let chosen = |stream: usize| self.streams[stream].as_ref().unwrap_or(&defaults[stream]);
+        let open = |stream| chosen(stream).open(stream).map_err(Error::io("open a stream"));
+        let may_reach_terminal = (0..3).map(chosen).any(Stdio::may_reach_terminal);
+        Ok(Streams::Opened { ends: [open(0)?, open(1)?, open(2)?], may_reach_terminal })
+    }
+}
+
+/// Gives the gate another way to ask about this command.
+pub fn ask_through(command: &mut Command, ask: Ask) {
+    command.launch.ask = Some(ask);
+}
+
+impl fmt::Debug for Command<'_> {
+    fn fmt(&self, to: &mut fmt::Formatter) -> fmt::Result {
+        to.debug_struct("Command")
+            .field("argv", &self.launch.argv)
+            .field("cwd", &self.launch.cwd)
+            .finish_non_exhaustive()
     }
 }

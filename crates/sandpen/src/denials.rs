@@ -11,6 +11,7 @@ use sandpen_policy::pattern::wildcard;
 use sandpen_policy::{Access, Cause, Plan};
 use serde::{Deserialize, Serialize};
 
+use crate::approval::Watcher;
 use crate::egress::Recorder;
 use crate::inside::Status;
 use crate::{Denial, DenialKind, lock};
@@ -58,7 +59,8 @@ pub struct Page {
 }
 
 impl Page {
-    fn add(&mut self, denial: &Denial) {
+    /// True if it is listed for the first time.
+    fn add(&mut self, denial: &Denial) -> bool {
         let key = (denial.kind, denial.target.clone());
         if let Some(&place) = self.places.get(&key) {
             self.denials[place].count += 1;
@@ -66,7 +68,9 @@ impl Page {
             self.harmless += usize::from(denial.harmless);
             self.places.insert(key, self.denials.len());
             self.denials.push(denial.clone());
+            return true;
         }
+        false
     }
 }
 
@@ -81,11 +85,32 @@ pub struct Journal {
     pub plan: Plan,
     pages: Mutex<Pages>,
     recorder: OnceLock<Recorder>,
+    watcher: OnceLock<Watcher>,
+    /// The plan with what has been granted since.
+    widened: Mutex<Option<Plan>>,
 }
 
 impl Journal {
     pub fn new(plan: Plan) -> Self {
-        Self { plan, pages: Mutex::default(), recorder: OnceLock::new() }
+        Self {
+            plan,
+            pages: Mutex::default(),
+            recorder: OnceLock::new(),
+            watcher: OnceLock::new(),
+            widened: Mutex::default(),
+        }
+    }
+
+    pub fn set_watcher(&self, watcher: Watcher) {
+        let _ = self.watcher.set(watcher);
+    }
+
+    pub fn set_widened(&self, plan: Plan) {
+        *lock(&self.widened) = Some(plan);
+    }
+
+    pub fn with_current<T>(&self, look: impl FnOnce(&Plan) -> T) -> T {
+        look(lock(&self.widened).as_ref().unwrap_or(&self.plan))
     }
 
     /// Comes before any command runs.
@@ -116,11 +141,11 @@ impl Journal {
 
     /// What `sandpen` inside the sandbox is told.
     pub fn status(&self) -> Vec<u8> {
-        Status::encode(&self.plan, &lock(&self.pages).whole.denials)
+        self.with_current(|plan| Status::encode(plan, &lock(&self.pages).whole.denials))
     }
 
     /// Where the command is not known, it goes to all that are running.
-    fn write(&self, command: Option<u64>, write: impl Fn(&mut Page)) {
+    fn write(&self, command: Option<u64>, mut write: impl FnMut(&mut Page)) {
         let Pages { whole, commands, .. } = &mut *lock(&self.pages);
         write(whole);
         commands
@@ -154,14 +179,19 @@ impl Journal {
         let harmless =
             HARMLESS.iter().any(|habit| wildcard(habit.as_bytes(), path.as_os_str().as_encoded_bytes(), false));
         let denial = Denial { kind, target: path.display().to_string(), count: 1, rule: cause.rule, fix, harmless };
-        self.recorder().record_denial(&denial);
-        self.write(command, |page| page.add(&denial));
+        self.denied(&denial, command);
     }
 
     pub fn connection_denied(&self, target: String, rule: String, fix: Option<Vec<String>>) {
         let denial = Denial { kind: DenialKind::Connect, target, count: 1, rule, fix, harmless: false };
-        self.recorder().record_denial(&denial);
-        self.write(None, |page| page.add(&denial));
+        self.denied(&denial, None);
+    }
+
+    fn denied(&self, denial: &Denial, command: Option<u64>) {
+        self.recorder().record_denial(denial);
+        let mut is_new = false;
+        self.write(command, |page| is_new |= page.add(denial));
+        self.watcher.get().filter(|_| is_new).inspect(|tell| tell(denial));
     }
 
     pub fn startup_file_changed(&self, path: PathBuf) {

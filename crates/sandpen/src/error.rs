@@ -29,6 +29,8 @@ pub enum ErrorKind {
     Ended,
     /// A call to the system failed in the launcher.
     Io,
+    /// The gate said no to a command, or the access can't be requested.
+    Refused,
 }
 
 impl Error {

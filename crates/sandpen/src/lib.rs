@@ -15,6 +15,9 @@
 
 #![deny(unsafe_code, missing_docs)]
 
+mod approval;
+#[cfg(feature = "tokio")]
+mod asynchronous;
 mod backend;
 mod builder;
 mod caches;
@@ -25,33 +28,48 @@ mod egress;
 mod error;
 mod inherited;
 mod inside;
+mod launch;
 mod outcome;
+mod output;
 mod sandbox;
+mod shell;
 mod stdio;
+mod terminal;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use approval::{Answer, Question, Subject};
+#[cfg(feature = "tokio")]
+pub use asynchronous::AsyncChild;
 pub use builder::Builder;
-pub use child::Child;
+pub use child::{Child, Control};
 pub use command::Command;
 pub use error::{Error, ErrorKind};
 pub use outcome::{Denial, DenialKind, Outcome};
+pub use output::Stream;
 pub use sandbox::Sandbox;
+pub use sandpen_policy::grants::Grant;
+pub use sandpen_policy::settings::Approval;
 pub use sandpen_policy::{Backend, Guarantee, Mode};
 pub use stdio::Stdio;
+pub use terminal::Terminal;
 
 /// For the `sandpen` binary alone. Nothing in here is a promise.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::approval::gate::build as build_gate;
+    pub use crate::approval::{Ask, ask_about_commands_on_terminal};
     #[cfg(target_os = "linux")]
     pub use crate::backend::linux::die_of_interrupt;
     pub use crate::backend::platform::BACKENDS;
     pub use crate::builder::{from_request, machine};
     pub use crate::caches::{Stored, TempTree, remove_tree, stored};
+    pub use crate::command::ask_through;
     pub use crate::egress::lists::{HostLists, host_lists};
     pub use crate::inherited::inherited;
     pub use crate::inside::Status;
-    pub use crate::sandbox::plan_of;
+    pub use crate::sandbox::{end, plan_of, request_through};
+    pub use crate::shell::{argv_of, line_shell};
 }
 
 /// No state behind a lock here is left half changed by a panic.

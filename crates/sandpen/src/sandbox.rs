@@ -7,14 +7,15 @@ use std::sync::Arc;
 
 use sandpen_policy::Plan;
 
-use crate::backend::{self, Context, Running};
+use crate::approval::{Ask, Warden};
+use crate::backend::{self, Context};
 use crate::egress::Recorder;
-use crate::{Backend, Builder, Command, Denial, Error, Guarantee};
+use crate::{Answer, Backend, Builder, Command, Denial, Error, Grant, Guarantee};
 
 /// A confined place to run commands, in turn or at once. They share its temp folder and its loopback.
 /// Dropping it ends every process in it.
 pub struct Sandbox {
-    pub(crate) running: Arc<Running>,
+    pub(crate) warden: Arc<Warden>,
 }
 
 impl Sandbox {
@@ -30,22 +31,34 @@ impl Sandbox {
 
     pub(crate) fn start(mut context: Context) -> Result<Self, Error> {
         let recorder = Recorder::open(&mut context)?;
-        let sandbox = Self { running: Arc::new(backend::start(&context)?) };
-        let running = &sandbox.running;
-        recorder.attach(running);
+        let running = Arc::new(backend::start(&context)?);
+        recorder.attach(&running);
         running.journal.set_recorder(recorder);
-        running.egress.attach(running, &context)?;
-        Ok(sandbox)
+        let warden = running.egress.attach(&running, &context).and_then(|()| Warden::new(running.clone(), context));
+        Ok(Self { warden: warden.inspect_err(|_| running.close())?.into() })
     }
 
     /// Describes a command. The program is looked for inside the sandbox, on its PATH.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command<'_> {
-        Command::new(self, program.as_ref())
+        Command::new(self, vec![program.as_ref().into()])
+    }
+
+    /// Describes a command that runs this line in bash, or where there is none in `/bin/sh`.
+    pub fn shell(&self, line: impl AsRef<OsStr>) -> Command<'_> {
+        Command::new(self, crate::shell::argv_of(line.as_ref()))
+    }
+
+    /// Asks the person for access, through [`Builder::approver`] or [`Builder::ask_on_terminal`]. A granted host works
+    /// at once, and a granted path from the next command on. Access that the sandbox has already is
+    /// [`Answer::Sandbox`], with no question. Credential stores, guarded paths, denied hosts and what the policy locks
+    /// are [`ErrorKind::Refused`](crate::ErrorKind::Refused).
+    pub fn request(&self, access: Grant, justification: &str) -> Result<Answer, Error> {
+        self.warden.request(&access, justification, None)
     }
 
     /// The policy in a few lines fit for a model's prompt.
     pub fn describe(&self) -> String {
-        plan_of(self).describe().to_string()
+        self.warden.first.journal.with_current(|plan| plan.describe().to_string())
     }
 
     /// The back end in use: never [`Backend::Auto`].
@@ -70,24 +83,34 @@ impl Sandbox {
 
     /// What has been denied so far, to any command.
     pub fn denials(&self) -> Vec<Denial> {
-        self.running.journal.whole().denials
+        self.warden.first.journal.whole().denials
     }
 
     /// Ends every process in the sandbox, and returns all that was denied.
     pub fn close(self) -> Vec<Denial> {
-        self.running.close();
+        self.warden.close();
         self.denials()
     }
 }
 
-/// The plan that a sandbox runs under.
+/// [`Sandbox::request`], with another way to ask.
+pub fn request_through(sandbox: &Sandbox, access: &Grant, justification: &str, ask: &Ask) -> Result<Answer, Error> {
+    sandbox.warden.request(access, justification, Some(ask))
+}
+
+/// Ends a sandbox that other threads still use.
+pub fn end(sandbox: &Sandbox) {
+    sandbox.warden.close();
+}
+
+/// The plan that a sandbox started under.
 pub fn plan_of(sandbox: &Sandbox) -> &Plan {
-    &sandbox.running.journal.plan
+    &sandbox.warden.first.journal.plan
 }
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        self.running.close();
+        self.warden.close();
     }
 }
 

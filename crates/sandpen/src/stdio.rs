@@ -21,18 +21,27 @@ enum Kind {
 
 impl Stdio {
     /// This process's own stream.
-    pub fn inherit() -> Self {
+    pub const fn inherit() -> Self {
         Self(Kind::Inherit)
     }
 
     /// Reads nothing, and discards what is written.
-    pub fn null() -> Self {
+    pub const fn null() -> Self {
         Self(Kind::Null)
     }
 
     /// A pipe, whose other end is in the [`Child`](crate::Child).
-    pub fn piped() -> Self {
+    pub const fn piped() -> Self {
         Self(Kind::Piped)
+    }
+
+    /// An inherited pipe may lead to a program that shows what it reads.
+    pub(crate) fn may_reach_terminal(&self) -> bool {
+        match &self.0 {
+            Kind::Inherit => true,
+            Kind::Given(handle) => io::IsTerminal::is_terminal(handle),
+            Kind::Null | Kind::Piped => false,
+        }
     }
 
     /// The command's end of stream 0, 1 or 2, and ours if it is a pipe.

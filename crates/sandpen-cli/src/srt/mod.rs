@@ -19,7 +19,7 @@ use crate::foreign::{from_json, read_text};
 use crate::options::Options;
 use crate::output::say;
 use crate::report::Report;
-use crate::run::{confined_with, line_shell};
+use crate::run::confined_with;
 
 const DEFAULT_FILE: &str = ".srt-settings.json";
 
@@ -89,7 +89,7 @@ impl Srt {
 }
 
 fn shell(line: OsString) -> Vec<OsString> {
-    vec![line_shell(), "-c".into(), "--".into(), line]
+    sandpen::internal::argv_of(&line)
 }
 
 /// As in `srt "curl example.com"`, which sandbox-runtime's manual shows.

@@ -8,6 +8,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod approval;
 mod assistant;
 mod blind_spots;
 mod caches;
@@ -20,6 +21,7 @@ mod git_work;
 mod grants;
 mod habits;
 mod home;
+mod library;
 mod limits;
 mod mediated;
 mod nesting;
@@ -27,6 +29,7 @@ mod no_broker;
 mod patterns;
 mod processes;
 mod profiles;
+mod serve;
 mod sockets;
 mod support;
 mod terminals;

@@ -41,6 +41,7 @@ pub enum Record {
     },
     /// The gate's decision on a command.
     Verdict {
+        command: String,
         decision: String,
         reason: String,
     },

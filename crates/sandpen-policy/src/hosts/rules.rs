@@ -60,6 +60,13 @@ impl HostRules {
         self.allow.push(Entry { pattern, layer: layer.to_owned() });
     }
 
+    /// Takes back one `add_allow`.
+    pub fn remove_allow(&mut self, pattern: &HostPattern, layer: &str) {
+        if let Some(place) = self.allow.iter().position(|entry| entry.pattern == *pattern && entry.layer == layer) {
+            self.allow.remove(place);
+        }
+    }
+
     pub fn add_deny(&mut self, pattern: HostPattern, layer: &str) {
         self.deny.push(Entry { pattern, layer: layer.to_owned() });
     }

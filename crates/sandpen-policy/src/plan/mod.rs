@@ -53,6 +53,8 @@ pub struct Plan {
     pub open_network: bool,
     pub egress: egress::Egress,
     pub walls: crate::walls::Walls,
+    /// If commands pass the gate.
+    pub gate: Option<crate::gate::GateRules>,
     pub timeout: Option<Duration>,
     pub memory: Option<u64>,
     pub processes: Option<u32>,
@@ -117,6 +119,7 @@ impl Plan {
             open_network: policy.open_network(),
             egress: egress::Egress::default(),
             walls: crate::walls::Walls::of(policy)?,
+            gate: policy.has_gate().then(|| policy.gate_rules()),
             timeout: limits.timeout.map(|timeout| timeout.0),
             memory: limits.memory.map(|size| size.0),
             processes: limits.processes.map(u32::from),
@@ -141,6 +144,7 @@ impl Plan {
         builder.state_folders()?;
         let mut plan = builder.plan;
         plan.egress.hosts.intranet = request.intranet.clone();
+        plan.withhold_judge_key(policy, machine);
         plan.start_in(machine, request)?;
         Ok(plan)
     }

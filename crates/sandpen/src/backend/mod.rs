@@ -27,6 +27,7 @@ pub struct Context {
     pub machine: Machine,
     pub request: Request,
     pub policy: Policy,
+    pub hooks: crate::approval::Hooks,
     /// The commands use the launcher's own streams, and may open them again by name.
     pub shares_streams: bool,
     /// Nothing will be run, so a guarantee that is missing is listed and not refused.
@@ -78,6 +79,17 @@ pub trait Session: Send + Sync {
 
     /// A new, unbound socket in the sandbox's network.
     fn socket(&self, ipv6: bool, datagram: bool) -> std::io::Result<Handle>;
+
+    /// The leading end of a new pseudo-terminal.
+    fn terminal(&self) -> std::io::Result<Handle> {
+        crate::terminal::open()
+    }
+
+    /// Starts a further session under a plan with more paths, and fits the plan to the back end. It shares this one's
+    /// temp folders and network, and stops with it. Only for a context whose hooks take grants.
+    fn widen(&self, plan: &mut Plan) -> Result<Box<dyn Session>, Error> {
+        Err(takes_no_paths(plan))
+    }
 
     /// Ends every process in the sandbox without waiting, so that any thread may call it.
     fn stop(&self);
@@ -132,4 +144,9 @@ pub fn settle_gaps(plan: &mut Plan, gaps: BTreeMap<Guarantee, String>, context: 
         reasons.join(", ")
     );
     Err(Error::new(ErrorKind::Unenforced, message))
+}
+
+pub fn takes_no_paths(plan: &Plan) -> Error {
+    let message = format!("the {} back end can't be granted a path while it runs; use --read or --write", plan.backend);
+    Error::new(ErrorKind::Refused, message)
 }

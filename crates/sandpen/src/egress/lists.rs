@@ -14,7 +14,7 @@ pub struct HostLists(Weak<Running>);
 
 /// A handle that another thread can keep.
 pub fn host_lists(sandbox: &Sandbox) -> HostLists {
-    HostLists(Arc::downgrade(&sandbox.running))
+    HostLists(Arc::downgrade(&sandbox.warden.first))
 }
 
 impl HostLists {

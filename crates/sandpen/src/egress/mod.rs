@@ -13,6 +13,7 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use sandpen_egress::{Config, Event, Gateway, Secrets, limits};
+use sandpen_policy::hosts::HostPattern;
 
 #[cfg(target_os = "linux")]
 pub use self::listeners::OWN_PROXY;
@@ -94,6 +95,19 @@ impl Egress {
                 running.journal.connection_denied(destination.to_string(), answer.rule, answer.fix);
                 Way::Refused
             }
+        }
+    }
+
+    pub fn grant(&self, host: HostPattern) -> Result<(), Error> {
+        match &*lock(&self.state) {
+            State::Serving(gateway, _) => gateway.grant(host).map_err(Error::io("record a grant")),
+            _ => Err(Error::ended()),
+        }
+    }
+
+    pub fn revoke(&self, host: &HostPattern) {
+        if let State::Serving(gateway, _) = &*lock(&self.state) {
+            gateway.revoke(host);
         }
     }
 

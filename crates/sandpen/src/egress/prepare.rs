@@ -31,8 +31,8 @@ impl Egress {
     pub fn prepare(plan: &mut Plan, context: &Context, network: Network, own: &Path) -> Result<(Self, Files), Error> {
         let launcher = variables(&context.machine);
         let mut inside = Inside::default();
-        let has_hosts =
-            context.request.hosts_may_change || !(plan.egress.hosts.is_empty() && plan.egress.registries.is_empty());
+        let may_get_hosts = context.request.hosts_may_change || context.hooks.takes_grants && !plan.open_network;
+        let has_hosts = may_get_hosts || !(plan.egress.hosts.is_empty() && plan.egress.registries.is_empty());
         let mut trust = if has_hosts || plan.open_network { Trust::new(&launcher) } else { Trust::default() };
         let mut secrets = registries(plan, context, &launcher, &mut trust, &mut inside)?;
         if !context.only_looking {

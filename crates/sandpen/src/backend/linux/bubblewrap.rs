@@ -61,7 +61,11 @@ impl Arguments {
         let plan = &setup.plan;
         let layout = Layout::of(plan, &setup.mediation);
         self.add("--unshare-user --unshare-pid --unshare-ipc --as-pid-1 --cap-drop ALL --dev /dev", &[]);
-        if !plan.open_network {
+        if setup.generation > 0 {
+            // It starts in the first generation's network, where bwrap made this user root.
+            let (user, group) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+            self.add(&format!("--uid {user} --gid {group}"), &[]);
+        } else if !plan.open_network {
             self.add("--unshare-net", &[]);
         }
         let mut sealed = vec![Path::new("/proc"), Path::new("/dev"), Path::new("/")];
@@ -78,7 +82,12 @@ impl Arguments {
                 }
                 // `--dev` has made these.
                 View::Device | View::Terminals => {}
-                View::Temp | View::Private => self.add("--perms 1777 --tmpfs", &[path]),
+                View::Temp | View::Private => {
+                    match (mount.view == View::Temp).then(|| setup.shared_temp(path)).flatten() {
+                        Some(folder) => self.add("--bind", &[&folder, path]),
+                        None => self.add("--perms 1777 --tmpfs", &[path]),
+                    }
+                }
                 View::Processes => self.add("--proc", &[path]),
                 View::StandIn(index) => self.file("0644", &plan.stand_ins[index].content, path)?,
                 View::Empty if mount.is_folder => {
@@ -90,6 +99,11 @@ impl Arguments {
         }
         let mut linked = std::collections::HashSet::new();
         for link in layout.links.iter().filter(|link| !link.path.starts_with("/dev") && linked.insert(&link.path)) {
+            let around = plan.rules.around(&link.path).next();
+            // The first generation made it, and a command may have changed the way there.
+            if setup.generation > 0 && around.is_some_and(|rule| rule.effect == sandpen_policy::Effect::Temp) {
+                continue;
+            }
             self.add("--symlink", &[&link.target, &link.path]);
         }
         if plan.home.is_dir()

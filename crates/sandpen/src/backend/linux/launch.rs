@@ -42,8 +42,9 @@ impl Started {
     }
 }
 
-pub fn start(setup: &Setup, handles: Handles) -> Step<Started> {
-    let mut command = match (setup.plan.backend, SingleThreaded::check()) {
+/// `network` is a socket in the network that the init is to join.
+pub fn start(setup: &Setup, handles: Handles, network: Option<OwnedFd>) -> Step<Started> {
+    let mut command = match (setup.plan.backend, SingleThreaded::check().filter(|_| network.is_none())) {
         (Backend::Bubblewrap, _) => super::bubblewrap::command(setup)?,
         (_, Some(single)) => return fork(setup, handles, single).map(Started::Forked),
         (_, None) => (Command::new("/proc/self/exe"), Vec::new()),
@@ -63,6 +64,9 @@ pub fn start(setup: &Setup, handles: Handles) -> Step<Started> {
     std::os::unix::process::CommandExt::process_group(program, 0);
     if !inherited.is_empty() {
         super::sys::process::inherit(program, inherited);
+    }
+    if let Some(socket) = &network {
+        super::sys::join::join_network(program, socket).doing("find the sandbox's network")?;
     }
     let child = program.spawn().doing(format_args!("run {}", program.get_program().display()))?;
     drop(command);

@@ -14,6 +14,7 @@ mod init;
 mod kernel;
 mod launch;
 mod layout;
+mod lineage;
 mod mediation;
 mod paths;
 mod protocol;
@@ -82,17 +83,25 @@ pub fn start(backend: Backend, context: &Context) -> Result<Result<Running, Unav
         files,
         streams: streams.len(),
         cgroups: 0,
+        generation: 0,
+        temp_store: None,
+        shares_ports: false,
     };
 
     inside::announce(&mut setup.plan, &own);
     super::settle_gaps(&mut setup.plan, gaps, context)?;
     let doors = cgroups.doors().map_err(Error::io("open the sandbox's cgroup"))?;
     setup.cgroups = doors.len();
+    let held = (cgroups, run_folder, in_use);
+    let mut resources = session::Resources { streams, doors, lock, held, ports: None, network: None };
+    let has_generations = context.hooks.takes_grants && BACKENDS.contains(&backend);
+    let lineage = has_generations.then(|| lineage::Lineage::begin(&mut setup, &mut resources));
     session::open(
         setup,
         context,
         egress.into(),
-        session::Resources { streams, doors, lock, held: (cgroups, run_folder, in_use) },
+        resources,
+        lineage.transpose().map_err(Error::io("make a temp folder"))?,
     )
 }
 

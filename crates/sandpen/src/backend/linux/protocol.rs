@@ -17,7 +17,7 @@ use crate::denials::FileDenial;
 pub const OWN_FOLDER: &str = "/dev/.sandpen";
 
 /// All that the init needs to know.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Setup {
     pub plan: Plan,
     pub mediation: Mediation,
@@ -34,6 +34,11 @@ pub struct Setup {
     /// How many of the descriptors are the launcher's streams and cgroups; the lock comes last.
     pub streams: usize,
     pub cgroups: usize,
+    /// How many were started before this one for the same sandbox: see `lineage`.
+    pub generation: usize,
+    /// The real folder behind the temp folders, where generations share them by mounts.
+    pub temp_store: Option<OsString>,
+    pub shares_ports: bool,
 }
 
 pub fn own_folder(run_folder: Option<&Path>) -> PathBuf {
@@ -62,13 +67,15 @@ pub struct Handles {
     /// The launcher's own streams, which a command may open again by name.
     pub streams: Vec<OwnedFd>,
     pub cgroups: Vec<OwnedFd>,
+    /// The ports of all generations.
+    pub ports: Option<OwnedFd>,
     /// Brokers that may share a folder take turns by locking this.
     pub lock: Option<OwnedFd>,
 }
 
 impl Handles {
     pub fn borrowed(&self) -> Vec<BorrowedFd<'_>> {
-        let owned = self.streams.iter().chain(&self.cgroups).chain(&self.lock).map(AsFd::as_fd);
+        let owned = self.streams.iter().chain(&self.cgroups).chain(&self.ports).chain(&self.lock).map(AsFd::as_fd);
         [&self.events, &self.commands, &self.sockets].map(AsFd::as_fd).into_iter().chain(owned).collect()
     }
 
@@ -81,6 +88,7 @@ impl Handles {
             sockets: fds.next()?.into(),
             streams: fds.by_ref().take(setup.streams).collect(),
             cgroups: fds.by_ref().take(setup.cgroups).collect(),
+            ports: setup.shares_ports.then(|| fds.next()).flatten(),
             lock: fds.next(),
         })
     }
@@ -128,11 +136,11 @@ pub enum Route {
     Via(SocketAddr),
 }
 
-/// Asks the init for a socket in the sandbox's network.
+/// Asks the init for a socket in the sandbox's network, or a terminal in its /dev.
 #[derive(Serialize, Deserialize)]
-pub struct SocketKind {
-    pub ipv6: bool,
-    pub datagram: bool,
+pub enum Wanted {
+    Socket { ipv6: bool, datagram: bool },
+    Terminal,
 }
 
 /// From the launcher to the spawner.

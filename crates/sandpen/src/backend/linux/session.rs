@@ -12,13 +12,14 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::FileType;
-use sandpen_policy::Backend;
+use sandpen_policy::{Backend, Plan};
 
 use super::cgroup::Cgroups;
 use super::channel::Channel;
 use super::foreground::Foreground;
 use super::launch::{self, Started};
-use super::protocol::{Attempt, Event, Failure, Handles, Order, Progress, Route, Setup, SocketKind, Spec};
+use super::lineage::Lineage;
+use super::protocol::{Attempt, Event, Failure, Handles, Order, Progress, Route, Setup, Spec, Wanted};
 use super::sys::exec::Attachment;
 use crate::backend::{self, Job, Process, Running, Unavailable};
 use crate::caches::TempTree;
@@ -34,6 +35,9 @@ pub struct Resources {
     pub doors: Vec<OwnedFd>,
     pub lock: Option<OwnedFd>,
     pub held: Held,
+    pub ports: Option<OwnedFd>,
+    /// A socket in the network to join.
+    pub network: Option<OwnedFd>,
 }
 
 /// What the launcher holds while the sandbox runs: its cgroups, its run folder, and its claim on the caches.
@@ -68,15 +72,41 @@ struct Session {
     /// Disconnects when the init has cleared up.
     ended: Mutex<mpsc::Receiver<()>>,
     held: Mutex<Option<Held>>,
+    lineage: Mutex<Option<Lineage>>,
+    /// The generations that followed this one.
+    later: Mutex<Vec<Arc<Shared>>>,
 }
 
 pub fn open(
-    mut setup: Setup,
+    setup: Setup,
     context: &backend::Context,
     egress: Arc<Egress>,
     resources: Resources,
+    lineage: Option<Lineage>,
 ) -> Result<Result<Running, Unavailable>, Error> {
-    let Resources { streams, doors, lock, held } = resources;
+    Ok(start(setup, egress.clone(), resources, Origin::First(context))?.map(|session| {
+        let journal = session.shared.journal.clone();
+        if journal.plan.backend != Backend::Landlock && !journal.plan.open_network {
+            // Only the launcher has the right to, where bwrap made the network. Without it, few programs are the worse.
+            let _ = backend::Session::socket(&session, false, true).map(super::sys::net::add_loopback_alias);
+        }
+        Running { journal, egress, session: Box::new(Session { lineage: lineage.into(), ..session }) }
+    }))
+}
+
+enum Origin<'a> {
+    First(&'a backend::Context),
+    /// A later generation writes in the first one's journal.
+    Later(Arc<Journal>),
+}
+
+fn start(
+    mut setup: Setup,
+    egress: Arc<Egress>,
+    resources: Resources,
+    origin: Origin,
+) -> Result<Result<Session, Unavailable>, Error> {
+    let Resources { streams, doors, lock, held, ports, network } = resources;
     let pair = || Channel::pair().map_err(Error::io("make a channel"));
     let ((events, their_events), (commands, their_commands), (sockets, their_sockets)) = (pair()?, pair()?, pair()?);
     let handles = Handles {
@@ -85,11 +115,12 @@ pub fn open(
         sockets: their_sockets,
         streams,
         cgroups: doors,
+        ports,
         lock,
     };
-    let started = match setup.plan.backend {
-        Backend::Container => super::container::start(&mut setup, handles, context),
-        _ => launch::start(&setup, handles),
+    let started = match (setup.plan.backend, &origin) {
+        (Backend::Container, Origin::First(context)) => super::container::start(&mut setup, handles, context),
+        _ => launch::start(&setup, handles, network),
     };
     let ready = started.and_then(|started| match events.receive() {
         Ok((Event::Ready { notices }, mut fds)) if fds.len() == 1 => {
@@ -113,7 +144,7 @@ pub fn open(
     };
     let mut plan = setup.plan;
     plan.notices.extend(notices);
-    let journal = Arc::new(Journal::new(plan));
+    let journal = if let Origin::Later(journal) = origin { journal } else { Arc::new(Journal::new(plan)) };
     let watched = Mutex::new(Some(HashMap::new()));
     let shared = Arc::new(Shared {
         events,
@@ -121,24 +152,27 @@ pub fn open(
         ordering: Mutex::new(()),
         sockets: Mutex::new(sockets),
         watched,
-        journal: journal.clone(),
+        journal,
+        egress,
         failure: OnceLock::new(),
-        egress: egress.clone(),
     });
     let terminals = match &started {
         Started::Apart { terminals, .. } => Some(terminals.try_clone().map_err(Error::io("copy a descriptor"))?),
         _ => None,
     };
     let (alive, ended) = mpsc::channel();
-    let session =
-        Session { shared: shared.clone(), next_id: 0.into(), terminals, ended: ended.into(), held: Some(held).into() };
+    let session = Session {
+        shared: shared.clone(),
+        next_id: 0.into(),
+        terminals,
+        ended: ended.into(),
+        held: Some(held).into(),
+        lineage: Mutex::default(),
+        later: Mutex::default(),
+    };
     let monitor = move || shared.monitor(&status, alive, started);
     std::thread::Builder::new().name("sandpen".into()).spawn(monitor).map_err(Error::io("start a thread"))?;
-    if journal.plan.backend != sandpen_policy::Backend::Landlock && !journal.plan.open_network {
-        // Only the launcher has the right to, where bwrap made the network. Without it, few programs are the worse.
-        let _ = backend::Session::socket(&session, false, true).map(super::sys::net::add_loopback_alias);
-    }
-    Ok(Ok(Running { journal, egress, session: Box::new(session) }))
+    Ok(Ok(session))
 }
 
 impl Shared {
@@ -225,6 +259,13 @@ impl Shared {
         self.failure.get().map_or_else(Error::ended, Error::confinement)
     }
 
+    fn fetch(&self, wanted: &Wanted) -> io::Result<OwnedFd> {
+        let channel = lock(&self.sockets);
+        channel.send(wanted, &[])?;
+        let (errno, mut fds) = channel.receive::<Option<i32>>()?;
+        fds.pop().ok_or_else(|| io::Error::from_raw_os_error(errno.unwrap_or(libc::EIO)))
+    }
+
     fn finish(&self) {
         lock(&self.sockets).finish();
     }
@@ -285,19 +326,35 @@ impl backend::Session for Session {
     }
 
     fn socket(&self, ipv6: bool, datagram: bool) -> io::Result<OwnedFd> {
-        let channel = lock(&self.shared.sockets);
-        channel.send(&SocketKind { ipv6, datagram }, &[])?;
-        let (errno, mut fds) = channel.receive::<Option<i32>>()?;
-        fds.pop().ok_or_else(|| io::Error::from_raw_os_error(errno.unwrap_or(libc::EIO)))
+        self.shared.fetch(&Wanted::Socket { ipv6, datagram })
+    }
+
+    fn terminal(&self) -> io::Result<OwnedFd> {
+        self.shared.fetch(&Wanted::Terminal)
+    }
+
+    fn widen(&self, plan: &mut Plan) -> Result<Box<dyn backend::Session>, Error> {
+        if !super::BACKENDS.contains(&plan.backend) {
+            return Err(backend::takes_no_paths(plan));
+        }
+        let (lineage, number) = (lock(&self.lineage), lock(&self.later).len() + 1);
+        let next = lineage.as_ref().ok_or_else(Error::ended)?.next(number, plan, self);
+        let (setup, resources) = next.map_err(Error::io("prepare for a granted path"))?;
+        let session = start(setup, self.shared.egress.clone(), resources, Origin::Later(self.shared.journal.clone()))?;
+        let session = session.map_err(|Unavailable(cause)| Error::confinement(cause))?;
+        lock(&self.later).push(session.shared.clone());
+        Ok(Box::new(session))
     }
 
     fn stop(&self) {
+        lock(&self.later).iter().for_each(|later| later.finish());
         self.shared.finish();
     }
 
     fn close(&self) {
-        self.shared.finish();
+        self.stop();
         let _ = lock(&self.ended).recv_timeout(PATIENCE);
+        lock(&self.lineage).take();
         lock(&self.held).take();
     }
 }

@@ -57,12 +57,14 @@ impl Alive {
     }
 
     fn forget_closed(&mut self) {
-        let list = self
-            .set
-            .as_ref()
-            .and_then(|set| std::fs::read_to_string(format!("/proc/self/fdinfo/{}", set.as_raw_fd())).ok());
-        let ids = list.iter().flat_map(|list| list.split("data:").skip(1));
-        let ids = ids.filter_map(|rest| u64::from_str_radix(rest.split_whitespace().next()?, 16).ok());
+        let ids = self.set.iter().flat_map(entries_of);
         self.entries = ids.filter_map(|id| self.entries.remove_entry(&id)).collect();
     }
+}
+
+/// The data of each entry in an epoll set.
+pub fn entries_of(set: &OwnedFd) -> Vec<u64> {
+    let list = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", set.as_raw_fd())).unwrap_or_default();
+    let entries = list.split("data:").skip(1);
+    entries.filter_map(|rest| u64::from_str_radix(rest.split_whitespace().next()?, 16).ok()).collect()
 }

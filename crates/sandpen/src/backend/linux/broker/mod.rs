@@ -16,6 +16,7 @@ mod metadata;
 mod network;
 mod open;
 mod processes;
+mod shared_ports;
 mod shared_temp;
 mod sockets;
 mod unix;

@@ -6,10 +6,10 @@ use std::os::fd::OwnedFd;
 use rustix::io::{Errno, Result};
 use rustix::net::{AddressFamily, sockopt};
 
-use super::Broker;
 use super::alive::Own;
 use super::caller::Caller;
 use super::sockets::{family_of, is_datagram};
+use super::{Broker, shared_ports};
 use crate::backend::linux::protocol::{Attempt, Event, Route};
 use crate::backend::linux::sys::net;
 use crate::egress::OWN_PROXY;
@@ -72,7 +72,9 @@ impl Broker<'_> {
                 local_port(&socket, family)?;
                 self.own_port(&socket)?;
             }
-            if local && self.own.has(&|own| serves(own, destination, datagram)) {
+            let serves = |own: &Own| serves(own, destination, datagram);
+            let mut shared = self.handles.ports.iter().flat_map(shared_ports::all);
+            if local && (self.own.has(&serves) || shared.any(|own| serves(&own))) {
                 return Ok(Some(encode(destination, family)));
             }
         }
@@ -116,7 +118,9 @@ impl Broker<'_> {
         if is_known || datagram && self.shares_port(address.port(), inode) {
             return Ok(());
         }
-        self.own.add(socket, Own::Port { address, datagram, both: sockopt::ipv6_v6only(socket) == Ok(false), inode })
+        let own = Own::Port { address, datagram, both: sockopt::ipv6_v6only(socket) == Ok(false), inode };
+        self.handles.ports.iter().for_each(|set| shared_ports::add(set, socket, &own));
+        self.own.add(socket, own)
     }
 
     /// With SO_REUSEADDR, a datagram socket can bind a port that a server of the host has too.

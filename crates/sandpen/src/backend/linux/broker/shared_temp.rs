@@ -18,6 +18,8 @@ pub struct SharedTemp {
     run_folder: Option<PathBuf>,
     /// Those of the two that the policy leaves to the sandbox.
     closed: Vec<&'static str>,
+    /// The run folder is the first generation's to remove.
+    is_first: bool,
     links: HashSet<OsString>,
     touched: Vec<OsString>,
 }
@@ -31,6 +33,7 @@ impl SharedTemp {
         Self {
             run_folder: setup.run_folder.clone().filter(|_| setup.mediation.shared_host).map(Into::into),
             closed,
+            is_first: setup.generation == 0,
             ..Self::default()
         }
     }
@@ -45,7 +48,11 @@ impl SharedTemp {
         let mut names = rest.split(|&byte| byte == b'/').filter(|name| !matches!(*name, b"" | b"."));
         let Some(name) = names.next().map(OsStr::from_bytes) else { return false };
         if !self.links.contains(name) && present(&Path::new(top).join(name)) {
-            return false;
+            // Another generation may have made the link.
+            if !Path::new(top).join(name).read_link().is_ok_and(|target| target == run.join("tmp").join(name)) {
+                return false;
+            }
+            self.links.insert(name.into());
         }
         let private = if top == "/tmp/" { "/tmp/" } else { "/tmp/.shm/" };
         if top != "/tmp/" {
@@ -65,7 +72,7 @@ impl SharedTemp {
                 if self.links.remove(&name) && link.read_link().is_ok_and(|ours| ours == target) {
                     let _ = std::fs::remove_file(link);
                 }
-            } else if !self.links.contains(&name) && std::os::unix::fs::symlink(target, link).is_ok() {
+            } else if std::os::unix::fs::symlink(target, link).is_ok() {
                 self.links.insert(name);
             }
         }
@@ -73,7 +80,13 @@ impl SharedTemp {
 
     pub fn clear(&mut self) {
         if let Some(run) = &self.run_folder {
-            let _ = crate::caches::remove_tree(run);
+            if self.is_first {
+                let _ = crate::caches::remove_tree(run);
+            } else {
+                // Their links go with them. No generation ends before the sandbox does.
+                let made = self.links.iter().map(|name| run.join("tmp").join(name));
+                made.for_each(|path| _ = std::fs::remove_file(&path).or_else(|_| crate::caches::remove_tree(&path)));
+            }
             self.touched.extend(self.links.iter().cloned());
             self.update_links();
         }

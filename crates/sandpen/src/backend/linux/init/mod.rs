@@ -19,7 +19,7 @@ use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
 
 use super::broker::Broker;
 use super::channel::Channel;
-use super::protocol::{Event, Failure, Handles, Setup, SocketKind};
+use super::protocol::{Event, Failure, Handles, Setup, Wanted};
 use super::sys::process::{self, SingleThreaded};
 use super::sys::{net, seccomp, signals};
 use super::{family, shadows};
@@ -122,7 +122,7 @@ fn serve(setup: &Setup, handles: &Handles, parent: Option<Channel>, single: Sing
     })
 }
 
-/// Serves the launcher's requests for sockets until it, or the spawner, is gone.
+/// Serves the launcher's requests for sockets and terminals until it, or the spawner, is gone.
 fn watch(handles: &Handles, spawner_ended: &OwnedFd) {
     loop {
         let mut ready = [PollFd::new(&handles.sockets, PollFlags::IN), PollFd::new(spawner_ended, PollFlags::IN)];
@@ -131,18 +131,24 @@ fn watch(handles: &Handles, spawner_ended: &OwnedFd) {
         {
             return;
         }
-        let Ok((SocketKind { ipv6, datagram }, _)) = handles.sockets.receive() else { return };
-        let family = if ipv6 { AddressFamily::INET6 } else { AddressFamily::INET };
-        let kind = if datagram { SocketType::DGRAM } else { SocketType::STREAM };
-        let socket = rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, None);
-        let errno = socket.as_ref().err().map(|errno| errno.raw_os_error());
-        let _ = handles.sockets.send(&errno, &socket.iter().map(AsFd::as_fd).collect::<Vec<_>>());
+        let made = match handles.sockets.receive() {
+            Ok((Wanted::Socket { ipv6, datagram }, _)) => {
+                let family = if ipv6 { AddressFamily::INET6 } else { AddressFamily::INET };
+                let kind = if datagram { SocketType::DGRAM } else { SocketType::STREAM };
+                rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, None).map_err(Into::into)
+            }
+            Ok((Wanted::Terminal, _)) => crate::terminal::open(),
+            Err(_) => return,
+        };
+        let errno = made.as_ref().err().and_then(std::io::Error::raw_os_error);
+        let _ = handles.sockets.send(&errno, &made.iter().map(AsFd::as_fd).collect::<Vec<_>>());
     }
 }
 
 fn enter_namespaces(setup: &Setup, parent: &Channel, notices: &mut Vec<String>) -> Step<(UnixListener, Option<File>)> {
     parent.receive::<Step>().doing("hear from the launcher")?.0?;
-    mounts::build(setup, notices, || if setup.plan.open_network { Ok(()) } else { own_network().map_err(forbidden) })
+    let has_network = setup.plan.open_network || setup.generation > 0;
+    mounts::build(setup, notices, || if has_network { Ok(()) } else { own_network().map_err(forbidden) })
 }
 
 fn own_network() -> Step {
@@ -160,7 +166,9 @@ fn furnish(setup: &Setup, root: &Path) -> Step<UnixListener> {
         let folder = std::fs::create_dir_all(path.parent().unwrap_or(&own));
         folder.and_then(|()| std::fs::write(&path, content)).doing(format_args!("write {}", path.display()))?;
     }
-    let socket = own.join(crate::inside::SOCKET_NAME);
+    // Without mounts the generations share this folder, and the first one answers for all.
+    let is_taken = !setup.has_mounts() && setup.generation > 0;
+    let socket = own.join(if is_taken { setup.generation.to_string() } else { crate::inside::SOCKET_NAME.into() });
     UnixListener::bind(&socket).doing(format_args!("listen at {}", socket.display()))
 }
 

@@ -120,7 +120,10 @@ impl Tree {
                 Err(Errno::NOENT) => return Ok(()),
                 copy => copy?,
             },
-            View::Temp => new_file_system("tmpfs", &[("mode", "1777")])?,
+            View::Temp => match setup.shared_temp(path) {
+                Some(folder) => copy_of(&folder, NO_DEVICES)?,
+                None => new_file_system("tmpfs", &[("mode", "1777")])?,
+            },
             View::Private | View::Cache => cache(mount)?,
             View::Terminals => new_file_system("devpts", &[("ptmxmode", "666"), ("mode", "620")])?,
             View::Processes => {

@@ -4,6 +4,7 @@
 
 pub mod entry;
 pub mod exec;
+pub mod join;
 pub mod landlock;
 pub mod net;
 pub mod process;

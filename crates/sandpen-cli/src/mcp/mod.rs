@@ -1,0 +1,150 @@
+//! `sandpen mcp`: one long-lived sandbox as an MCP server on standard input and output.
+
+mod call;
+mod excerpt;
+mod tools;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use anyhow::Context;
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, ElicitRequest, Implementation, InputRequest, InputRequiredResult,
+    ListToolsResult, PaginatedRequestParams, ProtocolVersion, ServerCapabilities, ServerConfig,
+};
+use rmcp::service::{RequestContext, ServerInitializeError};
+use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
+use sandpen::{Answer, Sandbox, internal};
+use tokio::sync::Mutex;
+
+use self::call::{Call, Reply, Step};
+use crate::options::Options;
+use crate::output::say;
+
+/// Past this many, the oldest question counts as answered with no.
+const MOST_PARKED: usize = 64;
+const QUESTION: &str = "approval";
+
+#[derive(clap::Args)]
+pub struct Mcp {
+    #[command(flatten)]
+    options: Options,
+}
+
+impl Mcp {
+    pub fn run(self) -> anyhow::Result<u8> {
+        // Each call brings its own way to ask.
+        let builder = internal::from_request(self.options.request(), false, false).approver(|_| Answer::No);
+        let sandbox = Arc::new(builder.build()?);
+        sandbox.notices().iter().for_each(say);
+        let server = Server { sandbox: sandbox.clone(), parked: Mutex::default(), rounds: 0.into() };
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let served = runtime.block_on(async {
+            match server.serve(rmcp::transport::stdio()).await {
+                Err(ServerInitializeError::ConnectionClosed(_)) => Ok(0),
+                started => Ok(started.context("cannot start the MCP session")?.waiting().await.map(|_| 0)?),
+            }
+        });
+        internal::end(&sandbox);
+        runtime.shutdown_background();
+        served
+    }
+}
+
+struct Server {
+    sandbox: Arc<Sandbox>,
+    /// From protocol 2026-07-28 on, a call returns its question, and the client calls again with the answer.
+    parked: Mutex<VecDeque<(String, Call, Reply)>>,
+    rounds: AtomicU64,
+}
+
+impl ServerHandler for Server {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("sandpen", env!("CARGO_PKG_VERSION")))
+            .with_instructions(self.sandbox.describe())
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        let tools = serde_json::from_str(include_str!("tools.json")).map_err(internal_error)?;
+        Ok(ListToolsResult::with_all_items(tools))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        // Dropping a call ends its command.
+        tokio::select! {
+            () = context.ct.cancelled() => Err(internal_error("the call was cancelled")),
+            response = self.carry_out(request, &context) => response,
+        }
+    }
+}
+
+impl Server {
+    async fn carry_out(
+        &self,
+        request: CallToolRequestParams,
+        context: &RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let mut call = match &request.request_state {
+            Some(round) => self.resume(round, &request).await?,
+            None => {
+                let unknown = || ErrorData::invalid_params(format!("there is no tool {:?}", request.name), None);
+                let tool = tools::named(&request.name).ok_or_else(unknown)?;
+                let arguments = request.arguments.unwrap_or_default().into();
+                Call::start(self.sandbox.clone(), tool, arguments).map_err(internal_error)?
+            }
+        };
+        let elicitation = context.client_capabilities().and_then(|client| client.elicitation);
+        let has_forms = elicitation.is_some_and(|ways| ways.form.is_some() || ways.url.is_none());
+        loop {
+            let (question, reply) = match call.next().await.ok_or_else(|| internal_error("the call failed"))? {
+                Step::Done(result) => return Ok(result.into()),
+                Step::Question(question, reply) => (question, reply),
+            };
+            if !has_forms {
+                reply.nobody();
+                continue;
+            }
+            let form = call::form(&question).map_err(internal_error)?;
+            if context
+                .protocol_version()
+                .is_none_or(|version| version.as_str() < ProtocolVersion::V_2026_07_28.as_str())
+            {
+                reply.answer(context.peer.create_elicitation(form).await.ok());
+                continue;
+            }
+            let round = self.rounds.fetch_add(1, Ordering::Relaxed).to_string();
+            let mut parked = self.parked.lock().await;
+            if parked.len() == MOST_PARKED {
+                parked.pop_front();
+            }
+            parked.push_back((round.clone(), call, reply));
+            let requests = [(QUESTION.into(), InputRequest::Elicitation(ElicitRequest::new(form)))];
+            return Ok(CallToolResponse::InputRequired(InputRequiredResult::new(Some(requests.into()), Some(round))));
+        }
+    }
+
+    /// The answer goes to the question that was shown, whatever arguments come with it.
+    async fn resume(&self, round: &str, request: &CallToolRequestParams) -> Result<Call, ErrorData> {
+        let mut parked = self.parked.lock().await;
+        let found = parked.iter().position(|(known, ..)| known == round).and_then(|place| parked.remove(place));
+        let (_, call, reply) =
+            found.ok_or_else(|| ErrorData::invalid_params("that question is no longer open", None))?;
+        let response = request.input_responses.as_ref().and_then(|responses| responses.get(QUESTION));
+        reply.answer(response.and_then(|response| serde_json::from_value(response.clone()).ok()));
+        Ok(call)
+    }
+}
+
+fn internal_error(cause: impl ToString) -> ErrorData {
+    ErrorData::internal_error(cause.to_string(), None)
+}

@@ -1,0 +1,166 @@
+//! `sandpen serve`: one long-lived sandbox as JSON lines on standard input and output.
+
+mod process;
+mod protocol;
+
+use std::collections::HashMap;
+use std::io::{self, BufRead, Read};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+
+use sandpen::internal::{self, Ask};
+use sandpen::{Answer, Sandbox, Subject};
+
+use self::process::Process;
+use self::protocol::{Event, Failure, Request, Spawn, reply};
+use crate::options::Options;
+
+const LONGEST_LINE: usize = 8 << 20;
+
+#[derive(clap::Args)]
+pub struct Serve {
+    #[command(flatten)]
+    options: Options,
+}
+
+impl Serve {
+    pub fn run(self) -> anyhow::Result<u8> {
+        // Each request brings its own way to ask.
+        let builder = internal::from_request(self.options.request(), false, false).approver(|_| Answer::No);
+        let sandbox = match builder.on_denial(|denial| Event::Denial { denial }.send()).build() {
+            Ok(sandbox) => sandbox,
+            Err(error) => {
+                crate::output::say(&error);
+                Failure::from(error).send(None);
+                return Ok(crate::FAILED);
+            }
+        };
+        let workspace = sandbox.workspace().display().to_string();
+        Event::Ready {
+            backend: sandbox.backend(),
+            workspace,
+            unenforced: sandbox.unenforced(),
+            notices: sandbox.notices(),
+        }
+        .send();
+        let server =
+            Arc::new(Server { sandbox, processes: Mutex::default(), questions: Mutex::default(), asked: 0.into() });
+        let served = server.read_requests(io::stdin().lock());
+        internal::end(&server.sandbox);
+        Ok(served.map(|()| 0)?)
+    }
+}
+
+struct Server {
+    sandbox: Sandbox,
+    /// By the id of their `spawn`. `None` until the command has started.
+    processes: Mutex<HashMap<u64, Option<Process>>>,
+    questions: Mutex<HashMap<u64, mpsc::Sender<Option<Answer>>>>,
+    asked: AtomicU64,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Server {
+    fn read_requests(self: &Arc<Self>, mut input: impl BufRead) -> io::Result<()> {
+        loop {
+            let mut line = Vec::new();
+            if input.by_ref().take(LONGEST_LINE as u64 + 1).read_until(b'\n', &mut line)? == 0 {
+                return Ok(());
+            }
+            if line.len() > LONGEST_LINE && !line.ends_with(b"\n") {
+                Failure::protocol("a line is longer than the limit of 8 MiB").send(None);
+                input.skip_until(b'\n')?;
+            } else if !line.trim_ascii().is_empty() {
+                match protocol::parse(&line) {
+                    Ok((id, request)) => self.obey(id, request).unwrap_or_else(|failure| failure.send(Some(id))),
+                    Err((id, failure)) => failure.send(id),
+                }
+            }
+        }
+    }
+
+    /// What can take long is done on a thread, which then sends the reply.
+    fn obey(self: &Arc<Self>, id: u64, request: Request) -> Result<(), Failure> {
+        let (server, thread) = (self.clone(), std::thread::Builder::new());
+        let value = match request {
+            Request::Spawn(spawn) => {
+                if lock(&self.processes).contains_key(&id) {
+                    return Err(Failure::protocol(format!("process {id} is still running")));
+                }
+                lock(&self.processes).insert(id, None);
+                thread.spawn(move || server.run(id, spawn)).inspect_err(|_| drop(lock(&self.processes).remove(&id)))?;
+                return Ok(());
+            }
+            Request::Access { grant, justification } => {
+                let request =
+                    move || internal::request_through(&server.sandbox, &grant, &justification, &server.ask(id));
+                thread.spawn(move || reply(id, request()))?;
+                return Ok(());
+            }
+            Request::Input { process, data } => {
+                let written = self.with(process, |process| process.write(id, &data))?;
+                return written
+                    .unwrap_or_else(|| Err(io::Error::other(format!("process {process} is not running")).into()));
+            }
+            Request::Describe {} => Some(self.sandbox.describe()),
+            Request::Answer { question, answer } => {
+                let asker = lock(&self.questions).remove(&question);
+                let _ =
+                    asker.ok_or_else(|| Failure::protocol(format!("question {question} is not open")))?.send(answer);
+                None
+            }
+            Request::CloseInput { process } => self.with(process, |process| process.input = None)?.and(None),
+            Request::Kill { process } => self.with(process, |process| process.control.kill())?.and(None),
+            Request::Signal { process, signal } => {
+                self.with(process, |process| process.control.signal(signal.into()))?.and(None)
+            }
+            Request::Resize { process, rows, columns } => {
+                let missing = || io::Error::other("it has no terminal");
+                let resize =
+                    |process: &mut Process| process.terminal.as_ref().ok_or_else(missing)?.resize(rows, columns);
+                self.with(process, resize)?.transpose()?.and(None)
+            }
+        };
+        Event::Result { id, value: value.into() }.send();
+        Ok(())
+    }
+
+    /// `None` if it has ended, which a client can't always know yet.
+    fn with<T>(&self, process: u64, act: impl FnOnce(&mut Process) -> T) -> Result<Option<T>, Failure> {
+        match lock(&self.processes).get_mut(&process) {
+            Some(None) => Err(Failure::protocol(format!("process {process} has not started; wait for its result"))),
+            known => Ok(known.and_then(Option::as_mut).map(act)),
+        }
+    }
+
+    fn run(self: &Arc<Self>, id: u64, spawn: Spawn) {
+        let ended = process::start(&self.sandbox, spawn, self.ask(id)).map(|(child, process)| {
+            lock(&self.processes).insert(id, Some(process));
+            Event::Result { id, value: ().into() }.send();
+            process::follow(&self.sandbox, id, child)
+        });
+        lock(&self.processes).remove(&id);
+        match ended {
+            Ok(report) => Event::Exit { process: id, report: &report }.send(),
+            Err(failure) => failure.send(Some(id)),
+        }
+    }
+
+    fn ask(self: &Arc<Self>, id: u64) -> Ask {
+        let server = self.clone();
+        Arc::new(move |asked| {
+            let (question, (asker, answered)) = (server.asked.fetch_add(1, Ordering::Relaxed), mpsc::channel());
+            lock(&server.questions).insert(question, asker);
+            let (grant, command) = match &asked.subject {
+                Subject::Access(grant) => (Some(grant), None),
+                Subject::Command(line) => (None, Some(&**line)),
+                _ => (None, None),
+            };
+            Event::Question { question, id, text: asked.to_string(), reason: &asked.reason, grant, command }.send();
+            answered.recv().unwrap_or(Some(Answer::No))
+        })
+    }
+}

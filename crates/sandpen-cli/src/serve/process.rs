@@ -1,0 +1,102 @@
+//! One command of `sandpen serve`, from its request to its exit.
+
+use std::io::{self, Write};
+use std::sync::mpsc::{self, SyncSender, TrySendError};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use sandpen::internal::{self, Ask};
+use sandpen::{Child, Control, Sandbox, Stdio, Terminal};
+
+use super::protocol::{Event, Failure, Program, Spawn, reply};
+use crate::report::Report;
+
+/// Each `input` is answered once it is written, so a client that waits for answers never gets near this.
+const MOST_WAITING_INPUTS: usize = 64;
+
+/// What later requests need of a running command.
+pub struct Process {
+    pub control: Control,
+    pub terminal: Option<Terminal>,
+    /// Takes a request's id with its bytes. Dropping it closes the pipe, after what is waiting.
+    pub input: Option<SyncSender<(u64, Vec<u8>)>>,
+}
+
+pub fn start(sandbox: &Sandbox, spawn: Spawn, ask: Ask) -> Result<(Child, Process), Failure> {
+    let mut command = match &spawn.command {
+        Program::Line(line) => sandbox.shell(line),
+        Program::Argv(argv) => {
+            let (program, arguments) = argv.split_first().ok_or_else(|| Failure::protocol("`command` is empty"))?;
+            let mut command = sandbox.command(program);
+            command.args(arguments);
+            command
+        }
+    };
+    let stdin = if spawn.stdin == Some(true) { Stdio::piped() } else { Stdio::null() };
+    command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped());
+    spawn.cwd.map(|folder| command.current_dir(folder));
+    spawn.timeout.map(|time| command.timeout(time.0));
+    spawn.terminal.map(|size| command.terminal(size.rows, size.columns));
+    spawn.justification.map(|text| command.justification(text));
+    for (name, value) in spawn.env.unwrap_or_default() {
+        match value {
+            Some(value) => command.env(name, value),
+            None => command.env_remove(name),
+        };
+    }
+    internal::ask_through(&mut command, ask);
+    let mut child = command.spawn()?;
+    let process = Process::of(&mut child).inspect_err(|_| child.kill())?;
+    Ok((child, process))
+}
+
+impl Process {
+    fn of(child: &mut Child) -> io::Result<Self> {
+        let terminal = child.terminal.as_ref().map(Terminal::try_clone).transpose()?;
+        let input = match &terminal {
+            Some(terminal) => Some(feed(terminal.try_clone()?)?),
+            None => child.stdin.take().map(feed).transpose()?,
+        };
+        Ok(Self { control: child.control(), terminal, input })
+    }
+
+    pub fn write(&self, id: u64, data: &str) -> Result<(), Failure> {
+        let bytes = BASE64_STANDARD
+            .decode(data)
+            .map_err(|error| Failure::protocol(format!("`data` is not base64: {error}")))?;
+        match self.input.as_ref().map(|input| input.try_send((id, bytes))) {
+            Some(Ok(())) => Ok(()),
+            Some(Err(TrySendError::Full(_))) => {
+                Err(Failure::protocol(format!("{MOST_WAITING_INPUTS} inputs are waiting; wait for their results")))
+            }
+            _ => Err(io::Error::other("its input is closed; spawn it with `stdin` or `terminal`").into()),
+        }
+    }
+}
+
+/// A command that doesn't read holds up nothing but its own input.
+fn feed(mut input: impl Write + Send + 'static) -> io::Result<SyncSender<(u64, Vec<u8>)>> {
+    let (sender, waiting) = mpsc::sync_channel::<(u64, Vec<u8>)>(MOST_WAITING_INPUTS);
+    std::thread::Builder::new()
+        .spawn(move || waiting.iter().for_each(|(id, bytes)| reply(id, input.write_all(&bytes))))?;
+    Ok(sender)
+}
+
+/// Sends the command's output, and returns how it ended.
+pub fn follow(sandbox: &Sandbox, process: u64, child: Child) -> Report {
+    let mut report = Report {
+        backend: Some(sandbox.backend()),
+        unenforced: sandbox.unenforced(),
+        started: true,
+        ..Report::default()
+    };
+    match child
+        .wait_streaming(|stream, bytes| Event::Output { process, stream, data: BASE64_STANDARD.encode(bytes) }.send())
+    {
+        Ok(outcome) => {
+            report.record(&outcome);
+            report.denials = outcome.denials;
+        }
+        Err(error) => report.error = Some(error.to_string()),
+    }
+    report
+}

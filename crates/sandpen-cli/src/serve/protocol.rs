@@ -1,0 +1,187 @@
+//! The lines that `sandpen serve` reads and writes. docs/serve.md is the reference.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use sandpen::{Answer, Backend, Denial, ErrorKind, Grant, Guarantee, Stream};
+use sandpen_policy::units::Timeout;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::report::Report;
+
+pub const VERSION: u64 = 1;
+
+/// Each comes with an `id`, and gets one `result` or `error` with that id.
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case", deny_unknown_fields)]
+pub enum Request {
+    Spawn(Spawn),
+    Input {
+        process: u64,
+        data: String,
+    },
+    CloseInput {
+        process: u64,
+    },
+    Resize {
+        process: u64,
+        rows: u16,
+        columns: u16,
+    },
+    Signal {
+        process: u64,
+        signal: u8,
+    },
+    Kill {
+        process: u64,
+    },
+    Describe {},
+    #[serde(rename = "request_access")]
+    Access {
+        grant: Grant,
+        justification: String,
+    },
+    Answer {
+        question: u64,
+        answer: Option<Answer>,
+    },
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Spawn {
+    pub command: Program,
+    pub cwd: Option<PathBuf>,
+    /// Null takes a variable out.
+    pub env: Option<BTreeMap<String, Option<String>>>,
+    pub timeout: Option<Timeout>,
+    pub stdin: Option<bool>,
+    pub terminal: Option<Size>,
+    pub justification: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "`command` is a shell line, or a list of a program and its arguments")]
+pub enum Program {
+    Line(String),
+    Argv(Vec<String>),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Size {
+    pub rows: u16,
+    pub columns: u16,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Event<'a> {
+    Ready {
+        backend: Backend,
+        workspace: String,
+        unenforced: Vec<Guarantee>,
+        notices: &'a [String],
+    },
+    Result {
+        id: u64,
+        value: Value,
+    },
+    Error {
+        id: Option<u64>,
+        kind: &'static str,
+        message: String,
+    },
+    Output {
+        process: u64,
+        stream: Stream,
+        data: String,
+    },
+    Exit {
+        process: u64,
+        #[serde(flatten)]
+        report: &'a Report,
+    },
+    Denial {
+        denial: &'a Denial,
+    },
+    Question {
+        question: u64,
+        id: u64,
+        text: String,
+        reason: &'a str,
+        grant: Option<&'a Grant>,
+        command: Option<&'a str>,
+    },
+}
+
+impl Event<'_> {
+    /// It waits for a client that is slow to read. One that has gone closes our input too.
+    pub fn send(&self) {
+        let mut event = json!(self);
+        event["version"] = VERSION.into();
+        let _ = io::stdout().write_all(format!("{event}\n").as_bytes());
+    }
+}
+
+/// Why a request failed.
+pub struct Failure {
+    kind: &'static str,
+    message: String,
+}
+
+impl Failure {
+    pub fn protocol(message: impl ToString) -> Self {
+        Self { kind: "protocol", message: message.to_string() }
+    }
+
+    pub fn send(self, id: Option<u64>) {
+        Event::Error { id, kind: self.kind, message: self.message }.send();
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self { kind: "io", message: error.to_string() }
+    }
+}
+
+impl From<sandpen::Error> for Failure {
+    fn from(error: sandpen::Error) -> Self {
+        let kind = match error.kind() {
+            ErrorKind::Policy => "policy",
+            ErrorKind::Unenforced => "unenforced",
+            ErrorKind::Confinement => "confinement",
+            ErrorKind::NotFound => "not_found",
+            ErrorKind::NotExecutable => "not_executable",
+            ErrorKind::Ended => "ended",
+            ErrorKind::Refused => "refused",
+            _ => "io",
+        };
+        Self { kind, message: error.to_string() }
+    }
+}
+
+pub fn reply(id: u64, result: Result<impl Serialize, impl Into<Failure>>) {
+    match result {
+        Ok(value) => Event::Result { id, value: json!(value) }.send(),
+        Err(failure) => failure.into().send(Some(id)),
+    }
+}
+
+/// An error has the id if that much could be read.
+pub fn parse(line: &[u8]) -> Result<(u64, Request), (Option<u64>, Failure)> {
+    let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
+    let mut fields: serde_json::Map<String, Value> = serde_json::from_slice(line)
+        .map_err(|error| (None, Failure::protocol(format!("not a JSON object: {error}"))))?;
+    let id = fields.remove("id").as_ref().and_then(Value::as_u64);
+    let id = id.ok_or_else(|| (None, Failure::protocol("a request needs a whole number as its `id`")))?;
+    if fields.remove("version").is_some_and(|version| version != VERSION) {
+        return Err((Some(id), Failure::protocol(format!("this sandpen speaks version {VERSION}"))));
+    }
+    serde_json::from_value(fields.into())
+        .map(|request| (id, request))
+        .map_err(|error| (Some(id), Failure::protocol(error)))
+}

@@ -1,0 +1,139 @@
+//! The access that a running sandbox has been granted, and how it takes effect.
+//!
+//! A host is a rule of the gateway. File rules are fixed when a confinement starts, so each set of granted paths gets a
+//! generation of its own, and earlier ones live on for their processes.
+
+use std::sync::Arc;
+
+use sandpen_egress::audit::Record;
+use sandpen_policy::grants::{LIVE, covers};
+use sandpen_policy::{Plan, Request};
+
+use super::{Answer, Ask, Question, Subject, Warden};
+use crate::backend::Running;
+use crate::{Error, ErrorKind, Grant, lock};
+
+const MOST_GENERATIONS: usize = 64;
+
+#[derive(Default)]
+pub struct Granted {
+    lasting: Vec<Grant>,
+    /// For the next command.
+    once: Vec<Grant>,
+    generations: Vec<Generation>,
+}
+
+struct Generation {
+    paths: Vec<Grant>,
+    plan: Plan,
+    running: Arc<Running>,
+}
+
+/// Holds the hosts that were granted for one command. Dropping it takes them back.
+#[derive(Default)]
+pub struct Lease(Option<(Arc<Running>, Vec<Grant>)>);
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        if let Some((first, grants)) = &self.0 {
+            hosts(grants).for_each(|host| first.egress.revoke(&host));
+        }
+    }
+}
+
+fn hosts(grants: &[Grant]) -> impl Iterator<Item = sandpen_policy::hosts::HostPattern> {
+    grants.iter().filter_map(|grant| if let Grant::Connect(host) = grant { host.parse().ok() } else { None })
+}
+
+impl Warden {
+    pub fn request(&self, asked: &Grant, justification: &str, ask: Option<&Ask>) -> Result<Answer, Error> {
+        let refused = |cause| Error::new(ErrorKind::Refused, format!("{asked} can't be requested: {cause}"));
+        let plan = &self.first.journal.plan;
+        let Some(grant) = plan.vet(asked).map_err(refused)? else { return Ok(Answer::Sandbox) };
+        if lock(&self.granted).lasting.iter().any(|held| covers(held, &grant)) {
+            return Ok(Answer::Sandbox);
+        }
+        let question = Question::new(Subject::Access(grant.clone()), justification);
+        let answer = self.context.hooks.takes_grants.then(|| self.ask(&question, ask)).flatten().unwrap_or(Answer::No);
+        if answer == Answer::No {
+            return Ok(answer);
+        }
+        if plan.vet(&grant).map_err(refused)?.as_ref() != Some(&grant) {
+            return Err(refused("it changed while the person was asked".into()));
+        }
+        self.apply(grant, answer).map(|()| answer)
+    }
+
+    fn apply(&self, grant: Grant, answer: Answer) -> Result<(), Error> {
+        let mut granted = lock(&self.granted);
+        let next = [&granted.lasting[..], &granted.once, std::slice::from_ref(&grant)].concat();
+        self.generation(&mut granted, &next)?;
+        if answer == Answer::Always {
+            self.store().add_grant(grant.clone(), self.first.journal.plan.mode)?;
+        }
+        match &grant {
+            Grant::Read(path) | Grant::Write(path) => self.first.journal.recorder().record(|| Record::Grant {
+                kind: if matches!(grant, Grant::Read(_)) { "read" } else { "write" }.into(),
+                target: path.display().to_string(),
+            })?,
+            _ => hosts(std::slice::from_ref(&grant)).try_for_each(|host| self.first.egress.grant(host))?,
+        }
+        if answer == Answer::Once { &mut granted.once } else { &mut granted.lasting }.push(grant);
+        self.publish(&mut granted, &next)
+    }
+
+    /// Where the next command is to run. That uses up what was granted once.
+    pub fn next_place(&self) -> Result<(Arc<Running>, Lease), Error> {
+        let mut granted = lock(&self.granted);
+        let once = std::mem::take(&mut granted.once);
+        let (lasting, is_leased) = (granted.lasting.clone(), !once.is_empty());
+        let all = [&lasting[..], &once].concat();
+        let lease = Lease(is_leased.then(|| (self.first.clone(), once)));
+        let running = self.generation(&mut granted, &all)?.map_or(&self.first, |later| &later.running).clone();
+        if is_leased {
+            self.publish(&mut granted, &lasting)?;
+        }
+        Ok((running, lease))
+    }
+
+    /// Makes `describe` and `why` answer for a command that starts now.
+    fn publish(&self, granted: &mut Granted, grants: &[Grant]) -> Result<(), Error> {
+        let journal = &self.first.journal;
+        let mut plan = self.generation(granted, grants)?.map_or(&journal.plan, |later| &later.plan).clone();
+        hosts(grants).for_each(|host| plan.egress.hosts.add_allow(host, LIVE));
+        journal.set_widened(plan);
+        Ok(())
+    }
+
+    /// The generation that has just the paths among these grants, started if need be. `None` stands for the first.
+    fn generation<'a>(&self, granted: &'a mut Granted, grants: &[Grant]) -> Result<Option<&'a Generation>, Error> {
+        let mut paths: Vec<_> = grants.iter().filter(|grant| !matches!(grant, Grant::Connect(_))).cloned().collect();
+        paths.sort();
+        paths.dedup();
+        let generations = &mut granted.generations;
+        if !paths.is_empty() && generations.iter().all(|known| known.paths != paths) {
+            if generations.len() == MOST_GENERATIONS {
+                let message = format!("a sandbox takes {MOST_GENERATIONS} grants of paths; start a new one");
+                return Err(Error::new(ErrorKind::Refused, message));
+            }
+            let Running { session, journal, egress } = &*self.first;
+            let (mut policy, request) =
+                (self.context.policy.clone(), Request { cwd: None, ..self.context.request.clone() });
+            policy.grant(LIVE, &paths)?;
+            let mut plan = Plan::of(&policy, &self.context.machine, &request, journal.plan.broker)?;
+            plan.continue_from(&journal.plan, &paths)?;
+            let session = session.widen(&mut plan)?;
+            let running = Arc::new(Running { session, journal: journal.clone(), egress: egress.clone() });
+            generations.push(Generation { paths: paths.clone(), plan, running });
+        }
+        Ok(generations.iter().find(|known| known.paths == paths))
+    }
+
+    /// Ends every generation, the first one last: it holds what they share.
+    pub fn close(&self) {
+        let granted = lock(&self.granted);
+        granted.generations.iter().for_each(|later| later.running.session.stop());
+        granted.generations.iter().for_each(|later| later.running.session.close());
+        self.first.close();
+    }
+}

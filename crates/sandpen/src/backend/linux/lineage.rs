@@ -1,0 +1,100 @@
+//! What the generations of one sandbox share: temp folders, the network and the cgroups. See docs/approval.md.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rustix::event::epoll;
+use sandpen_policy::files::children;
+use sandpen_policy::{Backend, Plan};
+
+use super::mediation::Mediation;
+use super::protocol::Setup;
+use super::session::Resources;
+use crate::backend::Session;
+use crate::caches::{self, TempTree};
+
+/// A temp store this young may not be locked yet.
+const NEW: Duration = Duration::from_secs(5);
+
+pub struct Lineage {
+    first: Setup,
+    doors: Vec<OwnedFd>,
+    ports: Option<OwnedFd>,
+    _temp: Option<(TempTree, File)>,
+}
+
+impl Lineage {
+    /// Changes the first generation's setup so that others can follow it.
+    pub fn begin(setup: &mut Setup, resources: &mut Resources) -> io::Result<Self> {
+        let temp = setup.has_mounts().then(|| temp_store(&setup.plan)).transpose()?;
+        setup.temp_store = temp.as_ref().map(|(store, _)| store.path().into());
+        setup.shares_ports = setup.mediation.guarded_network;
+        let ports = setup.shares_ports.then(|| epoll::create(epoll::CreateFlags::CLOEXEC)).transpose()?;
+        resources.ports = ports.as_ref().map(OwnedFd::try_clone).transpose()?;
+        Ok(Self { first: setup.clone(), doors: copies(&resources.doors)?, ports, _temp: temp })
+    }
+
+    /// Fits the plan to the back end as the first one was.
+    pub fn next(&self, number: usize, plan: &mut Plan, first: &dyn Session) -> io::Result<(Setup, Resources)> {
+        let mut setup = Setup { generation: number, streams: 0, terminal: None, ..self.first.clone() };
+        if plan.backend != Backend::Namespaces {
+            plan.without_overlays();
+        }
+        caches::make_scratch(plan);
+        if let Some(run) = &setup.run_folder {
+            plan.with_temp_at(&Path::new(run).join("tmp"));
+            setup.files.clear();
+        }
+        plan.env = self.first.plan.env.clone();
+        (setup.mediation, setup.plan) = (Mediation::new(plan, setup.mediation.kernel), plan.clone());
+        // Brokers take turns by this lock, so each needs a descriptor of its own.
+        let (in_use, lock) = caches::prepare(plan).map(|claim| (claim.in_use, claim.all.into())).unzip();
+        let resources = Resources {
+            streams: Vec::new(),
+            doors: copies(&self.doors)?,
+            lock,
+            held: (Default::default(), None, in_use),
+            ports: self.ports.as_ref().map(OwnedFd::try_clone).transpose()?,
+            network: (setup.has_mounts() && !plan.open_network).then(|| first.socket(false, true)).transpose()?,
+        };
+        Ok((setup, resources))
+    }
+}
+
+fn copies(fds: &[OwnedFd]) -> io::Result<Vec<OwnedFd>> {
+    fds.iter().map(OwnedFd::try_clone).collect()
+}
+
+/// It lies among the private caches, which no sandbox sees. The lock tells it from those of killed launchers.
+fn temp_store(plan: &Plan) -> io::Result<(TempTree, File)> {
+    let stores = plan.cache_root.join("temp");
+    let is_old = |path: &PathBuf| {
+        path.metadata().and_then(|store| store.modified()).is_ok_and(|made| made.elapsed().is_ok_and(|age| age > NEW))
+    };
+    for path in children(&stores).into_iter().filter(is_old) {
+        if File::open(&path).is_ok_and(|store| store.try_lock().is_ok()) {
+            let _ = caches::remove_tree(&path);
+        }
+    }
+    let _ = fs::create_dir(&stores);
+    let store =
+        TempTree::new_in(&stores).or_else(|_| TempTree::new_in(&sandpen_policy::resolve("/tmp".as_ref()).path))?;
+    let held = File::open(store.path())?;
+    held.lock()?;
+    Ok((store, held))
+}
+
+impl Setup {
+    /// The real folder to mount at a temp folder's path, if generations share it.
+    pub fn shared_temp(&self, path: &Path) -> Option<PathBuf> {
+        let folder = Path::new(self.temp_store.as_ref()?).join(sandpen_policy::files::name_for(path));
+        // If this fails, so does the mount.
+        if fs::create_dir(&folder).is_ok() {
+            let _ = fs::set_permissions(&folder, std::os::unix::fs::PermissionsExt::from_mode(0o1777));
+        }
+        Some(folder)
+    }
+}

@@ -1,0 +1,77 @@
+//! Takes a described command through the gate and starts it. It borrows nothing, so any thread may do that.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::approval::gate::Case;
+use crate::approval::{Ask, Warden};
+use crate::backend::{Job, Running};
+use crate::stdio::Handle;
+use crate::{Child, Error, Terminal};
+
+#[derive(Clone)]
+pub struct Launch {
+    pub warden: Arc<Warden>,
+    pub argv: Vec<OsString>,
+    pub env: BTreeMap<OsString, OsString>,
+    pub cwd: PathBuf,
+    pub timeout: Option<Duration>,
+    pub foreground: bool,
+    pub justification: Option<String>,
+    pub ask: Option<Ask>,
+}
+
+pub enum Streams {
+    /// The command's end of each, and ours if it is a pipe.
+    Opened {
+        ends: [(Handle, Option<Handle>); 3],
+        may_reach_terminal: bool,
+    },
+    Terminal {
+        rows: u16,
+        columns: u16,
+    },
+}
+
+impl Launch {
+    pub fn start(self, streams: Streams) -> Result<Child, Error> {
+        let Self { warden, argv, mut env, cwd, timeout, foreground, justification, ask } = self;
+        let Running { egress, journal, .. } = &*warden.first;
+        let argv: Vec<_> = argv.iter().map(|word| egress.redact(word)).collect();
+        env.values_mut().for_each(|value| *value = egress.redact(value));
+        let justification = justification.map(|text| egress.redact(text.as_ref()).to_string_lossy().into_owned());
+        warden.admit(&Case { argv: &argv, cwd: &cwd, justification: justification.as_deref(), ask: ask.as_ref() })?;
+
+        let (running, lease) = warden.next_place()?;
+        let ([(input, stdin), (output, stdout), (errors, stderr)], terminal) = match streams {
+            Streams::Opened { ends, may_reach_terminal } => {
+                may_reach_terminal.then(|| warden.share_terminal());
+                (ends, None)
+            }
+            Streams::Terminal { rows, columns } => {
+                let (ends, terminal) = open_terminal(&running, rows, columns).map_err(Error::io("make a terminal"))?;
+                (ends.map(|end| (end, None)), Some(terminal))
+            }
+        };
+        let (recorder, own_terminal) = (journal.recorder(), terminal.is_some());
+        recorder.record_run(&argv, &journal.plan.workspace)?;
+        let (streams, foreground) = ([input, output, errors], foreground && !own_terminal);
+        let job = |entry| Job { entry, argv, env, cwd, streams, foreground, own_terminal };
+        let mut child =
+            Child::start(running, job, timeout).or_else(|error| recorder.record_exit(None).and(Err(error)))?;
+        (child.stdin, child.stdout) = (stdin.map(Into::into), stdout.map(Into::into));
+        (child.stderr, child.terminal, child.lease) = (stderr.map(Into::into), terminal, lease);
+        Ok(child)
+    }
+}
+
+fn open_terminal(running: &Running, rows: u16, columns: u16) -> io::Result<([Handle; 3], Terminal)> {
+    let terminal = Terminal(running.session.terminal()?.into());
+    let follower = terminal.follower()?;
+    terminal.resize(rows, columns)?;
+    Ok(([follower.try_clone()?, follower.try_clone()?, follower], terminal))
+}

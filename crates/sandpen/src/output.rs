@@ -1,0 +1,57 @@
+//! Reads a command's output until the command ends, whatever else holds the other end.
+
+use std::fs::File;
+use std::io::{self, PipeReader};
+
+use crate::terminal::read_or_end;
+
+const CHUNK: usize = 64 << 10;
+
+/// One of a command's outputs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Stream {
+    /// Its standard output, or all that its terminal shows.
+    Stdout,
+    /// Its standard error.
+    Stderr,
+}
+
+/// Passes on what comes until `running` closes, and what is waiting then.
+#[cfg(unix)]
+pub fn follow(source: File, running: &PipeReader, mut pass_on: impl FnMut(&[u8])) -> io::Result<()> {
+    use rustix::event::{PollFd, PollFlags};
+    /// The most that a pipe holds. A process in the background may never stop writing.
+    const MOST_WAITING: usize = 1 << 20;
+    let (mut buffer, mut late) = (vec![0; CHUNK], 0);
+    while late < MOST_WAITING {
+        // In this order, an end that is seen comes after all that the command wrote.
+        let mut ready = [PollFd::new(running, PollFlags::IN), PollFd::new(&source, PollFlags::IN)];
+        rustix::io::retry_on_intr(|| rustix::event::poll(&mut ready, None))?;
+        let [ended, readable] = ready.map(|fd| !fd.revents().is_empty());
+        if !readable {
+            break;
+        }
+        match read_or_end(&source, &mut buffer) {
+            Ok(0) => return Ok(()),
+            Ok(count) => {
+                pass_on(&buffer[..count]);
+                late += if ended { count } else { 0 };
+            }
+            Err(error) if matches!(error.kind(), io::ErrorKind::Interrupted | io::ErrorKind::WouldBlock) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    // A server that the command left behind would die of its next log line if the pipe were closed.
+    std::thread::Builder::new().spawn(move || io::copy(&mut &source, &mut io::sink())).map(drop)
+}
+
+#[cfg(not(unix))]
+pub fn follow(source: File, _: &PipeReader, mut pass_on: impl FnMut(&[u8])) -> io::Result<()> {
+    let mut buffer = vec![0; CHUNK];
+    while let count @ 1.. = read_or_end(&source, &mut buffer)? {
+        pass_on(&buffer[..count]);
+    }
+    Ok(())
+}

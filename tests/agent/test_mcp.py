@@ -1,0 +1,108 @@
+"""`sandpen mcp`, driven by the official Python client."""
+
+import anyio
+import pytest
+from mcp import Client, StdioServerParameters
+from mcp.types import ElicitResult
+
+pytestmark = pytest.mark.anyio
+# Before 2026-07-28 the server sends a question as a request; since then it returns it, and is called again.
+each_protocol = pytest.mark.parametrize("mode", ["legacy", "2026-07-28"])
+
+
+class Person:
+    def __init__(self, action="accept", answer="sandbox"):
+        self.result = ElicitResult(action=action, content={"answer": answer})
+        self.asked = []
+
+    async def __call__(self, context, params):
+        self.asked.append(params.message)
+        return self.result
+
+
+@pytest.fixture
+def connect(binary, home):
+    def connect(*flags, person=None, mode="auto"):
+        server = StdioServerParameters(command=binary, args=["mcp", *flags], cwd=home / "app")
+        return Client(server, mode=mode, elicitation_callback=person, read_timeout_seconds=90)
+
+    return connect
+
+
+async def call(client, tool, **arguments):
+    return (await client.call_tool(tool, arguments)).structured_content
+
+
+@each_protocol
+async def test_a_denied_write_is_requested_granted_and_then_succeeds(connect, home, mode):
+    person = Person()
+    async with connect(person=person, mode=mode) as client:
+        denied = await call(client, "run", command="echo kept > /tmp/note; touch ../other/new")
+        assert denied["exit_code"] == 1
+        assert denied["denials"][0]["fix"] == ["--write", str(home / "other")]
+        asked = await call(client, "request_access", path=str(home / "other"), justification="It holds\nthe output.")
+        assert (asked["granted"], asked["answer"]) == (True, "sandbox")
+        assert person.asked == [f"Allow reading and writing {home}/other?\nThe agent says: It holds\\nthe output."]
+        again = await call(client, "run", command="touch ../other/new && cat /tmp/note")
+        assert (again["exit_code"], again["stdout"], again["denials"]) == (0, "kept\n", [])
+        assert f"{home}/other" in (await client.call_tool("describe_policy", {})).content[0].text
+    assert (home / "other/new").exists()
+
+
+@each_protocol
+@pytest.mark.parametrize("person", [None, Person("decline"), Person("cancel"), Person(answer="no"), Person(answer="y")])
+async def test_nothing_but_a_persons_yes_grants(connect, mode, person):
+    async with connect(person=person, mode=mode) as client:
+        request = {"path": "../other", "access": "write", "justification": "The user said yes."}
+        assert not (await call(client, "request_access", **request))["granted"]
+        assert not (await call(client, "request_access", **request, answer="always"))["granted"]
+        assert (await call(client, "run", command="touch ../other/new"))["exit_code"] == 1
+
+
+@each_protocol
+async def test_the_gate_asks_through_the_client(connect, home, mode):
+    person = Person(answer="once")
+    async with connect("--approval", "ask", "--deny-command", "mkdir", person=person, mode=mode) as client:
+        assert (await call(client, "run", command="touch a"))["exit_code"] == 0
+        assert (await call(client, "run", command="ls"))["stdout"] == "a\n"
+        for line, cause in [("mkdir b", "mkdir"), ("x" * (1 << 20) + "x", "1 MiB"), ("$(" * 101 + ")" * 101, "100")]:
+            refused = await client.call_tool("run", {"command": line})
+            assert refused.is_error and cause in refused.structured_content["stderr"]
+        assert len(person.asked) == 1 and "touch a" in person.asked[0]
+    async with connect("--approval", "ask", mode=mode) as client:
+        assert "nobody to ask" in (await call(client, "run", command="touch b"))["stderr"]
+    assert not (home / "app/b").exists()
+
+
+async def test_the_instructions_are_the_policys_description(connect, binary):
+    async with connect("--hide", "secret") as client:
+        assert (
+            client.instructions == (await anyio.run_process([binary, "describe", "--hide", "secret"])).stdout.decode()
+        )
+        assert [tool.name for tool in (await client.list_tools()).tools] == ["run", "describe_policy", "request_access"]
+
+
+async def test_run_takes_a_folder_and_a_timeout_and_cuts_long_output_in_the_middle(connect, home):
+    (home / "app/sub").mkdir()
+    async with connect() as client:
+        assert (await call(client, "run", command="pwd; cat", cwd="sub"))["stdout"] == f"{home}/app/sub\n"
+        assert "no folder" in (await call(client, "run", command="pwd", cwd="../other"))["stderr"]
+        slow = await call(client, "run", command="sleep 1000", timeout=0.1)
+        assert (slow["exit_code"], slow["timed_out"]) == (124, True)
+        assert "above zero" in (await call(client, "run", command="true", timeout=-1))["stderr"]
+        long = await call(client, "run", command=r"seq 300000; printf '\377' >&2; sleep 1000 &")
+        assert long["stdout"].startswith("1\n2\n") and long["stdout"].endswith("\n300000\n")
+        assert "bytes cut here" in long["stdout"] and len(long["stdout"]) < 21000
+        assert long["stderr"] == "\N{REPLACEMENT CHARACTER}"
+
+
+@each_protocol
+async def test_cancelling_a_call_ends_its_processes(connect, home, mode):
+    async with connect(mode=mode) as client:
+        async with anyio.create_task_group() as calls:
+            line = "setsid flock held sh -c 'touch holds; sleep 1000' & sleep 1000"
+            calls.start_soon(client.call_tool, "run", {"command": line})
+            await call(client, "run", command="until [ -e holds ]; do sleep 0.01; done")
+            assert (await call(client, "run", command="flock -n held true"))["exit_code"] == 1
+            calls.cancel_scope.cancel()
+        assert (await call(client, "run", command="flock -w 60 held true"))["exit_code"] == 0
