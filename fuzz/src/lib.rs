@@ -1,0 +1,147 @@
+//! What must hold for any input to sandpen's own parsers. `scripts/fuzz` searches; the test replays `seeds/`.
+
+#![cfg(unix)]
+#![allow(clippy::unwrap_used, reason = "a panic is how a target fails")]
+
+use std::ffi::OsStr;
+use std::io::{Read, Write};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use sandpen_egress::{Config, Event, Gateway, Listener};
+use sandpen_gate::{Decision, Gate, Request};
+use sandpen_policy::git::{config, unsafe_change};
+use sandpen_policy::hosts::{Destination, HostPattern, HostRules};
+use sandpen_policy::pattern::Pattern;
+use sandpen_policy::secrecy::without_logins;
+
+pub type Target = fn(&[u8]);
+
+pub const TARGETS: [(&str, Target); 6] = [
+    ("hosts", hosts),
+    ("framing", framing),
+    ("paths", paths),
+    ("git_config", git_config),
+    ("gate", gate),
+    ("settings", settings),
+];
+
+/// What is printed of a host means the same when it is read again, and the fix for a denial lifts it.
+fn hosts(input: &[u8]) {
+    let text = String::from_utf8_lossy(input);
+    if let Ok(pattern) = text.parse::<HostPattern>() {
+        assert_eq!(pattern.to_string().parse::<HostPattern>().unwrap(), pattern);
+    }
+    if let Ok(destination) = text.parse::<Destination>() {
+        assert_eq!(destination.to_string().parse::<Destination>().unwrap(), destination);
+        let mut rules = HostRules::default();
+        let verdict = rules.decide(&destination);
+        assert!(!verdict.allowed);
+        if let Some([_, entry]) = verdict.fix.as_deref() {
+            rules.add_allow(entry.parse().unwrap(), "fix");
+            assert!(rules.decide(&destination).allowed);
+        }
+    }
+}
+
+/// The gateway ends every connection, and dials only the one server that is allowed. An odd first byte starts the
+/// input inside a tunnel, where TLS and HTTP are looked for.
+fn framing(input: &[u8]) {
+    static PROXY: LazyLock<(Gateway, SocketAddr, SocketAddr)> = LazyLock::new(|| {
+        let [sink, socket] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+        let (server, proxy) = (sink.local_addr().unwrap(), socket.local_addr().unwrap());
+        std::thread::spawn(move || sink.incoming().flatten().for_each(|mut peer| _ = peer.read(&mut [0; 4096])));
+        let mut rules = HostRules::default();
+        rules.add_allow(format!("localhost:{}", server.port()).parse().unwrap(), "fuzz");
+        let observer = Arc::new(move |event| {
+            assert!(
+                !matches!(event, Event::Connection { address, .. } if !address.is_empty() && address != server.to_string())
+            );
+            Ok(())
+        });
+        let gateway = Gateway::start(Config::new(rules, observer)).unwrap();
+        gateway.serve(Listener::Proxy { socket, token: None }).unwrap();
+        (gateway, proxy, server)
+    });
+    let Some((first, rest)) = input.split_first() else { return };
+    let mut client = TcpStream::connect(PROXY.1).unwrap();
+    let tunnel = format!("CONNECT localhost:{} HTTP/1.1\r\n\r\n", PROXY.2.port());
+    let _ = client.write_all(&[if first % 2 == 1 { tunnel.as_bytes() } else { b"" }, rest].concat());
+    let _ = client.shutdown(Shutdown::Write);
+    client.set_read_timeout(Some(Duration::from_secs(20))).unwrap();
+    let ended = client.read_to_end(&mut Vec::new());
+    assert!(!ended.is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock), "the connection was left open");
+}
+
+/// Paths resolve as the kernel resolves them, and a pattern matches a path without wildcards only if it is that path.
+fn paths(input: &[u8]) {
+    static TREE: LazyLock<tempfile::TempDir> = LazyLock::new(|| {
+        let tree = tempfile::tempdir().unwrap();
+        std::fs::create_dir_all(tree.path().join("a/b")).unwrap();
+        std::fs::write(tree.path().join("a/f"), "").unwrap();
+        for (link, target) in
+            [("l", "a/b"), ("a/u", ".."), ("a/b/g", "../f"), ("o", "o"), ("d", "gone"), ("m", "l/../u/")]
+        {
+            std::os::unix::fs::symlink(target, tree.path().join(link)).unwrap();
+        }
+        tree
+    });
+    let mut halves = input.splitn(2, |&byte| byte == b'\n').map(|half| Path::new(OsStr::from_bytes(half)));
+    let (name, written) = (halves.next().unwrap(), halves.next().unwrap_or(Path::new("")));
+    let path = TREE.path().join(name.strip_prefix("/").unwrap_or(name));
+    let resolved = sandpen_policy::resolve(&path);
+    if let Some(real) = path.canonicalize().ok().filter(|real| real.starts_with(TREE.path())) {
+        assert!(resolved.exists() && resolved.path == real, "{resolved:?} is not {real:?}");
+    }
+    if let (_, Some(pattern)) = Pattern::split(written) {
+        let progress = pattern.walk(name, false);
+        assert!(!(progress.matched() && progress.hopeless()));
+        assert!(!progress.matched() || pattern.walk(&name.join("x"), true).matched());
+    }
+}
+
+/// A config survives being written and read, and a key that runs a program can't be slipped in after any text.
+fn git_config(input: &[u8]) {
+    let Some(entries) = config::parse(input) else { return };
+    assert_eq!(config::parse(&config::write(&entries)), Some(entries));
+    assert_eq!(unsafe_change(input, input, &|_| false), None);
+    assert!(unsafe_change(input, &[input, b"\n\n[core]\nfsmonitor = x\n"].concat(), &|_| false).is_some());
+}
+
+/// A denied command stays denied, or at least flagged, whatever follows it.
+fn gate(input: &[u8]) {
+    static GATE: LazyLock<Gate> = LazyLock::new(|| {
+        let mut settings = sandpen_gate::Settings::new("/home/me", "/home/me/app");
+        settings.deny.push("git push --force".into());
+        Gate::new(settings).unwrap()
+    });
+    let line = String::from_utf8_lossy(input);
+    assert!(!GATE.check(&Request::line(&*line)).reason.contains(char::is_control));
+    assert_ne!(GATE.check(&Request::line(format!("git push --force\n{line}"))).decision, Decision::Allow);
+}
+
+/// A bad policy's error names its file, and taking logins out of URLs takes them all.
+fn settings(input: &[u8]) {
+    if let Err(error) = sandpen_policy::Settings::parse(input, Path::new("p.toml")) {
+        assert!(error.to_string().starts_with("p.toml"));
+    }
+    let clean = without_logins(&String::from_utf8_lossy(input));
+    assert_eq!(without_logins(&clean), clean);
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_seed_passes_its_target() {
+        for (name, target) in super::TARGETS {
+            let seeds = sandpen_policy::files::children(
+                &std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("seeds").join(name),
+            );
+            assert!(!seeds.is_empty(), "{name} has no seeds");
+            seeds.iter().for_each(|seed| target(&std::fs::read(seed).unwrap()));
+        }
+    }
+}
