@@ -11,6 +11,7 @@ mod gate;
 mod grants;
 mod import;
 mod init;
+mod man;
 mod mcp;
 mod network_options;
 mod options;
@@ -68,6 +69,8 @@ enum Cli {
     Profiles(profiles::Profiles),
     /// Print the JSON Schema of the policy
     Schema,
+    /// Print the manual page
+    Man,
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -107,6 +110,7 @@ fn carry_out(command: Cli) -> anyhow::Result<u8> {
         Cli::Srt(srt) => srt.run(),
         Cli::Import(import) => import.run(),
         Cli::Profiles(profiles) => profiles.run(),
+        Cli::Man => show(man::page(Cli::command())?).map(|()| 0),
         Cli::Schema => show(sandpen_policy::Settings::schema()).map(|()| 0),
         Cli::Completions { shell } => {
             let mut script = Vec::new();

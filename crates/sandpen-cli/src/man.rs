@@ -1,0 +1,46 @@
+//! `sandpen man`: one manual page, made from the same definitions as `--help`.
+
+use clap_mangen::Man;
+
+const ENDING: &str = "\
+.SH \"EXIT STATUS\"
+\\fBrun\\fR exits with the program's own status, or 128+N for death by signal N. 124 means that it timed out, 125 that
+sandpen failed or refused, 126 that the program can't be run, and 127 that it was not found.
+.SH FILES
+/etc/sandpen/policy.toml, ~/.config/sandpen/policy.toml, and sandpen.toml in the workspace are the layers of policy.
+~/.cache/sandpen holds private caches, and ~/.local/state/sandpen trust and grants.";
+
+pub fn page(mut command: clap::Command) -> anyhow::Result<String> {
+    command.build();
+    let (mut page, whole) = (Vec::new(), Man::new(command.clone()));
+    whole.render_title(&mut page)?;
+    whole.render_name_section(&mut page)?;
+    whole.render_synopsis_section(&mut page)?;
+    for part in command.get_subcommands().filter(|part| part.get_name() != "help") {
+        // Those that take the policy's flags would each repeat them.
+        let shown = part.clone().mut_args(|flag| {
+            let repeated = part.get_name() != "run" && flag.get_help_heading().is_some();
+            let hidden = flag.is_hide_set() || repeated || flag.get_id() == "help";
+            flag.hide(hidden).help_heading(None)
+        });
+        let (mut text, man) = (Vec::new(), Man::new(shown));
+        man.render_description_section(&mut text)?;
+        man.render_options_section(&mut text)?;
+        page.extend(format!(".SH \"sandpen {}\"\n", part.get_name()).bytes());
+        let text = String::from_utf8(text)?;
+        text.lines().filter(|line| !line.starts_with(".SH")).for_each(|line| page.extend(format!("{line}\n").bytes()));
+    }
+    Ok(String::from_utf8(page)? + ENDING)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_page_has_each_command_and_the_policys_flags_once() {
+        let page = super::page(crate::Cli::command()).unwrap();
+        assert!(page.contains(".SH \"sandpen run\"") && page.contains(".SH \"sandpen doctor\""));
+        assert_eq!(page.matches(r"\-\-protect").count(), 1, "{page}");
+    }
+}
