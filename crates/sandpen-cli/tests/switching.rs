@@ -87,6 +87,15 @@ fn question_marks_and_classes_deny_what_they_match_and_no_other_file() {
 }
 
 #[test]
+fn a_path_means_the_same_with_its_accents_composed_or_not() {
+    let pen = Pen::new();
+    ["caf\u{e9}/f", "cle\u{301}"].iter().for_each(|path| drop(pen.put(path, "x")));
+    let files = json!({"allowWrite": ["cafe\u{301}"], "denyRead": ["cl\u{e9}"]});
+    assert_eq!(answers(&pen, json!({"filesystem": files}), &["touch caf*/f", "cat cl*"]), "yn");
+    assert_eq!(answers(&pen, json!({}), &["touch caf*/f", "cat cl*"]), "ny");
+}
+
+#[test]
 fn a_denied_current_directory_is_not_shown_for_being_the_workspace() {
     let pen = Pen::new();
     pen.put("f", "x");

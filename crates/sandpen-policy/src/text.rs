@@ -35,6 +35,14 @@ pub fn size(bytes: u64) -> String {
     format!("{}.{} {unit}", tenths / 10, tenths % 10)
 }
 
+/// The path with its accents composed and decomposed, where that differs: editors and file systems disagree on it.
+pub fn other_spellings(path: &std::path::Path) -> Vec<std::path::PathBuf> {
+    let Some(text) = path.to_str().filter(|text| !text.is_ascii()) else { return Vec::new() };
+    let composed = icu_normalizer::ComposingNormalizerBorrowed::new_nfc().normalize(text);
+    let decomposed = icu_normalizer::DecomposingNormalizerBorrowed::new_nfd().normalize(text);
+    [composed, decomposed].into_iter().filter(|other| other != text).map(|other| other.into_owned().into()).collect()
+}
+
 /// The candidate that `word` most likely meant.
 pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = word.to_lowercase();

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use sandpen_policy::files::{children, present};
 use sandpen_policy::pattern::Pattern;
+use sandpen_policy::text::other_spellings;
 use sandpen_policy::{Machine, Request, resolve};
 
 use crate::foreign::srt::{ALWAYS_PROTECTED, Config};
@@ -32,12 +33,6 @@ pub fn complete(config: &Config, machine: &Machine, to: &mut Translation) {
         files.read.extend(Matches::of(glob, machine).exact);
         settled.insert(format!("filesystem.allowRead {glob}"));
     }
-    for path in asked.allow_write.iter().filter(|path| globs::plain(path).is_none() && asked.deny_write.is_empty()) {
-        // A name such as `app/[id]` is no pattern.
-        if present(&located(path.as_ref())) && settled.insert(format!("filesystem.allowWrite {path}")) {
-            files.write.push(path.into());
-        }
-    }
     for (key, asked, list) in
         [("denyRead", &asked.deny_read, &mut files.hide), ("denyWrite", &asked.deny_write, &mut files.protect)]
     {
@@ -55,8 +50,9 @@ pub fn complete(config: &Config, machine: &Machine, to: &mut Translation) {
         }
     }
     to.gaps.retain(|gap| !settled.contains(&gap.key));
-    files.read.retain(|path| located(path).exists());
-    files.write.retain(|path| located(path).exists());
+    let exists = |path: &PathBuf| other_spellings(path).iter().chain([path]).any(|path| located(path).exists());
+    files.read.retain(exists);
+    files.write.retain(exists);
     let reaches_here = |path: &PathBuf| {
         let path = resolve(&located(path)).path;
         path.starts_with(&machine.cwd) || machine.cwd.starts_with(path)

@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 
 use super::builder::{Builder, matching};
 use crate::catalog::GPU;
-use crate::files::children;
+use crate::files::{children, present};
 use crate::layers::{Layer, Source};
 use crate::pattern::Pattern;
 use crate::resolve::Resolved;
+use crate::text::other_spellings;
 use crate::{Effect, Error, Found, Reason, Result, Rule, Rules};
 
 fn asked(layer: &Layer, found: &Resolved, effect: Effect) -> Rule {
@@ -42,6 +43,7 @@ impl Builder<'_> {
             {
                 for path in paths {
                     self.ask_denial(layer, path, effect)?;
+                    other_spellings(path).iter().try_for_each(|path| self.ask_denial(layer, path, effect))?;
                 }
                 let mut locks = policy.layers[..=index].iter().flat_map(|layer| &layer.settings.locked);
                 if layer.source == Source::System || locks.any(|lock| crate::locks::covers(lock, key)) {
@@ -63,7 +65,11 @@ impl Builder<'_> {
             [] => "a path is empty; write \".\" for the folder itself",
             _ if bytes.contains(&0) => "a path has a NUL byte in it",
             _ if bytes.len() > 4096 => "a path is longer than the limit of 4,096 bytes",
-            _ => return Ok(layer.base.join(self.machine.expand(path))),
+            _ => {
+                let full = |path: &Path| layer.base.join(self.machine.expand(path));
+                let respelt = other_spellings(path).iter().map(|other| full(other)).find(|other| present(other));
+                return Ok(respelt.filter(|_| !present(&full(path))).unwrap_or_else(|| full(path)));
+            }
         };
         Err(Error::invalid(&layer.name, problem))
     }

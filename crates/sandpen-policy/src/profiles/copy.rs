@@ -29,17 +29,21 @@ pub fn without_tokens(name: &Path, bytes: &[u8], overrides: Option<&Value>) -> i
 /// Cleans a value that goes by this name. False if it must go as a whole.
 fn keep(name: &str, value: &mut Value) -> bool {
     match value {
+        Value::Object(_) | Value::Array(_) if holds_tokens(name) => return false,
         Value::Object(fields) => fields.retain(|name, value| keep(name, value)),
         Value::Array(items) => {
-            // In a list of arguments, a flag names what follows it. An emptied item keeps the others in their places.
+            // In a list of arguments a flag names what follows it, which is emptied so that the rest keep their places.
             let mut flag = String::new();
-            for item in items {
-                let next = item.as_str().filter(|text| text.starts_with('-') && !text.contains('=')).map(String::from);
-                if !keep(if next.is_some() { "" } else { &flag }, item) || item.is_string() && holds_tokens(name) {
+            items.retain_mut(|item| {
+                let own = item.as_str().filter(|text| text.starts_with('-'));
+                let next = own.filter(|text| !text.contains('=')).unwrap_or_default().to_owned();
+                let named = Some(std::mem::replace(&mut flag, next)).filter(|_| own.is_none()).unwrap_or_default();
+                let stays = keep(&named, item);
+                if !stays {
                     *item = "".into();
                 }
-                flag = next.unwrap_or_default();
-            }
+                stays || !named.is_empty()
+            });
         }
         Value::String(text) => {
             *text = without_logins(text);
@@ -50,9 +54,10 @@ fn keep(name: &str, value: &mut Value) -> bool {
     true
 }
 
-/// A list under such a name holds them, where one under `keys` may hold shortcuts.
+/// Narrower than `secret_name`: `auth`, `keys` and a server named `token-tools` hold settings.
 fn holds_tokens(name: &str) -> bool {
-    ["tokens", "secrets", "apikeys", "api_keys"].iter().any(|end| name.to_ascii_lowercase().ends_with(end))
+    let name = name.to_ascii_lowercase().replace('_', "");
+    name.contains("apikey") || name.ends_with("tokens") || name.ends_with("secrets")
 }
 
 /// As in `env_key = "MY_KEY"`, `"$MY_KEY"` and `"Bearer ${MY_KEY}"`, which say only where the token is.
@@ -86,14 +91,14 @@ mod tests {
             "primaryApiKey": "S", "security": {"auth": {"selectedType": "key"}}, "sandbox": {"enabled": true, "x": 1},
             "server": {"args": ["--token", "S", "--key=S", "run"], "env": {"A_TOKEN": "S", "B_TOKEN": "${B}"},
                        "url": "https://me:S@a.test/${C}?token=S", "headers": {"Authorization": "Bearer ${D}"}},
-            "env_key": "MY_KEY", "tokens": ["S"],
+            "env_key": "MY_KEY", "tokens": ["S"], "customApiKeyResponses": {"approved": ["S"]},
         }"#;
         let copy = without_tokens("s.json".as_ref(), text.as_bytes(), Some(&json!({"sandbox": {"enabled": false}})));
         let expected = json!({
             "security": {"auth": {"selectedType": "key"}}, "sandbox": {"enabled": false, "x": 1},
-            "server": {"args": ["--token", "", "", "run"], "env": {"B_TOKEN": "${B}"},
+            "server": {"args": ["--token", "", "run"], "env": {"B_TOKEN": "${B}"},
                        "headers": {"Authorization": "Bearer ${D}"}},
-            "env_key": "MY_KEY", "tokens": [""],
+            "env_key": "MY_KEY",
         });
         assert_eq!(serde_json::from_str::<Value>(&copy.unwrap()).unwrap(), expected);
     }
