@@ -10,10 +10,10 @@ use toml::{Table, Value};
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=catalog");
     let mut code = String::new();
-    for name in ["environment", "git", "places", "toolchains"] {
+    for name in ["environment", "git", "macos", "places", "toolchains", "windows"] {
         let table: Table = fs::read_to_string(format!("catalog/{name}.toml"))?.parse()?;
         for (key, value) in &table {
-            let item = if key == "toolchains" { "Toolchain" } else { "&str" };
+            let item = if key.ends_with("toolchains") { "Toolchain" } else { "&str" };
             writeln!(code, "pub const {}: &[{item}] = {};", key.to_uppercase(), literal(value))?;
         }
     }

@@ -1,5 +1,7 @@
 //! `sandpen describe`.
 
+use sandpen::internal;
+
 use crate::options::Options;
 use crate::output::{show, show_json};
 
@@ -8,12 +10,18 @@ pub struct Describe {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Print the Seatbelt profile, or the access-control entries for Windows, on any system
+    #[arg(long, conflicts_with = "json")]
+    native: bool,
     #[command(flatten)]
     options: Options,
 }
 
 impl Describe {
     pub fn run(self) -> anyhow::Result<u8> {
+        if self.native {
+            return show(internal::native(internal::machine()?, self.options.request())?.trim_end()).map(|()| 0);
+        }
         let description = self.options.plan()?.describe();
         if self.json { show_json(&description) } else { show(description.to_string().trim_end()) }.map(|()| 0)
     }

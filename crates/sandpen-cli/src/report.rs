@@ -29,7 +29,9 @@ impl Report {
     pub fn status(&self) -> u8 {
         const TIMED_OUT: u8 = 124;
         let signalled = self.signal.map(|signal| 128 + signal);
-        if self.timed_out { TIMED_OUT } else { self.exit_code.or(signalled).map_or(crate::FAILED, |code| code as u8) }
+        // A code of Windows's that doesn't fit must not turn into 0.
+        let fitted = |code| u8::try_from(code).unwrap_or(u8::MAX);
+        if self.timed_out { TIMED_OUT } else { self.exit_code.or(signalled).map_or(crate::FAILED, fitted) }
     }
 
     pub fn record(&mut self, outcome: &Outcome) {

@@ -5,9 +5,9 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::files::present;
-use crate::git::{Guard, Part};
+use crate::git::{Guard, Part, by_name};
 use crate::rules::BUILT_IN;
-use crate::{Access, Effect, Plan, Reason, Rule};
+use crate::{Access, Backend, Effect, Plan, Reason, Rule};
 
 pub struct Judge<'a> {
     plan: &'a Plan,
@@ -42,6 +42,11 @@ impl<'a> Judge<'a> {
     pub fn decide(&mut self, access: Access, path: &Path) -> Verdict<'a> {
         let rules = &self.plan.rules;
         let (rule, allowed) = rules.settle(access, path);
+        if self.plan.backend == Backend::Seatbelt {
+            let git = rule.filter(|rule| access == Access::Write && rule.has_git_guard_by_name());
+            let git = git.and_then(|_| by_name::classify(path));
+            return Verdict { allowed: allowed && git.is_none(), rule, git, kept: false };
+        }
         let git = rule.filter(|_| access == Access::Write && self.plan.broker).and_then(|rule| match rule.reason {
             Reason::GitConfig | Reason::GitHooks => {
                 let is_git = |rule: &Rule| matches!(rule.reason, Reason::GitConfig | Reason::GitHooks);
@@ -69,6 +74,13 @@ impl<'a> Judge<'a> {
     }
 }
 
+impl Rule {
+    /// Whether the guard by name holds where this rule settles a write. A grant of a guarded path lifts it.
+    pub fn has_git_guard_by_name(&self) -> bool {
+        self.effect == Effect::Write && !(self.reason == Reason::Asked && by_name::is_guarded(&self.path))
+    }
+}
+
 impl Verdict<'_> {
     /// Whether the entry may be taken away. That plants nothing, so other checkouts than the workspace's can be deleted.
     pub fn removable(&self) -> bool {
@@ -83,6 +95,7 @@ impl Verdict<'_> {
             (_, Some(Part::Runs { .. })) => {
                 Cause::git("hooks, and files that git's config includes, run outside the sandbox")
             }
+            (_, Some(Part::Named)) => Cause::git("a git folder, its hooks and its config can't be made or changed"),
             (_, Some(_)) => Cause::git("this file tells git where its hooks and config are"),
             (Some(rule), None) if self.allowed || rule.effect.denies() => Cause::of(rule),
             (_, None) => {

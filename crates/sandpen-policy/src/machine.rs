@@ -1,5 +1,6 @@
 //! Facts about the launcher: its home, directory and environment.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
@@ -35,6 +36,15 @@ const MOVABLE: [(&str, &str); 17] = [
     ("~/.codex", "CODEX_HOME"),
 ];
 
+/// On Windows any user may make a folder at a drive's root or in ProgramData.
+const SYSTEM_POLICY: &str =
+    if cfg!(windows) { r"C:\Program Files\sandpen\policy.toml" } else { "/etc/sandpen/policy.toml" };
+
+/// Windows ignores letter case in these names, and has `Path` for PATH.
+fn variable_name(name: &OsStr) -> Cow<'_, OsStr> {
+    if cfg!(windows) { name.to_ascii_uppercase().into() } else { name.into() }
+}
+
 #[derive(Clone, Debug)]
 pub struct Machine {
     pub home: PathBuf,
@@ -51,14 +61,14 @@ impl Machine {
         Ok(Self {
             home: home.ok_or_else(|| Error::invalid("HOME", "not an absolute path; set it to your home folder"))?,
             cwd: env::current_dir().map_err(Error::io("find the current directory", "."))?,
-            env: env::vars_os().collect(),
-            system_policy: PathBuf::from("/etc/sandpen/policy.toml"),
+            env: env::vars_os().map(|(name, value)| (variable_name(&name).into_owned(), value)).collect(),
+            system_policy: PathBuf::from(SYSTEM_POLICY),
             user,
         })
     }
 
     pub fn var(&self, name: &str) -> Option<&OsStr> {
-        self.env.get(OsStr::new(name)).map(OsString::as_os_str).filter(|value| !value.is_empty())
+        self.env.get(&*variable_name(name.as_ref())).map(OsString::as_os_str).filter(|value| !value.is_empty())
     }
 
     /// The absolute paths in a variable that holds a list of them.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Component, Path, PathBuf, Prefix};
 
 use serde::{Deserialize, Serialize};
 
@@ -55,7 +55,9 @@ impl Resolver {
         let mut parts = path.components();
         let (Some(last @ (Component::Normal(_) | Component::ParentDir)), parent) = (parts.next_back(), parts.as_path())
         else {
-            return Resolved { path: path.components().collect(), found: Found::Folder, links: Vec::new() };
+            let mut root = Resolved { path: PathBuf::new(), found: Found::Folder, links: Vec::new() };
+            path.components().for_each(|part| step(&mut root, part));
+            return root;
         };
         let mut at = match self.folders.get(parent.as_os_str()) {
             Some(known) => known.clone(),
@@ -73,13 +75,19 @@ impl Resolver {
 fn step(at: &mut Resolved, part: Component) {
     match part {
         Component::CurDir => {}
-        Component::Prefix(_) | Component::RootDir => at.path.push(part),
+        Component::Prefix(prefix) => at.path.push(plain(prefix.kind()).unwrap_or_else(|| prefix.as_os_str().into())),
+        Component::RootDir => at.path.push(part),
         Component::ParentDir => {
             at.path.pop();
             at.found = if at.path.is_dir() { Found::Folder } else { Found::Nothing };
         }
         Component::Normal(name) => {
             at.path.push(name);
+            // `PROGRA~1` is a second name of a folder.
+            if cfg!(windows) && name.as_encoded_bytes().contains(&b'~') && !at.path.is_symlink() {
+                let long = fs::canonicalize(&at.path).unwrap_or_default();
+                long.file_name().inspect(|long| at.path.set_file_name(long));
+            }
             let entry = (at.found == Found::Folder).then(|| fs::symlink_metadata(&at.path).ok()).flatten();
             at.found = match entry {
                 Some(entry) if entry.is_symlink() => return follow(at),
@@ -91,6 +99,19 @@ fn step(at: &mut Resolved, part: Component) {
     }
 }
 
+/// Windows has several spellings for a drive or a share, and links use the long one. Rules must agree on one.
+fn plain(prefix: Prefix) -> Option<OsString> {
+    match prefix {
+        Prefix::Disk(letter) | Prefix::VerbatimDisk(letter) => {
+            Some(format!("{}:", char::from(letter.to_ascii_uppercase())).into())
+        }
+        Prefix::UNC(server, share) | Prefix::VerbatimUNC(server, share) => {
+            Some([r"\\".as_ref(), server, r"\".as_ref(), share].into_iter().collect())
+        }
+        Prefix::Verbatim(_) | Prefix::DeviceNS(_) => None,
+    }
+}
+
 fn follow(at: &mut Resolved) {
     match fs::read_link(&at.path) {
         Ok(target) if at.links.len() < MOST_LINKS => {
@@ -99,5 +120,23 @@ fn follow(at: &mut Resolved) {
             target.components().for_each(|part| step(at, part));
         }
         _ => at.found = Found::Nothing,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_drive_or_a_share_has_one_spelling() {
+        let (server, share) = ("files".as_ref(), "team".as_ref());
+        for (prefix, expected) in [
+            (Prefix::Disk(b'c'), "C:"),
+            (Prefix::VerbatimDisk(b'C'), "C:"),
+            (Prefix::UNC(server, share), r"\\files\team"),
+            (Prefix::VerbatimUNC(server, share), r"\\files\team"),
+        ] {
+            assert_eq!(plain(prefix).unwrap(), expected);
+        }
     }
 }

@@ -79,6 +79,10 @@ words! {
         Landlock = "landlock",
         /// A Podman or Docker container. Never chosen by `auto`.
         Container = "container",
+        /// A Seatbelt profile, on macOS.
+        Seatbelt = "seatbelt",
+        /// A write-restricted token and a job object, on Windows.
+        Windows = "windows",
     }
 }
 

@@ -51,10 +51,11 @@ pub fn prepare(plan: &Plan) -> Option<Claim> {
         )
         .ok()?;
     }
-    let in_use = File::open(record).ok()?;
+    // Windows sets the time only of a file that is open for writing, and opens a folder only by a special flag.
+    let in_use = File::options().read(true).write(cfg!(windows)).open(record).ok()?;
     in_use.lock_shared().ok()?;
     let _ = in_use.set_modified(SystemTime::now());
-    Some(Claim { in_use, all: File::open(all).ok()? })
+    Some(Claim { all: if cfg!(windows) { in_use.try_clone() } else { File::open(all) }.ok()?, in_use })
 }
 
 /// Makes the folder that holds the shadows. If that can't be done, they are left out.
@@ -102,6 +103,8 @@ impl Stored {
         if record.try_lock().is_err() {
             return Ok(false);
         }
+        #[cfg(windows)]
+        crate::backend::windows::take_back(&self.folder)?;
         remove_tree(&self.folder).map(|()| true)
     }
 }

@@ -14,6 +14,10 @@
 //! first process, and this crate takes that copy over before its `main` runs.
 
 #![deny(unsafe_code, missing_docs)]
+#![cfg_attr(
+    not(target_os = "linux"),
+    allow(dead_code, reason = "parts of the shared code serve only Linux's back ends")
+)]
 
 mod approval;
 #[cfg(feature = "tokio")]
@@ -61,6 +65,7 @@ pub mod internal {
     pub use crate::approval::{Ask, ask_about_commands_on_terminal};
     #[cfg(target_os = "linux")]
     pub use crate::backend::linux::die_of_interrupt;
+    pub use crate::backend::native;
     pub use crate::backend::platform::BACKENDS;
     pub use crate::builder::{from_request, machine};
     pub use crate::caches::{Stored, TempTree, remove_tree, stored};

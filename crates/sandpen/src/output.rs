@@ -43,15 +43,33 @@ pub fn follow(source: File, running: &PipeReader, mut pass_on: impl FnMut(&[u8])
             Err(error) => return Err(error),
         }
     }
-    // A server that the command left behind would die of its next log line if the pipe were closed.
-    std::thread::Builder::new().spawn(move || io::copy(&mut &source, &mut io::sink())).map(drop)
+    drain(source)
 }
 
-#[cfg(not(unix))]
-pub fn follow(source: File, _: &PipeReader, mut pass_on: impl FnMut(&[u8])) -> io::Result<()> {
+/// Windows can't wait for either of two such pipes, so they are looked at in turn.
+#[cfg(windows)]
+pub fn follow(source: File, running: &PipeReader, mut pass_on: impl FnMut(&[u8])) -> io::Result<()> {
+    use crate::backend::windows::bytes_waiting;
     let mut buffer = vec![0; CHUNK];
-    while let count @ 1.. = read_or_end(&source, &mut buffer)? {
-        pass_on(&buffer[..count]);
+    loop {
+        // In this order, an end that is seen comes after all that the command wrote.
+        let ended = bytes_waiting(running).is_none();
+        let Some(mut waiting) = bytes_waiting(&source) else { return Ok(()) };
+        if waiting == 0 && !ended {
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
+        while waiting > 0 {
+            let count @ 1.. = read_or_end(&source, &mut buffer[..waiting.min(CHUNK)])? else { return Ok(()) };
+            pass_on(&buffer[..count]);
+            waiting -= count;
+        }
+        if ended {
+            return drain(source);
+        }
     }
-    Ok(())
+}
+
+/// A server that the command left behind would die of its next log line if the pipe were closed.
+fn drain(source: File) -> io::Result<()> {
+    std::thread::Builder::new().spawn(move || io::copy(&mut &source, &mut io::sink())).map(drop)
 }

@@ -4,7 +4,12 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 /// Models write for bash.
+#[cfg(unix)]
 const SHELLS: [&str; 3] = ["/bin/bash", "/usr/bin/bash", "/bin/sh"];
+#[cfg(windows)]
+const SHELLS: [&str; 2] = [r"C:\Windows\System32\cmd.exe", "cmd.exe"];
+/// What comes between the shell and its line.
+const SWITCHES: [&str; 2] = if cfg!(windows) { ["/d", "/c"] } else { ["-c", "--"] };
 
 /// The shell that runs lines.
 pub fn line_shell() -> OsString {
@@ -14,12 +19,12 @@ pub fn line_shell() -> OsString {
 
 /// The command that runs a line.
 pub fn argv_of(line: &OsStr) -> Vec<OsString> {
-    vec![line_shell(), "-c".into(), "--".into(), line.into()]
+    vec![line_shell(), SWITCHES[0].into(), SWITCHES[1].into(), line.into()]
 }
 
 pub fn line_of(argv: &[OsString]) -> Option<&OsStr> {
     match argv {
-        [shell, c, end, line] if SHELLS.iter().any(|known| shell == known) && c == "-c" && end == "--" => Some(line),
+        [shell, switches @ .., line] if SHELLS.iter().any(|known| shell == known) && switches == SWITCHES => Some(line),
         _ => None,
     }
 }

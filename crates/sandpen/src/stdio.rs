@@ -3,9 +3,9 @@
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter};
 #[cfg(unix)]
-pub(crate) use std::os::fd::OwnedFd as Handle;
+pub(crate) use std::os::fd::{OwnedFd as Handle, OwnedFd as SocketHandle};
 #[cfg(windows)]
-pub(crate) use std::os::windows::io::OwnedHandle as Handle;
+pub(crate) use std::os::windows::io::{OwnedHandle as Handle, OwnedSocket as SocketHandle};
 
 /// One of a command's standard streams, as in [`std::process::Stdio`].
 #[derive(Debug)]

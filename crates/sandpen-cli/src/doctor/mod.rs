@@ -1,5 +1,6 @@
 //! `sandpen doctor`.
 
+mod desktop;
 mod probe;
 mod trial;
 mod warnings;
@@ -36,6 +37,7 @@ struct Findings {
     backend: Option<Backend>,
     backends: Vec<Row>,
     warnings: Vec<String>,
+    notes: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -59,8 +61,9 @@ impl Doctor {
         let plan = self.options.plan()?;
         let backends: Vec<_> = internal::BACKENDS.iter().map(|&backend| trial::of(backend)).collect();
         let backend = backends.iter().find(|row| row.name == plan.backend && row.works).map(|row| row.name);
-        let findings =
-            Findings { version: 1, backend, backends, warnings: warnings::about(&plan, &internal::machine()?) };
+        let machine = internal::machine()?;
+        let (warnings, notes) = (warnings::about(&plan, &machine), desktop::notes(&backends, &machine));
+        let findings = Findings { version: 1, backend, backends, warnings, notes };
         if self.json { show_json(&findings) } else { show(findings.text()) }?;
         Ok(backend.is_none().into())
     }
@@ -90,6 +93,7 @@ impl Findings {
                 row.remedies.iter().map(|(guarantee, remedy)| format!("{} lacks {guarantee}: {remedy}", row.name)),
             );
         }
+        lines.extend(self.notes.iter().cloned());
         lines.extend(self.warnings.iter().map(|warning| format!("Warning: {warning}")));
         lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")
     }

@@ -26,6 +26,8 @@ pub enum Part {
     /// An entry named `.git` that is no folder.
     Pointer,
     CommonDir,
+    /// Any of these, known by its name alone: see `by_name`.
+    Named,
     /// A hooks folder, what is in it, or a file that a config includes.
     /// `twin` is the same path in the main checkout: a linked worktree may have a copy of that.
     Runs {
@@ -157,7 +159,7 @@ impl<'a> Guard<'a> {
             Part::Runs { twin } if twin.as_ref().and_then(|twin| read_small(twin).ok()).as_deref() == Some(new) => {
                 return None;
             }
-            Part::Runs { .. } => "a hook, or a file that git's config includes",
+            Part::Runs { .. } | Part::Named => "a hook, or a file that git's config includes",
             // Git stops at an empty pointer; uv uses one to that end.
             Part::Pointer if new.is_empty() => return None,
             Part::Pointer => match pointed_at(folder, new, "gitdir: ").filter(|git| self.is_guarded(git)) {

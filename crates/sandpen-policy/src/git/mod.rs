@@ -1,5 +1,6 @@
 //! What sandpen knows of git, all of it read from files: git itself is never run outside the sandbox.
 
+pub mod by_name;
 mod checkout;
 pub mod config;
 mod guard;

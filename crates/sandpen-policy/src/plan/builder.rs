@@ -2,15 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
+use super::system::System;
 use crate::files::children;
 use crate::pattern::wildcard;
 use crate::resolve::{Resolved, Resolver};
-use crate::{Access, Effect, Found, Machine, Mode, Plan, Policy, Reason, Rule, Rules};
+use crate::{Access, Backend, Effect, Found, Machine, Mode, Plan, Policy, Reason, Rule, Rules};
 
 pub(super) struct Builder<'a> {
     pub plan: Plan,
     pub policy: &'a Policy,
     pub machine: &'a Machine,
+    pub system: System,
     /// Folders that a command can have written: a link in one of them grants nothing.
     pub hostile: Vec<PathBuf>,
     /// The denials that no later layer lifts.
@@ -25,6 +27,7 @@ impl<'a> Builder<'a> {
         let mut hostile = vec![plan.workspace.clone()];
         hostile.extend((plan.mode == Mode::Assistant).then(|| plan.home.clone()));
         Self {
+            system: System::of(plan.backend),
             plan,
             policy,
             machine,
@@ -132,10 +135,10 @@ pub(super) fn matching(entry: &str) -> Vec<PathBuf> {
 }
 
 /// Whether the workspace's file system ignores letter case, as a Windows drive under WSL does.
-pub(super) fn ignores_case(workspace: &Path) -> bool {
+pub(super) fn ignores_case(workspace: &Path, backend: Backend) -> bool {
     let name = workspace.file_name().unwrap_or_default();
     let other = [name.to_ascii_uppercase(), name.to_ascii_lowercase()].into_iter().find(|other| other != name);
-    cfg!(any(target_os = "macos", windows))
+    System::of(backend) != System::Linux
         || other.is_some_and(|other| same_entry(workspace, &workspace.with_file_name(other)))
 }
 

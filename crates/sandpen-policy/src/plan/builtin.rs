@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::builder::{Builder, matching};
-use crate::catalog::{AUTOSTART, CREDENTIALS, STARTUP, SYSTEM, SYSTEM_SECRETS, SYSTEM_STATE, TEMP, WORKSPACE_SETTINGS};
+use super::system::System;
+use crate::catalog::{AUTOSTART, CREDENTIALS, STARTUP, SYSTEM, SYSTEM_SECRETS, SYSTEM_STATE, WORKSPACE_SETTINGS};
 use crate::files::children;
 use crate::machine::{CACHE_DIR, CONFIG_DIR, STATE_DIR};
 use crate::pattern::Pattern;
@@ -14,10 +15,12 @@ const DEVICES: [&str; 8] =
 
 impl Builder<'_> {
     pub fn guards(&mut self, request: &Request) -> Result<()> {
-        let machine = self.machine;
+        let (machine, own) = (self.machine, self.system.lists());
         for (names, effect, reason) in [
             (CREDENTIALS, Effect::Hide, Reason::Credentials),
+            (own.credentials, Effect::Hide, Reason::Credentials),
             (AUTOSTART, Effect::Protect, Reason::Autostart),
+            (own.autostart, Effect::Protect, Reason::Autostart),
             (&[STATE_DIR, CACHE_DIR], Effect::Hide, Reason::Own),
             (&[CONFIG_DIR], Effect::Protect, Reason::Own),
         ] {
@@ -61,6 +64,33 @@ impl Builder<'_> {
     }
 
     pub fn base_grants(&mut self, request: &Request) -> Result<()> {
+        match self.system {
+            System::Linux => self.linux_folders(),
+            System::MacOs => self.macos_folders(),
+            System::Windows => {}
+        }
+        let home = self.resolve(&self.machine.home);
+        self.keep_links(&home);
+        if self.plan.mode == Mode::Assistant {
+            match self.system {
+                System::Linux => self.linux_assistant(),
+                System::MacOs => self.macos_assistant(),
+                System::Windows => self.unless_denied(&home.path, Effect::Write, Reason::Assistant),
+            }
+        } else if home.path.parent().is_some()
+            && self.seen_by(&home.path).is_some_and(|rule| rule.reason == Reason::System)
+        {
+            self.add(home, Effect::Closed, Reason::System);
+        }
+        self.workspace(request)?;
+        self.temp_folders();
+        if self.plan.rules.writes_through(&self.plan.home) {
+            self.guard_what_the_user_runs();
+        }
+        Ok(())
+    }
+
+    fn linux_folders(&mut self) {
         for name in SYSTEM {
             let found = self.resolve(Path::new(name));
             if found.exists() && self.seen_by(&found.path).is_none() {
@@ -77,21 +107,6 @@ impl Builder<'_> {
         if self.plan.open_network {
             self.show(Path::new("/etc/resolv.conf"), Reason::System);
         }
-        let home = self.resolve(&self.machine.home);
-        self.keep_links(&home);
-        if self.plan.mode == Mode::Assistant {
-            self.assistant();
-        } else if home.path.parent().is_some()
-            && self.seen_by(&home.path).is_some_and(|rule| rule.reason == Reason::System)
-        {
-            self.add(home, Effect::Closed, Reason::System);
-        }
-        self.workspace(request)?;
-        self.temp_folders();
-        if self.plan.rules.writes_through(&self.plan.home) {
-            self.guard_what_the_user_runs();
-        }
-        Ok(())
     }
 
     fn workspace(&mut self, request: &Request) -> Result<()> {
@@ -123,7 +138,7 @@ impl Builder<'_> {
         Ok(())
     }
 
-    fn assistant(&mut self) {
+    fn linux_assistant(&mut self) {
         let is_one_of = |path: &Path, names: &[&str]| names.iter().any(|name| path == Path::new(name));
         let tops = children(Path::new("/")).into_iter().filter(|top| !is_one_of(top, &["/proc", "/dev", "/tmp"]));
         for path in tops.chain([self.plan.home.clone(), "/run/media".into()]) {
@@ -159,7 +174,7 @@ impl Builder<'_> {
     }
 
     fn temp_folders(&mut self) {
-        for path in TEMP.iter().map(Path::new) {
+        for path in self.system.lists().temp.iter().map(Path::new) {
             let taken = self.plan.rules.around(path).any(|rule| rule.reason != Reason::Assistant && rule.path == path);
             if taken || path.is_symlink() {
                 continue;
@@ -183,6 +198,9 @@ impl Builder<'_> {
 
     /// Hiding these costs start-up time, so it is done only where the files' own permissions don't do it.
     pub fn system_secrets(&mut self) {
+        if self.system != System::Linux {
+            return;
+        }
         for path in SYSTEM_SECRETS.iter().flat_map(|entry| matching(entry)) {
             let needed = self.machine.user == Some(0) || !path.starts_with("/etc") || is_privileged_read(&path);
             if needed && self.plan.rules.allows(Access::Read, &path) && path.exists() {

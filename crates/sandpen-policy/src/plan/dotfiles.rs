@@ -18,7 +18,8 @@ impl Builder<'_> {
         let own = self.machine.places("~/.config/git/config").chain([home.join(".gitconfig")]);
         let own: Vec<_> =
             own.chain(self.machine.paths("GIT_CONFIG_GLOBAL")).filter(|path| !path.starts_with("/dev")).collect();
-        let files = config::read_with_includes(own.iter().cloned().chain(["/etc/gitconfig".into()]), home);
+        let files =
+            config::read_with_includes(own.iter().cloned().chain(self.system.lists().git_config.map(Into::into)), home);
         // A config that is kept in the workspace can't be allowed to name what else is readable.
         let real: Vec<_> = files.iter().map(|file| (self.resolve(&file.path), file.entries.as_ref())).collect();
         let names_more =

@@ -13,7 +13,9 @@ impl Builder<'_> {
     pub fn environment(&mut self) -> Result<()> {
         let layers = &self.policy.layers;
         let asked: Vec<&str> = layers.iter().flat_map(|layer| &layer.settings.env.pass).map(String::as_str).collect();
-        let built_in = PASSED.iter().copied().chain(TOOLCHAINS.iter().map(|toolchain| toolchain.variable));
+        let own = self.system.lists();
+        let of_toolchains = TOOLCHAINS.iter().chain(own.toolchains).map(|toolchain| toolchain.variable);
+        let built_in = PASSED.iter().chain(own.passed).copied().chain(of_toolchains);
         let patterns: Vec<&str> = built_in.chain(asked.iter().copied()).collect();
         let has_sockets = layers.iter().any(|layer| !layer.settings.files.sockets.is_empty());
         for (name, value) in &self.machine.env {
@@ -22,7 +24,7 @@ impl Builder<'_> {
             let secret =
                 || secret_name(&name.to_string_lossy()) || name != "PATH" && secret_value(&value.to_string_lossy());
             let proxy = self.plan.open_network && name.to_ascii_lowercase().as_encoded_bytes().ends_with(b"_proxy");
-            let by_name = asked.iter().any(|asked| name == asked);
+            let by_name = asked.iter().any(|asked| name == asked || cfg!(windows) && name.eq_ignore_ascii_case(asked));
             if by_name || (listed() || proxy) && !secret() || has_sockets && self.names_granted_socket(value) {
                 self.plan.env.insert(name.clone(), value.clone());
             }

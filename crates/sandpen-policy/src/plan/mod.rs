@@ -8,6 +8,7 @@ mod egress;
 mod environment;
 mod profiles;
 mod repository;
+mod system;
 mod toolchains;
 mod unmounted;
 
@@ -110,7 +111,7 @@ impl Plan {
             cwd: policy.workspace.clone(),
             home: crate::resolve(&machine.home).path,
             cache_root: crate::resolve(&machine.cache_dir()).path.join(name_for(&policy.workspace)),
-            rules: Rules::new(builder::ignores_case(&policy.workspace)),
+            rules: Rules::new(builder::ignores_case(&policy.workspace, policy.backend())),
             links: Vec::new(),
             stand_ins: Vec::new(),
             shadows: Vec::new(),

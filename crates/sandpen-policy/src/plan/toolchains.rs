@@ -26,7 +26,10 @@ impl Builder<'_> {
         let containers: Vec<_> = CONTAINERS.iter().flat_map(|name| self.machine.places(name)).collect();
         let containers: Vec<_> = containers.iter().map(|path| self.resolve(path).path).collect();
         let mut programs = HashMap::new();
-        for toolchain in TOOLCHAINS {
+        let own = self.system.lists();
+        let is_there =
+            |path: PathBuf| present(&path) || own.program_endings.iter().any(|end| present(&path.with_extension(end)));
+        for toolchain in TOOLCHAINS.iter().chain(own.toolchains) {
             let mut listed = self.machine.paths(toolchain.variable).into_iter();
             let named = listed.next();
             // R's variables hold lists. It installs into the first folder, and reads the others.
@@ -48,7 +51,7 @@ impl Builder<'_> {
                 continue;
             };
             let installed = |program: &&'static str| {
-                *programs.entry(*program).or_insert_with(|| on_path.iter().any(|folder| present(&folder.join(program))))
+                *programs.entry(*program).or_insert_with(|| on_path.iter().any(|folder| is_there(folder.join(program))))
             };
             let whole = toolchain.read.contains(&"") || toolchain.cache.contains(&"");
             if (found.exists() || toolchain.programs.iter().any(installed))

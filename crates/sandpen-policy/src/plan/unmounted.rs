@@ -1,13 +1,25 @@
 //! Plans for back ends that can't lay one folder over another: private folders get real paths, and variables lead the
 //! tools to them.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use super::Shadow;
+use super::{Shadow, StandIn};
 use crate::{Effect, Found, Plan, Reason, Rule, Rules};
 
 /// Maven has a property where other tools have a variable.
 const MAVEN: &str = "maven.repo.local";
+/// How a settings file's path ends, and the variable that makes its tool read another.
+const TWIN_VARIABLES: [(&str, &str); 8] = [
+    (".gitconfig", "GIT_CONFIG_GLOBAL"),
+    ("git/config", "GIT_CONFIG_GLOBAL"),
+    (".npmrc", "npm_config_userconfig"),
+    ("pip.conf", "PIP_CONFIG_FILE"),
+    ("uv.toml", "UV_CONFIG_FILE"),
+    (".condarc", "CONDARC"),
+    (".Renviron", "R_ENVIRON_USER"),
+    (".Rprofile", "R_PROFILE_USER"),
+];
 
 impl Plan {
     /// Makes the host's caches read-only, and gives each tool a shadow of its own.
@@ -63,6 +75,39 @@ impl Plan {
         self.replace_effects(|rule| Some(if rule.effect == Effect::Temp { Effect::Closed } else { rule.effect }));
         self.rules.add(Rule::built_in(temp.into(), Found::Folder, Effect::Scratch, Reason::Private));
         self.env.insert("TMPDIR".into(), temp.into());
+    }
+
+    /// For a back end that can't show one file in place of another. A file that has tokens is hidden, and where its
+    /// tool can be led to a twin, that twin is returned to be written: in `own`, or in the tool's shadow.
+    pub fn without_stand_ins(&mut self, own: &Path) -> Vec<(PathBuf, Vec<u8>)> {
+        let mut twins = Vec::new();
+        for StandIn { path, content, differs } in std::mem::take(&mut self.stand_ins) {
+            // It has no token, and proxy variables make its twin needless.
+            if !differs || path.ends_with("etc/hosts") {
+                continue;
+            }
+            self.rules.add(Rule::built_in(path.clone(), Found::File, Effect::Hide, Reason::Dotfile));
+            let named = self.links.iter().filter(|link| crate::resolve(&link.path).path == path).map(|link| &link.path);
+            let names: Vec<_> = named.chain([&path]).collect();
+            let variable = TWIN_VARIABLES.iter().find(|(end, _)| names.iter().any(|name| name.ends_with(end)));
+            let shadow = self.shadows.iter().find(|shadow| Some(&*shadow.source) == path.parent());
+            match (variable, shadow.zip(path.file_name())) {
+                (Some(&(_, variable)), _) => {
+                    let twin = own.join("settings").join(variable);
+                    // The gateway may have led the tool to a twin of its own.
+                    if !self.env.get(OsStr::new(variable)).is_some_and(|file| Path::new(file).starts_with(own)) {
+                        self.env.insert(variable.into(), twin.clone().into());
+                        twins.push((twin, content));
+                    }
+                }
+                (None, Some((shadow, name))) => twins.push((shadow.path.join(name), content)),
+                (None, None) => self.notices.push(format!(
+                    "{} has a token in it, so it is hidden; to show it as it is, add --read with its path",
+                    path.display()
+                )),
+            }
+        }
+        twins
     }
 
     fn tell_maven(&mut self, property: &str, path: &Path) {

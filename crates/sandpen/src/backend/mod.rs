@@ -1,7 +1,16 @@
 //! What every back end offers, and the choice among them.
 
+#[cfg(unix)]
+mod caught;
 #[cfg(target_os = "linux")]
 pub mod linux;
+pub mod macos;
+#[cfg(any(not(target_os = "linux"), test))]
+mod proof;
+#[cfg(unix)]
+mod shadows;
+mod unmounted;
+pub mod windows;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -14,9 +23,13 @@ use sandpen_policy::{Backend, Guarantee, Machine, Plan, Policy, Request};
 
 #[cfg(target_os = "linux")]
 pub use self::linux as platform;
+#[cfg(target_os = "macos")]
+pub use self::macos as platform;
+#[cfg(windows)]
+pub use self::windows as platform;
 use crate::denials::Journal;
 use crate::egress::Egress;
-use crate::stdio::Handle;
+use crate::stdio::{Handle, SocketHandle};
 use crate::{Error, ErrorKind};
 
 /// The back ends that are used only when named.
@@ -78,7 +91,7 @@ pub trait Session: Send + Sync {
     fn spawn(&self, job: Job) -> Result<Box<dyn Process>, Error>;
 
     /// A new, unbound socket in the sandbox's network.
-    fn socket(&self, ipv6: bool, datagram: bool) -> std::io::Result<Handle>;
+    fn socket(&self, ipv6: bool, datagram: bool) -> std::io::Result<SocketHandle>;
 
     /// The leading end of a new pseudo-terminal.
     fn terminal(&self) -> std::io::Result<Handle> {
@@ -126,6 +139,23 @@ pub fn start(context: &Context) -> Result<Running, Error> {
     }
     let lead = if context.only_looking { "" } else { "nothing was run, since no back end can confine it here: " };
     Err(Error::confinement(format!("{lead}{}", reasons.join(". "))))
+}
+
+/// The policy in the back end's own terms, on any system.
+pub fn native(machine: Machine, request: Request) -> Result<String, Error> {
+    let policy = Policy::load(&machine, &request)?;
+    let backend = if policy.backend() == Backend::Auto { platform::BACKENDS[0] } else { policy.backend() };
+    let context =
+        Context { machine, request, policy, hooks: Default::default(), shares_streams: false, only_looking: true };
+    match backend {
+        Backend::Seatbelt => macos::native(&context),
+        Backend::Windows => windows::native(&context),
+        _ => {
+            let problem =
+                format!("the {backend} back end has no native form; add --backend seatbelt or --backend windows");
+            Err(Error::new(ErrorKind::Policy, problem))
+        }
+    }
 }
 
 /// Notes the guarantees that a back end lacks, each with its remedy, and refuses unless the policy accepts them.

@@ -45,6 +45,11 @@ impl Doors {
         Ok(Self { network, has_hosts, shared_proxy })
     }
 
+    #[cfg(target_os = "macos")]
+    pub fn shared_proxy_port(&self) -> Option<u16> {
+        Some(self.shared_proxy.as_ref()?.0.local_addr().ok()?.port())
+    }
+
     pub fn open(mut self, gateway: &Gateway, running: &Arc<Running>) -> Result<Addresses, Error> {
         let (addresses, mut listeners) = self.bind(running).map_err(failed)?;
         // On the host's loopback, the sandbox's servers can be reached as they are.

@@ -54,6 +54,12 @@ impl Egress {
         self.is_needed
     }
 
+    /// For a back end that must open the proxy's port before the gateway starts.
+    #[cfg(target_os = "macos")]
+    pub fn shared_proxy_port(&self) -> Option<u16> {
+        if let State::Waiting(_, doors) = &*lock(&self.state) { doors.shared_proxy_port() } else { None }
+    }
+
     /// Starts the gateway, if the policy needs one, before any command runs.
     pub fn attach(&self, running: &Arc<Running>, context: &Context) -> Result<(), Error> {
         let _ = self.running.set(Arc::downgrade(running));

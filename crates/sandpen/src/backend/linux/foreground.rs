@@ -16,7 +16,8 @@ use rustix::termios::{tcgetpgrp, tcsetpgrp};
 use super::relay::Relay;
 use super::session::Remote;
 use super::sys::exec::Attachment;
-use super::sys::signals::{self, Caught};
+use super::sys::signals;
+use crate::backend::caught::Caught;
 use crate::lock;
 
 const PASSED_ON: [i32; 10] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGTSTP, SIGCONT];

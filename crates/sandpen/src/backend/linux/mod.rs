@@ -21,11 +21,10 @@ mod protocol;
 mod relay;
 mod runtime;
 mod session;
-mod shadows;
 mod sys;
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
@@ -37,8 +36,10 @@ pub use self::foreground::die_of_interrupt;
 use self::kernel::Kernel;
 use self::mediation::Mediation;
 
+pub(super) use self::paths::open_real;
 use self::protocol::Setup;
-use super::{Context, Running, Unavailable};
+use super::unmounted::run_folder;
+use super::{Context, Running, Unavailable, shadows};
 use crate::egress::{Egress, Network};
 use crate::{Error, caches, inside};
 
@@ -119,28 +120,6 @@ fn limits(plan: &Plan, gaps: &mut BTreeMap<Guarantee, String>) -> (Cgroups, Opti
         gaps.insert(Guarantee::Limits, remedy);
     }
     (cgroups, rlimit.filter(|_| rlimit_holds))
-}
-
-/// A real folder for what the other back ends mount.
-fn run_folder(plan: &mut Plan, context: &Context) -> io::Result<caches::TempTree> {
-    let usable = |folder: &std::path::PathBuf| folder.is_dir() && !plan.rules.writes_through(folder);
-    let places = context
-        .machine
-        .paths("TMPDIR")
-        .into_iter()
-        .chain(["/tmp", "/var/tmp"].map(Into::into))
-        .chain([plan.cache_root.clone()]);
-    let mut made = places
-        .map(|place| sandpen_policy::resolve(&place).path)
-        .filter(usable)
-        .map(|place| caches::TempTree::new_in(&place));
-    let run =
-        made.find(Result::is_ok).unwrap_or_else(|| Err(io::Error::other("neither TMPDIR nor /tmp can be written")))?;
-    let temp = run.path().join("tmp");
-    fs::create_dir(&temp)?;
-    plan.binary.iter().try_for_each(|binary| std::os::unix::fs::symlink(binary, run.path().join("sandpen")))?;
-    plan.with_temp_at(&temp);
-    Ok(run)
 }
 
 fn standard_streams() -> Vec<OwnedFd> {

@@ -135,6 +135,7 @@ impl Broker<'_> {
         let in_worktrees = place.path.ancestors().nth(2).is_some_and(|folder| folder.ends_with("worktrees"));
         let possible = match verdict.git.as_ref()? {
             Part::Config => is_new || place.stat().is_ok_and(|old| old.st_size == 0),
+            Part::Named => false,
             Part::Pointer => is_new || rewrites,
             Part::CommonDir => in_worktrees && (is_new || rewrites),
             Part::Runs { twin } if is_new => {

@@ -1,12 +1,12 @@
 //! Signal masks and handlers.
 
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::{AtomicI32, Ordering};
+use std::os::fd::OwnedFd;
 
 use libc::c_int;
 use rustix::io::Errno;
 
 use super::{check, new_fd};
+use crate::backend::caught::{restore, set_action};
 
 fn set_of(signals: Option<&[c_int]>) -> libc::sigset_t {
     // SAFETY: a zeroed set is the empty one, and these calls only write to it.
@@ -58,58 +58,9 @@ pub fn send(target: i32, signal: c_int) -> Result<(), Errno> {
     check(unsafe { libc::kill(target, signal) }).map(drop)
 }
 
-fn set_action(signal: c_int, handler: libc::sighandler_t) -> libc::sigaction {
-    // SAFETY: zeroed structures are valid here, and the only handler that is ever passed is `note`.
-    unsafe {
-        let (mut new, mut old): (libc::sigaction, libc::sigaction) = std::mem::zeroed();
-        (new.sa_sigaction, new.sa_flags) = (handler, libc::SA_RESTART);
-        libc::sigaction(signal, &new, &mut old);
-        old
-    }
-}
-
-fn restore(signal: c_int, action: &libc::sigaction) {
-    // SAFETY: the kernel gave us this action.
-    unsafe { libc::sigaction(signal, action, std::ptr::null_mut()) };
-}
-
 /// Sends a signal that this process catches, and takes its default action too.
 pub fn send_uncaught(target: i32, signal: c_int) {
     let caught = set_action(signal, libc::SIG_DFL);
     let _ = send(target, signal);
     restore(signal, &caught);
-}
-
-static PIPE: AtomicI32 = AtomicI32::new(-1);
-
-extern "C" fn note(signal: c_int) {
-    // SAFETY: `write` is safe in a handler; errno is put back for the code that was interrupted.
-    unsafe {
-        let errno = *libc::__errno_location();
-        libc::write(PIPE.load(Ordering::Relaxed), [signal as u8].as_ptr().cast(), 1);
-        *libc::__errno_location() = errno;
-    }
-}
-
-/// While it lives, signals arrive as bytes in a pipe. Those that were ignored stay so.
-pub struct Caught(Vec<(c_int, libc::sigaction)>);
-
-impl Caught {
-    pub fn new(signals: &[c_int], pipe: BorrowedFd) -> Self {
-        PIPE.store(pipe.as_raw_fd(), Ordering::Relaxed);
-        let before: Vec<_> =
-            signals.iter().map(|&signal| (signal, set_action(signal, note as *const () as usize))).collect();
-        before
-            .iter()
-            .filter(|(_, old)| old.sa_sigaction == libc::SIG_IGN)
-            .for_each(|(signal, old)| restore(*signal, old));
-        Self(before)
-    }
-}
-
-impl Drop for Caught {
-    fn drop(&mut self) {
-        self.0.iter().for_each(|(signal, old)| restore(*signal, old));
-        PIPE.store(-1, Ordering::Relaxed);
-    }
 }

@@ -20,7 +20,7 @@ pub fn refresh(plan: &Plan) {
         for _ in 0..REFRESH_FOLDERS {
             let Some((folder, source, depth)) = pending.pop_front() else { break };
             let changed = |path: &Path| path.metadata().and_then(|entry| entry.modified()).ok();
-            // A command may have left a link here, but this process is confined by now.
+            // A command may have left a link here, but this process is confined by now, or has removed it.
             if depth == 0 && fs::create_dir_all(&folder).is_ok() || changed(&source) > changed(&folder) {
                 fill(&plan.rules, &folder, &source);
             }
@@ -70,13 +70,24 @@ fn replace(plan: &Plan, link: &Path, source: &Path) -> io::Result<()> {
         fs::create_dir(&draft)?;
         fill(&plan.rules, &draft, source);
     } else if plan.rules.allows(Access::Read, source) && !plan.stand_ins.iter().any(|file| file.path == source) {
-        let original =
-            super::paths::open_real(rustix::fs::CWD, source, rustix::fs::OFlags::RDONLY | rustix::fs::OFlags::NONBLOCK);
-        let (mut original, mut copy) = (fs::File::from(original?), fs::File::create_new(&draft)?);
+        let (mut original, mut copy) = (open_real(source)?, fs::File::create_new(&draft)?);
         io::copy(&mut original, &mut copy)?;
         copy.set_permissions(original.metadata()?.permissions())?;
     } else {
         return Err(io::ErrorKind::PermissionDenied.into());
     }
     Ok(rustix::fs::renameat_with(rustix::fs::CWD, &draft, rustix::fs::CWD, link, rustix::fs::RenameFlags::EXCHANGE)?)
+}
+
+/// Fails if any name on the way is a link, so that the path that was judged is the one that is read.
+fn open_real(path: &Path) -> io::Result<fs::File> {
+    let flags = rustix::fs::OFlags::RDONLY | rustix::fs::OFlags::NONBLOCK;
+    #[cfg(target_os = "linux")]
+    let opened = super::linux::open_real(rustix::fs::CWD, path, flags);
+    #[cfg(target_os = "macos")]
+    let opened = {
+        let more = rustix::fs::OFlags::from_bits_retain((libc::O_NOFOLLOW_ANY | libc::O_CLOEXEC) as u32);
+        rustix::fs::open(path, flags | more, rustix::fs::Mode::empty())
+    };
+    Ok(opened?.into())
 }

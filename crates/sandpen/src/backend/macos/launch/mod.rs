@@ -1,0 +1,68 @@
+//! Starts a sandbox on macOS.
+
+mod caches;
+mod command;
+mod session;
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::sync::Arc;
+
+use sandpen_policy::Backend;
+
+use self::session::{Session, Setup};
+use super::profile::{self, Run};
+use crate::Error;
+use crate::backend::proof::{Proof, Proven};
+use crate::backend::unmounted::{self, TEMP};
+use crate::backend::{Context, Running, Unavailable, settle_gaps};
+use crate::denials::Journal;
+use crate::egress::{Egress, Network};
+
+const SANDBOX_EXEC: &str = "/usr/bin/sandbox-exec";
+const SYSTEM_VERSION: &str = "/System/Library/CoreServices/SystemVersion.plist";
+/// Tools that would pass over TMPDIR, and the name in the temp folder that each is led to.
+const TEMP_VARIABLES: [(&str, &str); 3] =
+    [("TMPPREFIX", "zsh"), ("xcrun_db", "xcrun_db"), ("CLANG_MODULE_CACHE_PATH", "clang")];
+
+pub fn start(backend: Backend, context: &Context) -> Result<Result<Running, Unavailable>, Error> {
+    if !Path::new(SANDBOX_EXEC).exists() {
+        return Ok(Err(Unavailable(format!("{SANDBOX_EXEC} is missing"))));
+    }
+    if super::sys::is_confined(std::process::id() as i32) {
+        return Ok(Err(Unavailable("this process is in a sandbox already, and Seatbelt can't nest".into())));
+    }
+    let mut plan = context.plan(backend, false)?;
+    let gaps = super::gaps(&mut plan, context.policy.lock("accept_unenforced").is_some());
+    settle_gaps(&mut plan, gaps, context)?;
+    let in_use = crate::caches::prepare(&plan).map(|claim| claim.in_use);
+    let warm = caches::warm_folders(&plan);
+    plan.without_overlays();
+    crate::caches::make_scratch(&mut plan);
+    let run = unmounted::run_folder(&mut plan, context).map_err(Error::io("make a temp folder"))?;
+    let folder = run.path();
+    for (variable, name) in TEMP_VARIABLES {
+        plan.env.entry(variable.into()).or_insert_with(|| folder.join(TEMP).join(name).into());
+    }
+    let (egress, files) = Egress::prepare(&mut plan, context, Network::Shared, folder)?;
+    let files = unmounted::finish_plan(&mut plan, folder, files);
+    unmounted::furnish(&plan, &files, in_use.as_ref().filter(|_| !context.only_looking), || caches::fill(&plan, &warm))
+        .map_err(Error::io("make the private folders"))?;
+    let tag = format!("sandpen.{}", sandpen_egress::proxy_token()?);
+    let profile = profile::of(&plan, &Run { folder, tag: &tag, gateway: egress.shared_proxy_port() })?;
+    let file = folder.join("profile.sb");
+    fs::write(&file, &profile.text).map_err(Error::io("write the profile"))?;
+    let arguments = ["-f".into(), file.into()].into_iter().chain(profile.definitions()).collect();
+    let proof = Proof::new(context, &plan, folder, SYSTEM_VERSION.as_ref(), vec!["/bin/sh".into(), "-c".into()]);
+    let journal = Arc::new(Journal::new(plan));
+    let setup = Setup { arguments, tag, reads_log: !context.only_looking, run, in_use };
+    let session = Session::open(setup, journal.clone()).map_err(Error::io("start the sandbox's watchers"))?;
+    Ok(Ok(Running { session: Box::new(Proven::new(session, proof)), journal, egress: egress.into() }))
+}
+
+/// Reads what the launcher of the sandbox around this process has to say.
+pub fn open_status(socket: &Path) -> io::Result<File> {
+    Ok(OwnedFd::from(std::os::unix::net::UnixStream::connect(socket)?).into())
+}

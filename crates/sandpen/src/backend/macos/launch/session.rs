@@ -1,0 +1,116 @@
+//! A running sandbox on macOS: one profile, and a `sandbox-exec` for each command.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::process::{Child, Stdio};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+use std::thread;
+use std::time::Duration;
+
+use super::super::log;
+use super::super::sys::Watchdog;
+use super::command::Command;
+use crate::backend::{self, Job, Process};
+use crate::caches::TempTree;
+use crate::denials::Journal;
+use crate::inside::SOCKET_NAME;
+use crate::{Error, lock};
+
+pub struct Setup {
+    /// What gives `sandbox-exec` the profile.
+    pub arguments: Vec<OsString>,
+    pub tag: String,
+    pub reads_log: bool,
+    pub run: TempTree,
+    pub in_use: Option<File>,
+}
+
+pub struct Session {
+    journal: Arc<Journal>,
+    next: AtomicU64,
+    /// `None` once the sandbox has been closed.
+    open: Mutex<Option<Open>>,
+}
+
+struct Open {
+    setup: Setup,
+    watchdog: Watchdog,
+    log: Option<Child>,
+    commands: Vec<Weak<Command>>,
+    /// The thread that answers `sandpen` inside goes on while this lives.
+    serving: Arc<()>,
+}
+
+impl Session {
+    pub fn open(setup: Setup, journal: Arc<Journal>) -> io::Result<Self> {
+        let listener = UnixListener::bind(setup.run.path().join(SOCKET_NAME))?;
+        // Without the log the rules hold all the same.
+        let log = setup.reads_log.then(|| read_log(&setup.tag, journal.clone()).ok()).flatten();
+        let watchdog = Watchdog::start(&setup.tag, log.as_ref().map(Child::id))?;
+        let (serving, told) = (Arc::new(()), journal.clone());
+        let goes_on = Arc::downgrade(&serving);
+        thread::Builder::new().spawn(move || {
+            for mut asker in listener.incoming().map_while(Result::ok).take_while(|_| goes_on.strong_count() > 0) {
+                let _ = asker
+                    .set_write_timeout(Some(Duration::from_millis(200)))
+                    .and_then(|()| asker.write_all(&told.status()));
+            }
+        })?;
+        let open = Open { setup, watchdog, log, commands: Vec::new(), serving };
+        Ok(Self { journal, next: 0.into(), open: Some(open).into() })
+    }
+}
+
+fn read_log(tag: &str, journal: Arc<Journal>) -> io::Result<Child> {
+    let mut log = std::process::Command::new("/usr/bin/log");
+    log.args(["stream", "--style", "ndjson", "--predicate", &format!("eventMessage ENDSWITH \"{tag}\"")]);
+    // In a group of its own, Ctrl-C doesn't end it.
+    std::os::unix::process::CommandExt::process_group(&mut log, 0);
+    let (lines, output) = io::pipe()?;
+    let tag = tag.to_owned();
+    thread::Builder::new().spawn(move || {
+        BufReader::new(lines).split(b'\n').map_while(Result::ok).for_each(|line| log::note(&journal, &tag, &line));
+    })?;
+    log.env_clear().current_dir("/").stdin(Stdio::null()).stdout(output).stderr(Stdio::null()).spawn()
+}
+
+impl Open {
+    fn stop(&mut self) {
+        self.commands.iter().filter_map(Weak::upgrade).for_each(|command| command.signal(libc::SIGKILL));
+        self.watchdog.release();
+    }
+}
+
+impl backend::Session for Session {
+    fn spawn(&self, job: Job) -> Result<Box<dyn Process>, Error> {
+        let mut open = lock(&self.open);
+        let open = open.as_mut().filter(|open| open.watchdog.is_watching()).ok_or_else(Error::ended)?;
+        let mark = format!("{}.{}", open.setup.tag, self.next.fetch_add(1, Ordering::Relaxed));
+        let command = Command::start(&open.setup.arguments, mark, job, self.journal.clone())?;
+        open.commands.retain(|command| command.strong_count() > 0);
+        open.commands.push(Arc::downgrade(&command));
+        Ok(Box::new(command))
+    }
+
+    fn socket(&self, _: bool, _: bool) -> io::Result<OwnedFd> {
+        Err(io::Error::new(io::ErrorKind::Unsupported, "the sandbox has the host's network"))
+    }
+
+    fn stop(&self) {
+        lock(&self.open).iter_mut().for_each(Open::stop);
+    }
+
+    fn close(&self) {
+        let Some(mut open) = lock(&self.open).take() else { return };
+        open.stop();
+        let Open { setup, watchdog, log, serving, .. } = open;
+        drop((watchdog, serving));
+        let _ = UnixStream::connect(setup.run.path().join(SOCKET_NAME));
+        let _ = log.map(|mut log| log.kill().and_then(|()| log.wait()));
+        drop(setup.in_use);
+    }
+}

@@ -1,0 +1,67 @@
+//! Denials, as the kernel writes them to the system log.
+
+use std::path::Path;
+
+use sandpen_policy::{Access, Cause, Judge};
+use serde::Deserialize;
+
+use crate::backend::proof::PROBE;
+use crate::denials::{FileDenial, Journal, Need};
+
+#[derive(Deserialize)]
+struct Line {
+    #[serde(rename = "eventMessage")]
+    message: String,
+    #[serde(rename = "processID")]
+    process: u32,
+}
+
+/// Takes one line of `log stream --style ndjson`.
+pub fn note(journal: &Journal, tag: &str, line: &[u8]) {
+    // Any process can write to the log, but only the kernel as process 0.
+    let Some(Line { message, .. }) = serde_json::from_slice::<Line>(line).ok().filter(|line| line.process == 0) else {
+        return;
+    };
+    let Some((operation, target)) = parts(&message, tag) else { return };
+    let need = match operation {
+        "file-write-create" => Need::Create,
+        "file-write-unlink" => Need::Remove,
+        "file-read-data" if journal.plan.trace_reads => Need::Read,
+        "network-outbound" => Need::Connect,
+        "network-bind" => return port_denied(journal, target.strip_prefix("local:"), "listen on"),
+        _ if operation.starts_with("file-write") => Need::Change,
+        _ => return,
+    };
+    if !target.starts_with('/') {
+        return port_denied(journal, target.strip_prefix("remote:"), "connect to");
+    }
+    let path = Path::new(target);
+    if need == Need::Connect && path.ends_with("run/mDNSResponder") {
+        let rule = "names are looked up only by the gateway, for programs that heed the proxy variables";
+        return journal.connection_denied("the system's name server".into(), rule.into(), None);
+    }
+    let verdict = Judge::new(&journal.plan).decide(need.access(), path);
+    let cause = match verdict.allowed {
+        _ if path.ends_with(PROBE) => return,
+        false => verdict.cause(need.access()),
+        true if need.access() == Access::Write => Cause::fixed("a rule goes by this name, so make or move it outside"),
+        true => return,
+    };
+    journal.file_denied(FileDenial { need, path: target.into(), cause }, None);
+}
+
+/// A message reads `Sandbox: NAME(PID) deny(1) OPERATION TARGET`, and has the tag on its last line.
+fn parts<'a>(message: &'a str, tag: &str) -> Option<(&'a str, &'a str)> {
+    let (_, denial) = message.strip_suffix(tag)?.strip_suffix('\n')?.split_once(") deny(")?;
+    denial.split_once(") ")?.1.split_once(' ')
+}
+
+/// The log has the port, but never the host.
+fn port_denied(journal: &Journal, address: Option<&str>, verb: &str) {
+    if let Some(port) = address.and_then(|address| address.rsplit_once(':')?.1.parse::<u16>().ok()) {
+        let rule = format!(
+            "a command can't {verb} a port directly; for servers on this machine add --allow-host 'localhost:*'"
+        );
+        journal.connection_denied(format!("*:{port}"), rule, None);
+    }
+}

@@ -1,0 +1,75 @@
+//! Real folders in place of mounts, for the back ends that show the host's own file tree.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use sandpen_policy::{Effect, Found, Plan, Reason, Rule};
+
+use super::Context;
+use crate::caches::TempTree;
+use crate::egress::Files;
+use crate::inside;
+
+/// The sandbox's temp folder, in the run folder. The rest of that is sandpen's own, and commands only read it.
+pub const TEMP: &str = "tmp";
+
+/// Makes the folder that lasts as long as the sandbox, where no command can write, and leads the plan's temp there.
+pub fn run_folder(plan: &mut Plan, context: &Context) -> io::Result<TempTree> {
+    let usable = |folder: &PathBuf| folder.is_dir() && !plan.rules.writes_through(folder);
+    let usual = if cfg!(windows) { vec![std::env::temp_dir()] } else { vec!["/tmp".into(), "/var/tmp".into()] };
+    let places = context.machine.paths("TMPDIR").into_iter().chain(usual).chain([plan.cache_root.clone()]);
+    let mut made =
+        places.map(|place| sandpen_policy::resolve(&place).path).filter(usable).map(|place| TempTree::new_in(&place));
+    let run =
+        made.find(Result::is_ok).unwrap_or_else(|| Err(io::Error::other("neither TMPDIR nor /tmp can be written")))?;
+    let temp = run.path().join(TEMP);
+    fs::create_dir(&temp)?;
+    #[cfg(unix)]
+    plan.binary.iter().try_for_each(|binary| std::os::unix::fs::symlink(binary, run.path().join("sandpen")))?;
+    plan.with_temp_at(&temp);
+    Ok(run)
+}
+
+/// Completes the plan of a back end that has no broker either, and returns the files to write.
+pub fn finish_plan(plan: &mut Plan, own: &Path, files: Files) -> Vec<(PathBuf, Vec<u8>)> {
+    let mut to_write = plan.without_stand_ins(own);
+    to_write.extend(files.into_iter().map(|(name, content)| (own.join(name), content)));
+    inside::announce(plan, own);
+    let binary = plan.binary.as_ref().map(|binary| (sandpen_policy::resolve(binary.as_ref()).path, Found::File));
+    for (path, found) in binary.into_iter().chain([(own.into(), Found::Folder)]) {
+        plan.rules.add(Rule::built_in(path, found, Effect::Read, Reason::System));
+    }
+    to_write
+}
+
+/// Writes the files, and has `fill` work in the shadows. The launcher is not confined, so it enters those only while no
+/// other sandbox of this workspace runs, and first removes any link that a command has left in their place.
+#[cfg(not(target_os = "linux"))]
+pub fn furnish(
+    plan: &Plan,
+    files: &[(PathBuf, Vec<u8>)],
+    in_use: Option<&fs::File>,
+    fill: impl FnOnce(),
+) -> io::Result<()> {
+    let write = |(path, content): &(PathBuf, Vec<u8>)| {
+        fs::create_dir_all(path.parent().unwrap_or(path))?;
+        let _ = fs::remove_file(path).or_else(|_| fs::remove_dir_all(path));
+        io::Write::write_all(&mut fs::File::create_new(path)?, content)
+    };
+    let shadows = plan.shadow_folder();
+    files.iter().filter(|(path, _)| !path.starts_with(&shadows)).try_for_each(write)?;
+    let Some(in_use) = in_use.filter(|_| !plan.shadows.is_empty()) else { return Ok(()) };
+    in_use.unlock()?;
+    if in_use.try_lock().is_ok() {
+        for folder in [&shadows].into_iter().chain(plan.shadows.iter().map(|shadow| &shadow.path)) {
+            if folder.symlink_metadata().is_ok_and(|entry| !entry.is_dir()) {
+                fs::remove_file(folder).or_else(|_| fs::remove_dir(folder))?;
+            }
+            fs::create_dir_all(folder)?;
+        }
+        fill();
+        files.iter().filter(|(path, _)| path.starts_with(&shadows)).try_for_each(write)?;
+        in_use.unlock()?;
+    }
+    in_use.lock_shared()
+}
