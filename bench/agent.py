@@ -5,13 +5,12 @@ usage: bench/agent.py SANDPEN [--commands N] [POLICY FLAGS]
 
 import argparse
 import json
-import statistics
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
+
+from common import Stage, medians, show, stage
 
 TRUE = "/usr/bin/true"
 ROUNDS = 1000
@@ -20,11 +19,9 @@ ROUNDS = 1000
 class Served:
     """The least that a client of `sandpen serve` does."""
 
-    def __init__(self, sandpen: Path, flags: list[str], home: Path) -> None:
-        env = {"HOME": str(home), "PATH": "/usr/bin:/bin"}
-        self.server = subprocess.Popen(
-            [str(sandpen), "serve", *flags], cwd=home / "app", env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE
-        )
+    def __init__(self, made: Stage, flags: list[str]) -> None:
+        argv, pipe = [made.binary, "serve", *flags], subprocess.PIPE
+        self.server = subprocess.Popen(argv, cwd=made.workspace, env=made.env, stdin=pipe, stdout=pipe)
         self.until("ready")
 
     def until(self, wanted: str) -> None:
@@ -35,11 +32,13 @@ class Served:
         if event.get("exit_code", 0) != 0:
             sys.exit(f"the command failed: {event}")
 
-    def run(self) -> None:
+    def run(self) -> float:
         assert self.server.stdin
+        began = time.perf_counter()
         self.server.stdin.write(json.dumps({"id": 1, "type": "spawn", "command": [TRUE]}).encode() + b"\n")
         self.server.stdin.flush()
         self.until("exit")
+        return time.perf_counter() - began
 
     def held(self) -> tuple[int, int | None]:
         """The resident KiB of sandpen's processes, and their descriptors if this user may count them."""
@@ -59,44 +58,23 @@ class Served:
         self.server.communicate()
 
 
-def medians(ways: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """In milliseconds. The ways take turns, so that a change in load meets them all."""
-    times: dict[str, list[float]] = {name: [] for name in ways}
-    for _ in range(rounds):
-        for name, way in ways.items():
-            start = time.perf_counter()
-            way()
-            times[name].append((time.perf_counter() - start) * 1000)
-    return {name: statistics.median(each) for name, each in times.items()}
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("sandpen", type=Path)
+    parser.add_argument("sandpen")
     parser.add_argument("--commands", type=int, default=10_000)
     options, flags = parser.parse_known_args()
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
-        home = Path(folder)
-        (home / "app").mkdir()
-        plain = Served(options.sandpen.resolve(), flags, home)
-        gated = Served(options.sandpen.resolve(), [*flags, "--approval", "auto"], home)
-        ways: dict[str, Callable[[], object]] = {
-            "bare spawn": lambda: subprocess.run([TRUE], capture_output=True, check=True, env={}),
-            "live sandbox": plain.run,
-            "live sandbox with the gate": gated.run,
-        }
-        times = medians(ways, min(ROUNDS, options.commands))
-        print("| `true`, output captured | Median ms | × bare |\n|---|--:|--:|")
-        for name, median in times.items():
-            print(f"| {name} | {median:.2f} | {median / times['bare spawn']:.2f} |")
+    with stage(options.sandpen) as made:
+        plain, gated = Served(made, flags), Served(made, [*flags, "--approval", "auto"])
+        trials = {"bare": lambda: made.run([TRUE]), "live sandbox": plain.run, "with the gate": gated.run}
+        show("`true` through `sandpen serve`, output captured", medians(min(ROUNDS, options.commands), trials))
 
-        print("\n| Further commands | Resident KiB | Descriptors |\n|--:|--:|--:|")
+        print("\nWhat sandpen's processes hold after further commands")
         step = max(1, options.commands // 5)
         for done in range(0, options.commands + 1, step):
             for _ in range(step if done else 0):
                 gated.run()
             memory, descriptors = gated.held()
-            print(f"| {done:,} | {memory:,} | {descriptors or 'only root can count them'} |")
+            print(f"  {done:>7,} {memory:>10,} KiB  {descriptors or 'only root can count'} descriptors", flush=True)
         plain.close()
         gated.close()
 

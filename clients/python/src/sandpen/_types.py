@@ -1,0 +1,79 @@
+"""What goes to a sandbox, and what comes back."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, TypedDict
+
+Answer = Literal["once", "sandbox", "always", "no"]
+Access = Literal["read", "write", "connect"]
+Stream = Literal["stdout", "stderr"]
+PathLike = str | os.PathLike[str]
+
+
+class SandpenError(Exception):
+    """`kind` is that of the protocol's error, such as "policy", "refused", "not_found" or "ended"."""
+
+    def __init__(self, kind: str, message: str) -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
+class Denial(TypedDict):
+    kind: Access
+    target: str
+    """The command's own text: escape it before you show it."""
+    count: int
+    rule: str
+    fix: list[str] | None
+    """The narrowest flags that would allow it. None for what is hidden or guarded on purpose."""
+    harmless: bool
+
+
+class Grant(TypedDict):
+    access: Access
+    target: str
+
+
+class Question(TypedDict):
+    """It has a grant or a command."""
+
+    text: str
+    """All of it, safe to show."""
+    reason: str
+    grant: Grant | None
+    command: str | None
+
+
+class Size(TypedDict):
+    rows: int
+    columns: int
+
+
+class SpawnOptions(TypedDict, total=False):
+    cwd: PathLike
+    """A relative path starts at the workspace."""
+    env: Mapping[str, str | None]
+    """On top of what the policy passes. None takes a variable out."""
+    timeout: float
+    """In seconds."""
+    stdin: bool
+    """Gives it a pipe for `Process.write`. Otherwise its input is empty."""
+    terminal: Size
+    """Gives it a terminal, whose output comes as stdout."""
+    justification: str
+    """For the gate's judge."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    exit_code: int | None
+    """None if a signal ended it."""
+    signal: int | None
+    timed_out: bool
+    duration_ms: int
+    denials: list[Denial]
+    changed_startup_files: list[str]
+    stdout: bytes
+    """What `Process.output` has not already given."""
+    stderr: bytes

@@ -1,0 +1,82 @@
+"""The installed wheel, on a made-up home."""
+
+import queue
+import signal
+import tempfile
+from pathlib import Path
+
+import pytest
+from sandpen import Sandbox, SandpenError
+
+
+@pytest.fixture(autouse=True)
+def home(monkeypatch):
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        home = Path(folder).resolve()
+        for name in ["app", "other"]:
+            (home / name).mkdir()
+        for name in ["CONFIG", "STATE", "CACHE"]:
+            monkeypatch.delenv(f"XDG_{name}_HOME", raising=False)
+        monkeypatch.setenv("HOME", str(home))
+        monkeypatch.setenv("PATH", "/usr/bin:/bin")
+        monkeypatch.chdir(home / "app")
+        yield home
+
+
+def test_a_denial_is_told_requested_and_granted(home):
+    denials, asked = queue.Queue(), []
+    with Sandbox(approver=lambda question: asked.append(question) or "sandbox", on_denial=denials.put) as sandbox:
+        denied = sandbox.run("touch ../other/é")
+        assert denied.exit_code == 1 and denied.denials == [denials.get(timeout=90)]
+        assert sandbox.request_access("write", home / "other", "why") == "sandbox"
+        assert asked[0]["grant"] == {"access": "write", "target": str(home / "other")}
+        assert sandbox.run(["touch", home / "other/é"]).exit_code == 0
+        assert str(home / "other") in sandbox.describe()
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+@pytest.mark.parametrize("approver", [None, lambda _: 1 / 0, lambda _: True])
+def test_no_approver_or_a_broken_one_is_no(approver):
+    with Sandbox(approver=approver) as sandbox:
+        assert sandbox.request_access("read", "../other", "why") == "no"
+
+
+def test_bytes_pass_both_ways_unchanged():
+    data = bytes(range(256)) * 12_000
+    with Sandbox() as sandbox:
+        process = sandbox.spawn('cat; echo "$WORD" >&2', stdin=True, env={"WORD": "hello"})
+        process.write(data)
+        process.close_input()
+        outcome = process.wait()
+    assert (outcome.stdout, outcome.stderr) == (data, b"hello\n")
+
+
+def test_a_terminal_streams_and_takes_a_signal():
+    with Sandbox() as sandbox:
+        process = sandbox.spawn("read; stty size; exec sleep 1000", terminal={"rows": 1, "columns": 1})
+        process.resize(30, 90)
+        process.write("\r")
+        assert any(b"30 90" in data for _, data in process.output())
+        process.signal(signal.SIGTERM)
+        assert process.wait().signal == signal.SIGTERM
+
+
+def test_each_failure_is_an_error_that_names_its_cause():
+    for flags, cause in [(["--no-such-flag"], "--no-such-flag"), (["--policy", "missing.toml"], "missing.toml")]:
+        with pytest.raises(SandpenError, match=cause):
+            Sandbox(flags)
+    with pytest.raises(ValueError, match="absolute"):
+        Sandbox(binary="sandpen")
+    with Sandbox(["--deny-command", "git push"]) as sandbox:
+        for command, kind in [
+            ("git push", "refused"),
+            (["no-such-program"], "not_found"),
+            ("x" * (9 << 20), "protocol"),
+        ]:
+            with pytest.raises(SandpenError) as raised:
+                sandbox.run(command)
+            assert raised.value.kind == kind
+        process = sandbox.spawn("sleep 1000")
+    for late in [process.wait, sandbox.describe]:
+        with pytest.raises(SandpenError, match="ended"):
+            late()

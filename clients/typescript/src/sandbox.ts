@@ -1,0 +1,75 @@
+// A long-lived sandbox.
+
+import { Connection, type Event } from "./connection.js";
+import { Process } from "./process.js";
+import type { Access, Answer, Outcome, Question, SandboxOptions, SpawnOptions } from "./types.js";
+
+/** A confined place to run commands, in turn or at once. It keeps this program alive until it is closed. */
+export class Sandbox {
+  readonly backend: string;
+  readonly workspace: string;
+  readonly unenforced: readonly string[];
+  readonly notices: readonly string[];
+  readonly #connection: Connection;
+
+  private constructor(connection: Connection, ready: Extract<Event, { type: "ready" }>) {
+    this.#connection = connection;
+    this.backend = ready.backend;
+    this.workspace = ready.workspace;
+    this.unenforced = ready.unenforced;
+    this.notices = ready.notices;
+  }
+
+  static async start(options: SandboxOptions = {}): Promise<Sandbox> {
+    const connection: Connection = new Connection(options, async (event) => {
+      if (event.type === "denial") options.onDenial?.(event.denial);
+      if (event.type !== "question") return;
+      const answer = options.approver ? await ask(options.approver, event) : null;
+      // If the sandbox has ended meanwhile, so has the request that asked.
+      await connection.call({ type: "answer", question: event.question, answer }).catch(() => {});
+    });
+    return new Sandbox(connection, await connection.ready());
+  }
+
+  /** Starts a bash line, or a program with its arguments. */
+  async spawn(command: string | readonly string[], options: SpawnOptions = {}): Promise<Process> {
+    const [id, inbox] = this.#connection.open({ ...options, type: "spawn", command });
+    await inbox.next("result");
+    return new Process(this.#connection, id, inbox);
+  }
+
+  /** Runs it to its end. */
+  async run(command: string | readonly string[], options: SpawnOptions = {}): Promise<Outcome> {
+    return (await this.spawn(command, options)).wait();
+  }
+
+  /** The policy in a few lines fit for a model's prompt. */
+  async describe(): Promise<string> {
+    return (await this.#connection.call({ type: "describe" })) as string;
+  }
+
+  /** Asks the person. A granted host works at once, and a granted path from the next command on. */
+  async requestAccess(access: Access, target: string, justification: string): Promise<Answer> {
+    return (await this.#connection.call({
+      type: "request_access",
+      grant: { access, target },
+      justification,
+    })) as Answer;
+  }
+
+  /** Ends every process in the sandbox. */
+  close(): Promise<void> {
+    return this.#connection.close();
+  }
+}
+
+/** An approver that fails, or gives no known answer, has said no. */
+async function ask(approver: NonNullable<SandboxOptions["approver"]>, question: Question): Promise<Answer> {
+  try {
+    const answer = await approver(question);
+    return ["once", "sandbox", "always"].includes(answer) ? answer : "no";
+  } catch (error) {
+    process.emitWarning(`sandpen's approver failed, so the answer is no: ${error}`);
+    return "no";
+  }
+}

@@ -1,0 +1,81 @@
+// What goes to a sandbox, and what comes back.
+
+export type Answer = "once" | "sandbox" | "always" | "no";
+export type Access = "read" | "write" | "connect";
+
+export class SandpenError extends Error {
+  override readonly name = "SandpenError";
+
+  /** @param kind That of the protocol's error, such as "policy", "refused", "not_found" or "ended". */
+  constructor(
+    readonly kind: string,
+    message: string,
+  ) {
+    super(message);
+  }
+}
+
+export interface Denial {
+  kind: Access;
+  /** The command's own text: escape it before you show it. */
+  target: string;
+  count: number;
+  rule: string;
+  /** The narrowest flags that would allow it. Null for what is hidden or guarded on purpose. */
+  fix: string[] | null;
+  harmless: boolean;
+}
+
+/** It has a grant or a command. */
+export interface Question {
+  /** All of it, safe to show. */
+  text: string;
+  reason: string;
+  grant: { access: Access; target: string } | null;
+  command: string | null;
+}
+
+export interface SandboxOptions {
+  /** The policy flags of `sandpen run`. */
+  flags?: readonly string[];
+  /** Where sandpen starts, and so looks for the workspace. */
+  cwd?: string;
+  /** Puts a question to the person, never to a model. Without it, nobody is asked. */
+  approver?: (question: Question) => Answer | Promise<Answer>;
+  onDenial?: (denial: Denial) => void;
+  /** An absolute path, in place of the binary that this package carries. */
+  binary?: string;
+}
+
+export interface SpawnOptions {
+  /** A relative path starts at the workspace. */
+  cwd?: string;
+  /** On top of what the policy passes. Null takes a variable out. */
+  env?: Record<string, string | null>;
+  /** In seconds. */
+  timeout?: number;
+  /** Gives it a pipe for `write`. Otherwise its input is empty. */
+  stdin?: boolean;
+  /** Gives it a terminal, whose output comes as stdout. */
+  terminal?: { rows: number; columns: number };
+  /** For the gate's judge. */
+  justification?: string;
+}
+
+export interface Output {
+  stream: "stdout" | "stderr";
+  data: Buffer;
+}
+
+export interface Outcome {
+  /** Null if a signal ended it. */
+  exitCode: number | null;
+  signal: number | null;
+  timedOut: boolean;
+  durationMs: number;
+  denials: Denial[];
+  changedStartupFiles: string[];
+  /** What `output()` has not already given. */
+  stdout: Buffer;
+  stderr: Buffer;
+}

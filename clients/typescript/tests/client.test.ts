@@ -1,0 +1,76 @@
+// The installed package, on a made-up home.
+
+import assert from "node:assert/strict";
+import { mkdirSync, mkdtempSync, realpathSync, rmSync } from "node:fs";
+import { after, type TestContext, test } from "node:test";
+import { type Denial, type Question, Sandbox, type SandboxOptions } from "sandpen";
+
+const home = realpathSync(mkdtempSync("/var/tmp/sandpen-client-"));
+for (const name of ["app", "other"]) mkdirSync(`${home}/${name}`);
+for (const name of ["CONFIG", "STATE", "CACHE"]) delete process.env[`XDG_${name}_HOME`];
+Object.assign(process.env, { HOME: home, PATH: "/usr/bin:/bin" });
+process.chdir(`${home}/app`);
+after(() => rmSync(home, { recursive: true }));
+
+async function start(context: TestContext, options?: SandboxOptions): Promise<Sandbox> {
+  const sandbox = await Sandbox.start(options);
+  context.after(() => sandbox.close());
+  return sandbox;
+}
+
+test("a denial is told, requested and granted", async (context) => {
+  const [denials, asked]: [Denial[], Question[]] = [[], []];
+  const sandbox = await start(context, {
+    onDenial: (denial) => denials.push(denial),
+    approver: async (question) => (asked.push(question) ? "sandbox" : "no"),
+  });
+  const denied = await sandbox.run("touch ../other/é\u2028");
+  assert.deepEqual([denied.exitCode, denied.denials.length, denied.denials], [1, 1, denials]);
+  assert.equal(await sandbox.requestAccess("write", "../other", "half a pair: \ud83d"), "sandbox");
+  assert.deepEqual(asked[0]?.grant, { access: "write", target: `${home}/other` });
+  assert.equal((await sandbox.run(["touch", "../other/é"])).exitCode, 0);
+  assert.match(await sandbox.describe(), /other/);
+});
+
+test("no approver, or a broken one, is no", async (context) => {
+  for (const approver of [undefined, () => Promise.reject("broken"), () => true as never]) {
+    const sandbox = await start(context, { approver });
+    assert.equal(await sandbox.requestAccess("read", "../other", "why"), "no");
+  }
+});
+
+test("bytes pass both ways unchanged and in order", async (context) => {
+  const data = Buffer.alloc(3_000_000).map((_, index) => index);
+  const sandbox = await start(context);
+  const child = await sandbox.spawn('cat; echo "$WORD" >&2', { stdin: true, env: { WORD: "hello" } });
+  await Promise.all([child.write(data), child.write("end"), child.closeInput()]);
+  const { stdout, stderr } = await child.wait();
+  assert.ok(stdout.equals(Buffer.concat([data, Buffer.from("end")])));
+  assert.equal(stderr.toString(), "hello\n");
+});
+
+test("a terminal streams and takes a signal", async (context) => {
+  const sandbox = await start(context);
+  const child = await sandbox.spawn("read; stty size; exec sleep 1000", { terminal: { rows: 1, columns: 1 } });
+  await child.resize(30, 90);
+  await child.write("\r");
+  for await (const { data } of child.output()) if (data.includes("30 90")) break;
+  await child.signal("SIGTERM");
+  const outcomes = await Promise.all([child.wait(), child.wait()]);
+  assert.ok(outcomes.every((outcome) => outcome.signal === 15));
+});
+
+test("each failure is an error that names its cause", async (context) => {
+  await assert.rejects(Sandbox.start({ flags: ["--no-such-flag"] }), /--no-such-flag/);
+  await assert.rejects(Sandbox.start({ flags: ["--policy", "missing.toml"] }), /missing.toml/);
+  await assert.rejects(Sandbox.start({ binary: "sandpen" }), /absolute/);
+  await assert.rejects(Sandbox.start({ binary: `${home}/missing` }), /ENOENT/);
+  const sandbox = await start(context, { flags: ["--deny-command", "git push"] });
+  await assert.rejects(sandbox.run("git push"), { kind: "refused" });
+  await assert.rejects(sandbox.run(["no-such-program"]), { kind: "not_found" });
+  await assert.rejects(sandbox.run("x".repeat(9 << 20)), /8 MiB/);
+  const child = await sandbox.spawn("sleep 1000");
+  await sandbox.close();
+  await assert.rejects(child.wait(), { kind: "ended" });
+  await assert.rejects(sandbox.describe(), { kind: "ended" });
+});
