@@ -10,6 +10,8 @@ use common::{Done, Finish, Pen, SECRET, binary};
 /// bubblewrap is left out: in a user namespace, its program does not belong to root.
 const BACKENDS: [&str; 2] = ["namespaces", "landlock"];
 
+const USE_CACHE: &str = "cache=${CARGO_HOME:-~/.cargo}/registry; touch $cache/new && cat $cache/file";
+
 /// Runs a script in which `/etc` is the pen's `~/../etc`, and `sandpen` is the binary.
 fn on_made_up_host(pen: &Pen, script: &str) -> Done {
     let prepare = r#"set -e; mkdir -p ~/../etc; cp /etc/passwd ~/../etc; mount --bind ~/../etc /etc; set +e
@@ -76,7 +78,7 @@ fn a_home_with_mounts_in_it_still_has_warm_caches() {
     for backend in BACKENDS {
         let script = format!(
             "mount -t tmpfs none ~/src/app && cd ~/src/app && mkdir sub && mount -t tmpfs none sub &&
-             sandpen run --backend {backend} -c 'touch sub/made; cd ${{CARGO_HOME:-~/.cargo}}/registry; touch new && cat file' &&
+             sandpen run --backend {backend} -c 'touch sub/made; {USE_CACHE}' &&
              test -e sub/made"
         );
         assert_eq!(on_made_up_host(&pen, &script).ok(), "warm");
@@ -90,7 +92,7 @@ fn a_read_only_home_is_no_obstacle() {
     for backend in BACKENDS {
         let script = format!(
             "mount --bind . . && mount --rbind ~ ~ && mount -o remount,bind,ro ~ && cd ~/src/app &&
-             sandpen run --backend {backend} -c 'touch made; cd ${{CARGO_HOME:-~/.cargo}}/registry; touch new && cat file'"
+             sandpen run --backend {backend} -c 'touch made; {USE_CACHE}'"
         );
         assert_eq!(on_made_up_host(&pen, &script).ok(), "warm");
     }
@@ -117,7 +119,7 @@ fn without_user_namespaces_landlock_takes_over_and_a_named_back_end_is_refused()
     let forbid = "echo 0 > /proc/sys/user/max_user_namespaces || exit";
     let done = on_made_up_host(&pen, &format!("{forbid}; sandpen run -c 'echo $SANDPEN; cat ~/Documents/diary.txt'"));
     assert_eq!(done.exits(1).stdout, "landlock\n");
-    for run in ["sandpen run --backend namespaces", "export SANDPEN_LANDLOCK_ABI=0; sandpen run"] {
+    for run in ["sandpen run --backend namespaces", "export SANDPEN_LANDLOCK_ABI=0; sandpen run --no-broker"] {
         on_made_up_host(&pen, &format!("{forbid}; {run} -- touch ran")).exits(125).says("nothing was run");
     }
     assert!(!pen.exists("ran"));

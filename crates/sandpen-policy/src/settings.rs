@@ -227,17 +227,20 @@ pub struct Limits {
 
 impl Settings {
     pub fn parse(bytes: &[u8], file: &Path) -> Result<Self> {
-        let place = |offset: usize| {
-            let line = bytes[..offset].iter().filter(|&&byte| byte == b'\n').count() + 1;
-            format!("{}:{line}", file.display())
-        };
-        let text = str::from_utf8(bytes)
-            .map_err(|error| Error::invalid(place(error.valid_up_to()), "not UTF-8 text; save the file as UTF-8"))?;
+        let place = |before: &[u8]| format!("{}:{}", file.display(), before.split(|&byte| byte == b'\n').count());
+        let text = str::from_utf8(bytes).map_err(|error| {
+            Error::invalid(place(&bytes[..error.valid_up_to()]), "not UTF-8 text; save the file as UTF-8")
+        })?;
+        // A string that spans lines would keep its carriage returns.
+        let text = &text.replace("\r\n", "\n");
         let settings: Self = toml::from_str(text).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
             let start = text[..offset].rfind('\n').map_or(0, |newline| newline + 1);
             let line: String = text[start..].lines().next().unwrap_or_default().trim().chars().take(120).collect();
-            Error::invalid(place(offset), format!("{}, in `{line}`", with_hint(error.message().trim())))
+            Error::invalid(
+                place(&text.as_bytes()[..offset]),
+                format!("{}, in `{line}`", with_hint(error.message().trim())),
+            )
         })?;
         match settings.version {
             None | Some(1) => Ok(settings),

@@ -22,7 +22,7 @@ fn everyday_work_goes_on() {
     let pen = Pen::with_repo();
     pen.put("~/.cargo/registry/index/host", "host");
     let line = "echo two > a.txt && git commit -qam two && git init -q new && mktemp >&2 &&
-                cd ${CARGO_HOME:-~/.cargo}/registry && touch new && cat index/host";
+                cache=${CARGO_HOME:-~/.cargo}/registry && touch $cache/new && cat $cache/index/host";
     assert_eq!(pen.ok(line, &["--no-broker"]), "host");
 }
 

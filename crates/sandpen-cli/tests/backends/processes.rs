@@ -86,7 +86,9 @@ fn signals_for_the_launcher_reach_the_command() {
     let line = "for s in HUP INT QUIT USR1 USR2; do trap \"echo $s\" $s; done; trap 'exit 9' TERM
                 echo ready; while :; do read _; done";
     let pen = Pen::new();
-    let mut running = pen.start(line, &[]);
+    let mut running =
+        pen.shell(&format!("exec env --default-signal {} sh -c \"$0\"", pen.run_words(&[]))).arg(line).start();
+    running.line();
     let signals = [Signal::HUP, Signal::INT, Signal::QUIT, Signal::USR1, Signal::USR2];
     for (sent, name) in signals.into_iter().zip(["HUP", "INT", "QUIT", "USR1", "USR2"]) {
         signal(&running, sent);

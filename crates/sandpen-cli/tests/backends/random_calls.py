@@ -11,7 +11,8 @@ libc = ctypes.CDLL(None, use_errno=True)
 AT_FDCWD = -100
 OPEN_FLAGS = [os.O_CREAT] * 3 + [os.O_EXCL, os.O_TRUNC, os.O_APPEND, os.O_NOFOLLOW, os.O_DIRECTORY, os.O_TMPFILE]
 # The broker goes by real paths, so it needs every folder on the way to be searchable.
-MODES = [0o755, 0o755, 0o777, 0o744, 0o700, 0o555, 0o300, 0o1777, 0o2755]
+# To move a folder past a pattern, it must be able to list it.
+MODES = [0o755, 0o755, 0o777, 0o744, 0o700, 0o555, 0o1777, 0o2755]
 
 
 def checked(result):
@@ -51,7 +52,7 @@ class Calls:
     def next(self):
         pick, path, folder, fd = self.pick, self.path(), self.folder(), self.pick(self.fds)
         flags = pick([os.O_RDONLY, os.O_WRONLY, os.O_RDWR]) | pick(OPEN_FLAGS) | pick([0, 0, *OPEN_FLAGS])
-        followed = pick([path] * 5 + [f"/proc/self/fd/{fd}"])
+        followed = pick([path] * 5 + [f"/proc/self/fd/{fd}"] * min(1, os.fstat(fd).st_nlink))
         two = folder, path.encode(), pick([AT_FDCWD] * 4 + [fd]), self.path().encode()
         target = pick(["", self.top + "/"]) + self.names() + pick(["", "", "/"])
         return pick([

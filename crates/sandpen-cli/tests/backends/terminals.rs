@@ -33,7 +33,9 @@ impl Terminal {
         modes.local_modes.remove(LocalModes::ECHO);
         tcsetattr(&keys, OptionalActions::Now, &modes).unwrap();
         rustix::fs::fcntl_setfl(&keys, OFlags::NONBLOCK).unwrap();
-        let mut shell = pen.program("setsid");
+        // The suite may itself run in the background, where Ctrl-C is ignored.
+        let mut shell = pen.program("env");
+        shell.args(["--default-signal", "setsid"]);
         shell.args(["--ctty", "bash", "--norc", "--noediting", "-i"]).env("PS1", PROMPT).env("SHELL", "/bin/sh");
         let shell = shell.stdin(end()).stdout(end()).stderr(end()).spawn().unwrap();
         let mut terminal = Self { pen, keys, screen: String::new(), shell };
