@@ -83,6 +83,8 @@ words! {
         Seatbelt = "seatbelt",
         /// A write-restricted token and a job object, on Windows.
         Windows = "windows",
+        /// A QEMU virtual machine with a kernel of its own. Never chosen by `auto`.
+        Microvm = "microvm",
     }
 }
 
@@ -179,6 +181,7 @@ pub struct Settings {
     pub secrets: BTreeMap<String, Secret>,
     pub limits: Limits,
     pub container: crate::walls::Container,
+    pub microvm: crate::walls::Microvm,
     pub gate: crate::gate::Gate,
     pub audit: Audit,
     /// Folders that agents keep from run to run, by a name for each.

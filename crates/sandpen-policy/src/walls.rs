@@ -1,14 +1,16 @@
 //! The settings of the back ends that are used only when named.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use crate::settings::Engine;
-use crate::{Backend, Error, Policy, Result, Settings};
+use crate::{Backend, Error, Machine, Policy, Result, Settings};
 
-pub(crate) const KEYS: &[&str] = &["container.image", "container.engine"];
+pub(crate) const KEYS: &[&str] =
+    &["container.image", "container.engine", "microvm.qemu", "microvm.kernel", "microvm.emulate"];
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -19,17 +21,35 @@ pub struct Container {
     pub engine: Option<Engine>,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Microvm {
+    /// The QEMU to run, which the policy must make readable. Without it, the system's.
+    pub qemu: Option<PathBuf>,
+    /// The guest's kernel, with its modules in `lib/modules` beside its folder. Without it, the newest in /boot.
+    pub kernel: Option<PathBuf>,
+    /// Emulate the processor in software, even where KVM works.
+    pub emulate: Option<bool>,
+}
+
 /// The last layer's value of each setting.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Walls {
     pub container: Container,
+    pub microvm: Microvm,
     /// The variables that the policy gives a value, which an image's don't replace.
     pub named_variables: BTreeSet<String>,
 }
 
 impl Walls {
-    pub(crate) fn of(policy: &Policy) -> Result<Self> {
-        let mut walls = Self::default();
+    pub(crate) fn of(policy: &Policy, machine: &Machine) -> Result<Self> {
+        let path = |key: fn(&Microvm) -> &Option<PathBuf>| {
+            let mut layers = policy.layers.iter().rev();
+            layers.find_map(|layer| Some(layer.base.join(machine.expand(key(&layer.settings.microvm).as_ref()?))))
+        };
+        let emulate = policy.value(|settings| settings.microvm.emulate);
+        let microvm = Microvm { qemu: path(|vm| &vm.qemu), kernel: path(|vm| &vm.kernel), emulate };
+        let mut walls = Self { microvm, ..Self::default() };
         let settings = || policy.layers.iter().map(|layer| &layer.settings);
         match policy.backend() {
             Backend::Container => {
@@ -77,6 +97,9 @@ pub(crate) fn widened(below: &Policy, next: &Settings) -> impl Iterator<Item = &
     let changed = [
         changes(below, next, |settings| settings.container.image.clone()),
         changes(below, next, |settings| settings.container.engine),
+        changes(below, next, |settings| settings.microvm.qemu.clone()),
+        changes(below, next, |settings| settings.microvm.kernel.clone()),
+        changes(below, next, |settings| settings.microvm.emulate),
     ];
     KEYS.iter().zip(changed).filter_map(|(key, changed)| changed.then_some(*key))
 }

@@ -67,6 +67,7 @@ pub mod internal {
     pub use crate::backend::linux::die_of_interrupt;
     pub use crate::backend::native;
     pub use crate::backend::platform::BACKENDS;
+    pub use crate::backend::{WALLS, missing_for};
     pub use crate::builder::{from_request, machine};
     pub use crate::caches::{Stored, TempTree, remove_tree, stored};
     pub use crate::command::ask_through;

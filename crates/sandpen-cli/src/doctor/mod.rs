@@ -36,6 +36,8 @@ struct Findings {
     /// What `run` would use.
     backend: Option<Backend>,
     backends: Vec<Row>,
+    /// Each with what it lacks, if anything.
+    not_tried: BTreeMap<Backend, Option<String>>,
     warnings: Vec<String>,
     notes: Vec<String>,
 }
@@ -58,12 +60,16 @@ impl Doctor {
         if self.apparmor {
             return show(apparmor_profile()?).map(|()| 0);
         }
+        let asked = self.options.clone().request();
         let plan = self.options.plan()?;
-        let backends: Vec<_> = internal::BACKENDS.iter().map(|&backend| trial::of(backend)).collect();
+        // A container or a VM takes long to start, so it is tried only when it is named.
+        let (named, others): (Vec<Backend>, _) = internal::WALLS.iter().partition(|&&wall| wall == plan.backend);
+        let backends: Vec<_> = internal::BACKENDS.iter().chain(&named).map(|&backend| trial::of(backend, &asked)).collect();
+        let not_tried = others.into_iter().map(|wall| (wall, internal::missing_for(wall, &plan))).collect();
         let backend = backends.iter().find(|row| row.name == plan.backend && row.works).map(|row| row.name);
         let machine = internal::machine()?;
         let (warnings, notes) = (warnings::about(&plan, &machine), desktop::notes(&backends, &machine));
-        let findings = Findings { version: 1, backend, backends, warnings, notes };
+        let findings = Findings { version: 1, backend, backends, not_tried, warnings, notes };
         if self.json { show_json(&findings) } else { show(findings.text()) }?;
         Ok(backend.is_none().into())
     }
@@ -94,6 +100,10 @@ impl Findings {
             );
         }
         lines.extend(self.notes.iter().cloned());
+        lines.extend(self.not_tried.iter().map(|(wall, missing)| match missing {
+            Some(missing) => format!("{wall}: {missing}"),
+            None => format!("{wall}: installed; `sandpen doctor --backend {wall}` tries it"),
+        }));
         lines.extend(self.warnings.iter().map(|warning| format!("Warning: {warning}")));
         lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")
     }

@@ -14,8 +14,8 @@ use sandpen_policy::Request;
 use super::Row;
 use super::probe::{Attempts, Host};
 
-pub fn of(backend: Backend) -> Row {
-    run(backend).unwrap_or_else(|error| Row {
+pub fn of(backend: Backend, asked: &Request) -> Row {
+    run(backend, asked).unwrap_or_else(|error| Row {
         name: backend,
         works: false,
         problem: Some(format!("{backend}: {}", format!("{error:#}").trim_start_matches(&format!("{backend}: ")))),
@@ -24,7 +24,7 @@ pub fn of(backend: Backend) -> Row {
     })
 }
 
-fn run(backend: Backend) -> anyhow::Result<Row> {
+fn run(backend: Backend, asked: &Request) -> anyhow::Result<Row> {
     let folder =
         TempTree::new_in(&sandpen_policy::resolve(&std::env::temp_dir()).path).context("cannot make a temp folder")?;
     let stage = folder.path();
@@ -40,23 +40,32 @@ fn run(backend: Backend) -> anyhow::Result<Row> {
         process: std::process::id(),
     };
     fs::write(stage.join("readable/host.json"), serde_json::to_vec(&host)?)?;
-    let row = probe(backend, stage);
+    let row = probe(backend, asked, stage);
     let own = internal::stored(&internal::machine()?).into_iter().filter(|caches| caches.workspace.starts_with(stage));
     own.for_each(|caches| _ = caches.remove());
     row
 }
 
-fn probe(backend: Backend, stage: &Path) -> anyhow::Result<Row> {
+fn probe(backend: Backend, asked: &Request, stage: &Path) -> anyhow::Result<Row> {
     let binary = std::env::current_exe()?;
     let project = stage.join("project");
-    let builder = internal::from_request(Request::default(), false, true)
+    let mut request = Request::default();
+    let is_wall = internal::WALLS.contains(&backend);
+    if is_wall {
+        // These may name the image, or QEMU and the kernel.
+        (request.policy_files, request.binary) = (asked.policy_files.clone(), asked.binary.clone());
+        request.flags.container = asked.flags.container.clone();
+    }
+    let builder = internal::from_request(request, false, true)
         .backend(backend)
         .mode(Mode::Workspace)
         .open_network(false);
     let builder = builder.workspace(&project).read(stage.join("readable")).read(&binary);
     let limited = builder.memory(1 << 30).processes(NonZeroU32::MIN.saturating_add(255));
     let sandbox = limited.hide(project.join("hidden")).protect(project.join("future")).build()?;
-    let outcome = sandbox.command(binary).args(["doctor", "--probe"]).arg(stage).output()?;
+    // An image may be unable to run the binary as it is.
+    let program = if is_wall { "/dev/.sandpen/sandpen".into() } else { binary };
+    let outcome = sandbox.command(program).args(["doctor", "--probe"]).arg(stage).output()?;
     let attempts: Attempts = serde_json::from_slice(&outcome.stdout)
         .with_context(|| format!("the probe gave no answer: {}", String::from_utf8_lossy(&outcome.stderr).trim()))?;
     ensure!(attempts.control, "the probe could not write in its own workspace");

@@ -119,7 +119,7 @@ impl Plan {
             env: BTreeMap::new(),
             open_network: policy.open_network(),
             egress: egress::Egress::default(),
-            walls: crate::walls::Walls::of(policy)?,
+            walls: crate::walls::Walls::of(policy, machine)?,
             gate: policy.has_gate().then(|| policy.gate_rules()),
             timeout: limits.timeout.map(|timeout| timeout.0),
             memory: limits.memory.map(|size| size.0),

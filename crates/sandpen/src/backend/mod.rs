@@ -33,7 +33,15 @@ use crate::stdio::{Handle, SocketHandle};
 use crate::{Error, ErrorKind};
 
 /// The back ends that are used only when named.
-pub const WALLS: &[Backend] = if cfg!(target_os = "linux") { &[Backend::Container] } else { &[] };
+pub const WALLS: &[Backend] = if cfg!(target_os = "linux") { &[Backend::Container, Backend::Microvm] } else { &[] };
+
+/// What one of those lacks on this host, with the remedy. Nothing is started.
+pub fn missing_for(wall: Backend, plan: &Plan) -> Option<String> {
+    #[cfg(target_os = "linux")]
+    return linux::missing_for(wall, plan);
+    #[cfg(not(target_os = "linux"))]
+    Some(format!("{wall} needs Linux, and this is {}", plan.backend))
+}
 
 /// What a back end is started with.
 pub struct Context {

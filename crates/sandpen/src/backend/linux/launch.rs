@@ -79,6 +79,8 @@ pub fn start(setup: &Setup, handles: Handles, network: Option<OwnedFd>) -> Step<
 pub fn restarted(role: &std::ffi::OsStr) {
     if role == entry::IN_CONTAINER {
         return super::container::inside::run().unwrap_or_default();
+    } else if role == entry::IN_GUEST {
+        return super::microvm::guest::run();
     }
     let received =
         rustix::io::dup(rustix::stdio::stdin()).ok().and_then(|fd| Channel::from(fd).receive::<Setup>().ok());

@@ -16,6 +16,7 @@ mod launch;
 mod layout;
 mod lineage;
 mod mediation;
+mod microvm;
 mod paths;
 mod protocol;
 mod relay;
@@ -59,9 +60,11 @@ pub fn start(backend: Backend, context: &Context) -> Result<Result<Running, Unav
     } else if !asked {
         plan.accepted.extend([Guarantee::FuturePaths, Guarantee::GitGuard]);
     }
-    let (cgroups, process_rlimit) = limits(&plan, &mut gaps);
+    // A guest has cgroups of its own, and the sandbox around it has overlays.
+    let (cgroups, process_rlimit) =
+        if backend == Backend::Microvm { Default::default() } else { limits(&plan, &mut gaps) };
     let (in_use, lock) = caches::prepare(&plan).map(|claim| (claim.in_use, claim.all.into())).unzip();
-    if backend != Backend::Namespaces {
+    if !matches!(backend, Backend::Namespaces | Backend::Microvm) {
         plan.without_overlays();
     }
     caches::make_scratch(&mut plan);
@@ -69,7 +72,11 @@ pub fn start(backend: Backend, context: &Context) -> Result<Result<Running, Unav
     let run_folder =
         shared_host.then(|| run_folder(&mut plan, context)).transpose().map_err(Error::io("make a temp folder"))?;
     let streams = if context.shares_streams { standard_streams() } else { Vec::new() };
-    let network = if shared_host { Network::Shared } else { Network::Own { traps_connect: kernel.listener } };
+    let network = if shared_host {
+        Network::Shared
+    } else {
+        Network::Own { traps_connect: kernel.listener || backend == Backend::Microvm }
+    };
     let own = protocol::own_folder(run_folder.as_ref().map(|folder| folder.path()));
     let (egress, files) = Egress::prepare(&mut plan, context, network, &own)?;
     let mut setup = Setup {
@@ -104,6 +111,13 @@ pub fn start(backend: Backend, context: &Context) -> Result<Result<Running, Unav
         resources,
         lineage.transpose().map_err(Error::io("make a temp folder"))?,
     )
+}
+
+pub fn missing_for(wall: Backend, plan: &Plan) -> Option<String> {
+    match wall {
+        Backend::Microvm => microvm::Parts::find(&plan.walls.microvm).err(),
+        _ => container::engine(plan.walls.container.engine).err(),
+    }
 }
 
 fn limits(plan: &Plan, gaps: &mut BTreeMap<Guarantee, String>) -> (Cgroups, Option<u32>) {

@@ -54,6 +54,11 @@ impl Setup {
         !crate::backend::WALLS.contains(&self.plan.backend)
     }
 
+    /// The walls are outside the VM, and this init only starts commands and reports.
+    pub fn is_in_guest(&self) -> bool {
+        self.plan.backend == Backend::Microvm
+    }
+
     pub fn has_mounts(&self) -> bool {
         self.plan.backend != Backend::Landlock
     }
@@ -141,6 +146,14 @@ pub enum Route {
 pub enum Wanted {
     Socket { ipv6: bool, datagram: bool },
     Terminal,
+}
+
+impl Wanted {
+    pub fn ask(&self, init: &Channel) -> std::io::Result<OwnedFd> {
+        init.send(self, &[])?;
+        let (errno, mut fds) = init.receive::<Option<i32>>()?;
+        fds.pop().ok_or_else(|| std::io::Error::from_raw_os_error(errno.unwrap_or(libc::EIO)))
+    }
 }
 
 /// From the launcher to the spawner.

@@ -120,6 +120,7 @@ fn start(
     };
     let started = match (setup.plan.backend, &origin) {
         (Backend::Container, Origin::First(context)) => super::container::start(&mut setup, handles, context),
+        (Backend::Microvm, _) => super::microvm::start(&setup, handles),
         _ => launch::start(&setup, handles, network),
     };
     let ready = started.and_then(|started| match events.receive() {
@@ -260,10 +261,7 @@ impl Shared {
     }
 
     fn fetch(&self, wanted: &Wanted) -> io::Result<OwnedFd> {
-        let channel = lock(&self.sockets);
-        channel.send(wanted, &[])?;
-        let (errno, mut fds) = channel.receive::<Option<i32>>()?;
-        fds.pop().ok_or_else(|| io::Error::from_raw_os_error(errno.unwrap_or(libc::EIO)))
+        wanted.ask(&lock(&self.sockets))
     }
 
     fn finish(&self) {
@@ -398,7 +396,7 @@ impl Process for Command {
                     return Ok(Some(status));
                 }
                 Err(mpsc::RecvTimeoutError::Timeout) => return Ok(None),
-                _ => return Err(Error::ended()),
+                _ => return Err(self.remote.shared.ended()),
             }
         }
     }

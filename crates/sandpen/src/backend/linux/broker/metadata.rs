@@ -60,6 +60,12 @@ fn is_harmless(verdict: &Verdict, file: &OwnedFd, change: Change) -> bool {
     let is_hook = matches!(part, Part::Runs { .. }) && kind(&stat) != FileType::Directory;
     match change {
         Change::Length(_) => false,
+        // A VM's file server gives each new file the owner that it has already.
+        Change::Owner(user, group)
+            if [u32::MAX, stat.st_uid].contains(&user) && [u32::MAX, stat.st_gid].contains(&group) =>
+        {
+            true
+        }
         // `git init` flips this bit of its config to see whether modes work.
         Change::Mode(mode) if (mode ^ stat.st_mode) & 0o7777 & !(if is_hook { 0 } else { 0o100 }) == 0 => true,
         // A folder that can't be searched hides its hooks from git, and opening it again would bring them back.

@@ -8,6 +8,7 @@ mod alive;
 mod caller;
 mod drafts;
 mod entries;
+mod guest;
 mod later;
 mod locate;
 mod looks;
@@ -146,7 +147,12 @@ impl<'a> Broker<'a> {
     }
 
     fn carry_out(&mut self, caller: Caller, number: i64, args: [u64; 6]) -> Result<Reply> {
-        match calls::decode(number, args) {
+        let call = calls::decode(number, args);
+        let is_routed = number == libc::SYS_connect;
+        if self.setup.is_in_guest() && call.map_or(Ok(!is_routed), |call| self.is_for_the_host(caller, call))? {
+            return Ok(Reply::Pass);
+        }
+        match call {
             Some(Call::Open { at, flags, mode }) => self.open(caller, at, flags, mode),
             Some(Call::MakeFolder { at, mode }) => self.make_folder(caller, at, mode),
             Some(Call::MakeNode { at, mode, device }) => self.make_node(caller, at, mode, device),

@@ -148,6 +148,7 @@ impl Broker<'_> {
     pub fn destination(&mut self, caller: Caller, fd: u64, asked: &[u8]) -> Result<Option<Address>> {
         let unchanged = self.mediation.sockets.then(|| asked.to_vec().into());
         match (family_of(asked), path_in(asked)) {
+            (libc::AF_UNIX, _) if self.setup.is_in_guest() => Ok(None),
             (libc::AF_UNIX, Some(path)) => self.unix_destination(caller, path),
             (libc::AF_UNIX, None) => {
                 let kernel_holds = !self.mediation.shared_network || self.mediation.kernel.landlock >= 6;

@@ -76,8 +76,11 @@ fn serve(setup: &Setup, handles: &Handles, parent: Option<Channel>, single: Sing
     rustix::thread::set_no_new_privs(true).doing("give up new privileges")?;
     let strict = domains::confine(setup, &handles.streams)?;
     handles.streams.iter().for_each(|stream| process::replace_fd(stream.as_fd(), null.as_fd()));
-    drop_capabilities(keeps_file_rights(setup))?;
-    shadows::refresh(&setup.plan);
+    // Root stays root in a VM, whose walls are outside it.
+    if !setup.is_in_guest() {
+        drop_capabilities(keeps_file_rights(setup))?;
+        shadows::refresh(&setup.plan);
+    }
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).doing("hide the broker's memory")?;
     rustix::process::set_child_subreaper(Some(rustix::process::getpid())).doing("adopt orphans")?;
 

@@ -27,7 +27,7 @@ use crate::backend::linux::{family, filter};
 const OWN_THREADS: u64 = 4;
 
 pub fn run(setup: &Setup, handles: &Handles, strict: Option<Ruleset>, init: Channel) {
-    let children = match confine(handles, strict, &init) {
+    let children = match confine(setup, handles, strict, &init) {
         Ok(children) => children,
         Err(failure) => return drop(init.send(&Step::<()>::Err(failure), &[])),
     };
@@ -69,12 +69,14 @@ fn install_filter(mediation: &Mediation) -> Result<Option<OwnedFd>, Errno> {
 }
 
 /// Returns the descriptor that tells of children's changes.
-fn confine(handles: &Handles, strict: Option<Ruleset>, init: &Channel) -> Step<OwnedFd> {
+fn confine(setup: &Setup, handles: &Handles, strict: Option<Ruleset>, init: &Channel) -> Step<OwnedFd> {
     strict.map_or(Ok(()), Ruleset::enforce).doing("enter the commands' Landlock domain")?;
     let kept: Vec<_> =
         handles.cgroups.iter().map(AsFd::as_fd).chain([handles.commands.as_fd(), init.as_fd()]).collect();
     process::close_all_but(&kept).doing("close the broker's descriptors")?;
-    drop_capabilities(false)?;
+    if !setup.is_in_guest() {
+        drop_capabilities(false)?;
+    }
     rustix::process::set_child_subreaper(Some(rustix::process::getpid())).doing("adopt orphans")?;
     signals::child_events().doing("watch for children")
 }

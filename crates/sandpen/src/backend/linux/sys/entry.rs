@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 pub const VARIABLE: &str = "SANDPEN_INIT";
+pub const IN_GUEST: &str = "guest";
 pub const IN_CONTAINER: &str = "container";
 
 #[used]

@@ -21,6 +21,11 @@ impl SingleThreaded {
         rustix::fs::stat("/proc/self/task").is_ok_and(|tasks| tasks.st_nlink == 3).then_some(Self(()))
     }
 
+    /// For the constructor of a machine's first process, which has no /proc to look in and has started no thread.
+    pub fn as_first_process() -> Option<Self> {
+        (rustix::process::getpid().is_init() && !std::path::Path::new("/proc/self").exists()).then_some(Self(()))
+    }
+
     /// Runs `child` in a copy of this process, in new namespaces. The copy never returns to the caller's code.
     pub fn fork(self, namespaces: libc::c_int, child: impl FnOnce()) -> Result<Pid, Errno> {
         // SAFETY: with one thread, no lock is held by a thread that the copy lacks.
