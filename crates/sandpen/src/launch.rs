@@ -11,7 +11,7 @@ use crate::approval::gate::Case;
 use crate::approval::{Ask, Warden};
 use crate::backend::{Job, Running};
 use crate::stdio::Handle;
-use crate::{Child, Error, Terminal};
+use crate::{Child, Error, ErrorKind, Terminal};
 
 #[derive(Clone)]
 pub struct Launch {
@@ -40,6 +40,7 @@ pub enum Streams {
 impl Launch {
     pub fn start(self, streams: Streams) -> Result<Child, Error> {
         let Self { warden, argv, mut env, cwd, timeout, foreground, justification, ask } = self;
+        check(&argv, &env)?;
         let Running { egress, journal, .. } = &*warden.first;
         let argv: Vec<_> = argv.iter().map(|word| egress.redact(word)).collect();
         env.values_mut().for_each(|value| *value = egress.redact(value));
@@ -67,6 +68,21 @@ impl Launch {
         (child.stderr, child.terminal, child.lease) = (stderr.map(Into::into), terminal, lease);
         Ok(child)
     }
+}
+
+/// The system would only say "invalid argument", or take `A=B` for a value of `A`.
+fn check(argv: &[OsString], env: &BTreeMap<OsString, OsString>) -> Result<(), Error> {
+    let has = |text: &OsString, byte| text.as_encoded_bytes().contains(&byte);
+    // Windows has variables whose names start with `=`.
+    let is_bad_name = |name: &OsString| name.as_encoded_bytes().get(1..).is_none_or(|rest| rest.contains(&b'='));
+    let problem = if argv.iter().chain(env.keys()).chain(env.values()).any(|text| has(text, 0)) {
+        "it has a NUL byte in an argument or a variable"
+    } else if env.keys().any(is_bad_name) {
+        "a variable's name is empty, or has `=` in it"
+    } else {
+        return Ok(());
+    };
+    Err(Error::new(ErrorKind::NotExecutable, format!("cannot run the command: {problem}")))
 }
 
 fn open_terminal(running: &Running, rows: u16, columns: u16) -> io::Result<([Handle; 3], Terminal)> {

@@ -33,15 +33,9 @@ pub fn follow(source: File, running: &PipeReader, mut pass_on: impl FnMut(&[u8])
         if !readable {
             break;
         }
-        match read_or_end(&source, &mut buffer) {
-            Ok(0) => return Ok(()),
-            Ok(count) => {
-                pass_on(&buffer[..count]);
-                late += if ended { count } else { 0 };
-            }
-            Err(error) if matches!(error.kind(), io::ErrorKind::Interrupted | io::ErrorKind::WouldBlock) => {}
-            Err(error) => return Err(error),
-        }
+        let count @ 1.. = read_or_end(&source, &mut buffer)? else { return Ok(()) };
+        pass_on(&buffer[..count]);
+        late += if ended { count } else { 0 };
     }
     drain(source)
 }
@@ -71,5 +65,9 @@ pub fn follow(source: File, running: &PipeReader, mut pass_on: impl FnMut(&[u8])
 
 /// A server that the command left behind would die of its next log line if the pipe were closed.
 fn drain(source: File) -> io::Result<()> {
-    std::thread::Builder::new().spawn(move || io::copy(&mut &source, &mut io::sink())).map(drop)
+    let discard = move || {
+        let mut buffer = vec![0; CHUNK];
+        while read_or_end(&source, &mut buffer).is_ok_and(|count| count > 0) {}
+    };
+    std::thread::Builder::new().spawn(discard).map(drop)
 }

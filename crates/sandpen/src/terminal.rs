@@ -6,7 +6,7 @@ use std::io::{self, Read, Write};
 use crate::stdio::Handle;
 
 /// The caller's end of a command's terminal: write what is typed, and read what is shown. Dropping the last copy hangs
-/// the terminal up.
+/// the terminal up. Reading and writing block, but its descriptor doesn't, so an event loop can watch that.
 #[derive(Debug)]
 pub struct Terminal(pub(crate) File);
 
@@ -29,12 +29,16 @@ impl Terminal {
 
 pub use system::open;
 
-/// Linux fails a read once nothing holds the other end, where a pipe would just end.
+/// Reads a pipe or a terminal. Linux fails the read of a terminal once nothing holds the other end, where a pipe ends.
 pub fn read_or_end(mut file: &File, buffer: &mut [u8]) -> io::Result<usize> {
-    match file.read(buffer) {
-        #[cfg(unix)]
-        Err(error) if error.raw_os_error() == Some(libc::EIO) => Ok(0),
-        read => read,
+    loop {
+        match file.read(buffer) {
+            #[cfg(unix)]
+            Err(error) if error.raw_os_error() == Some(libc::EIO) => return Ok(0),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => system::wait(file, false)?,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            read => return read,
+        }
     }
 }
 
@@ -46,7 +50,12 @@ impl Read for Terminal {
 
 impl Write for Terminal {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write(bytes)
+        loop {
+            match self.0.write(bytes) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => system::wait(&self.0, true)?,
+                written => return written,
+            }
+        }
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -60,13 +69,22 @@ mod system {
     use std::io;
     use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
+    use rustix::event::{PollFd, PollFlags};
     use rustix::fs::{Mode, OFlags};
     use rustix::termios::Winsize;
 
     const FLAGS: OFlags = OFlags::RDWR.union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
 
     pub fn open() -> io::Result<OwnedFd> {
-        Ok(rustix::fs::open("/dev/ptmx", FLAGS, Mode::empty())?)
+        // A blocking write would wait for ever for a command that has ended.
+        Ok(rustix::fs::open("/dev/ptmx", FLAGS | OFlags::NONBLOCK, Mode::empty())?)
+    }
+
+    pub fn wait(leader: &File, to_write: bool) -> io::Result<()> {
+        let mut ready = [PollFd::new(leader, if to_write { PollFlags::OUT } else { PollFlags::IN })];
+        rustix::io::retry_on_intr(|| rustix::event::poll(&mut ready, None))?;
+        let is_hung_up = ready[0].revents().contains(PollFlags::HUP);
+        if to_write && is_hung_up { Err(io::ErrorKind::BrokenPipe.into()) } else { Ok(()) }
     }
 
     pub fn resize(leader: &File, ws_row: u16, ws_col: u16) -> io::Result<()> {
@@ -99,6 +117,10 @@ mod system {
 
     pub fn open() -> io::Result<Handle> {
         Err(io::Error::new(Unsupported, "sandpen makes no terminals on this system"))
+    }
+
+    pub fn wait(_: &File, _: bool) -> io::Result<()> {
+        Err(Unsupported.into())
     }
 
     pub fn resize(_: &File, _: u16, _: u16) -> io::Result<()> {

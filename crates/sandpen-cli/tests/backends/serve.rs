@@ -130,6 +130,18 @@ fn all_that_a_terminal_showed_arrives_before_the_exit() {
 }
 
 #[test]
+fn typing_that_a_command_never_reads_fails_when_it_ends() {
+    let pen = Pen::new();
+    let mut served = Served::start(&pen, &[]);
+    let line = "stty raw -echo; echo ready; head -c 1";
+    let process = served.spawn(json!({"command": line, "terminal": {"rows": 24, "columns": 80}}));
+    served.until(|event| event["type"] == "output");
+    let typed =
+        served.call(json!({"type": "input", "process": process, "data": BASE64_STANDARD.encode([b'x'; 500_000])}));
+    assert_eq!(typed["kind"], "io", "{typed}");
+}
+
+#[test]
 fn what_stays_in_the_background_neither_holds_up_its_command_nor_dies_of_writing() {
     let pen = Pen::new();
     let mut served = Served::start(&pen, &[]);
@@ -163,6 +175,8 @@ fn a_bad_line_gets_an_error_that_names_the_cause_and_the_server_goes_on() {
         (r#"{"id":91,"type":"spawn","command":"true","cdw":"/"}"#, "cdw"),
         (r#"{"id":92,"type":"spawn","command":[]}"#, "empty"),
         (r#"{"id":93,"type":"spawn","command":["no-such-program"]}"#, "not found"),
+        (r#"{"id":96,"type":"spawn","command":"echo \u0000"}"#, "NUL"),
+        (r#"{"id":97,"type":"spawn","command":"true","env":{"A=B":""}}"#, "`=`"),
         (r#"{"id":94,"type":"answer","question":7,"answer":"always"}"#, "not open"),
         (&"x".repeat(9 << 20), "8 MiB"),
     ] {
