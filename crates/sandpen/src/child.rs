@@ -85,7 +85,12 @@ impl Child {
             let passes = |time: Duration| {
                 let began = Instant::now();
                 called_off.recv_timeout(time).is_err() && {
-                    thread::sleep(time.saturating_sub(began.elapsed()));
+                    while began.elapsed() < time {
+                        if !process.is_running() {
+                            return false;
+                        }
+                        thread::sleep(time.saturating_sub(began.elapsed()).min(GRACE));
+                    }
                     true
                 }
             };

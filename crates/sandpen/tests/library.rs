@@ -90,7 +90,8 @@ fn commands_at_once_in_one_sandbox_each_get_their_own_output_status_and_denials(
                     assert_eq!((outcome.status.code(), &outcome.stdout), (Some(n), &format!("{n}\n").into()));
                     assert!(
                         matches!(&outcome.denials[..], [one] if one.target.ends_with(&format!("/{n}"))),
-                        "{outcome:?}"
+                        "{:?}",
+                        outcome.denials
                     );
                 });
             }

@@ -55,6 +55,16 @@ impl Plan {
         self.cache_root.join("tools")
     }
 
+    /// For a home in which nothing can be stored.
+    pub fn keep_caches_in(&mut self, folder: &Path) {
+        let old = std::mem::replace(&mut self.cache_root, folder.into());
+        for shadow in &mut self.shadows {
+            if let Ok(rest) = shadow.path.strip_prefix(&old) {
+                shadow.path = folder.join(rest);
+            }
+        }
+    }
+
     /// Leads each tool to its shadow, once `shadow_folder` exists.
     pub fn use_shadows(&mut self) {
         self.rules.add(Rule::built_in(self.shadow_folder(), Found::Folder, Effect::Scratch, Reason::Private));

@@ -67,10 +67,13 @@ pub fn start(backend: Backend, context: &Context) -> Result<Result<Running, Unav
     if !matches!(backend, Backend::Namespaces | Backend::Microvm) {
         plan.without_overlays();
     }
-    caches::make_scratch(&mut plan);
-    container::adapt(&mut plan);
     let run_folder =
         shared_host.then(|| run_folder(&mut plan, context)).transpose().map_err(Error::io("make a temp folder"))?;
+    if let Some(run) = run_folder.as_ref().filter(|_| in_use.is_none()) {
+        plan.keep_caches_in(run.path());
+    }
+    caches::make_scratch(&mut plan);
+    container::adapt(&mut plan);
     let streams = if context.shares_streams { standard_streams() } else { Vec::new() };
     let network = if shared_host {
         Network::Shared

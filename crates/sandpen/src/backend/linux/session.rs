@@ -23,12 +23,14 @@ use super::protocol::{Attempt, Event, Failure, Handles, Order, Progress, Route, 
 use super::sys::exec::Attachment;
 use crate::backend::{self, Job, Process, Running, Unavailable};
 use crate::caches::TempTree;
-use crate::denials::Journal;
+use crate::denials::{FileDenial, Journal};
 use crate::egress::{Egress, Way};
 use crate::{Error, lock};
 
 /// How long the init gets to end the commands and clear up.
 const PATIENCE: Duration = Duration::from_secs(5);
+const NOT_STARTED: i32 = -1;
+const MOST_UNPLACED: usize = 100;
 
 pub struct Resources {
     pub streams: Vec<OwnedFd>,
@@ -58,6 +60,8 @@ struct Shared {
     sockets: Mutex<Channel>,
     /// `None` once the sandbox has ended.
     watched: Mutex<Option<HashMap<u64, Watched>>>,
+    /// Denials, by session, whose command is not known yet.
+    unplaced: Mutex<Vec<(i32, FileDenial)>>,
     journal: Arc<Journal>,
     egress: Arc<Egress>,
     /// Why the init gave up, if it did.
@@ -153,6 +157,7 @@ fn start(
         ordering: Mutex::new(()),
         sockets: Mutex::new(sockets),
         watched,
+        unplaced: Mutex::default(),
         journal,
         egress,
         failure: OnceLock::new(),
@@ -197,6 +202,7 @@ impl Shared {
         // An exit may have been sent just before the end.
         while spawner_lives && self.hear_spawner().is_ok() {}
         lock(&self.watched).take();
+        self.place_denials();
         // An engine is waited for, so that it lists nothing afterwards. Namespaces take long to go, and are not.
         let _alive = matches!(started, Started::Apart { .. }).then_some(alive);
         started.reap();
@@ -205,12 +211,8 @@ impl Shared {
     fn hear_broker(&self) -> io::Result<()> {
         match self.events.receive()?.0 {
             Event::Denied { denial, session } => {
-                let command = lock(&self.watched)
-                    .iter()
-                    .flat_map(HashMap::values)
-                    .find(|command| command.pid == session)
-                    .map(|command| command.entry);
-                self.journal.file_denied(denial, command);
+                lock(&self.unplaced).push((session, denial));
+                self.place_denials();
             }
             Event::StartupFileChanged(path) => self.journal.startup_file_changed(path.into()),
             Event::Connecting(attempt) => self.events.send(&self.route(attempt), &[])?,
@@ -218,6 +220,23 @@ impl Shared {
             Event::Ready { .. } => return Err(io::ErrorKind::InvalidData.into()),
         }
         Ok(())
+    }
+
+    /// Writes each denial on its command's page. One can arrive before the news of that command's start, and then waits.
+    fn place_denials(&self) {
+        let mut unplaced = lock(&self.unplaced);
+        for (session, denial) in std::mem::take(&mut *unplaced) {
+            let watched = lock(&self.watched);
+            let commands = || watched.iter().flat_map(HashMap::values);
+            let command = commands().find(|command| command.pid == session).map(|command| command.entry);
+            let may_come = commands().count() > 1 && commands().any(|command| command.pid == NOT_STARTED);
+            drop(watched);
+            if command.is_none() && may_come && unplaced.len() < MOST_UNPLACED {
+                unplaced.push((session, denial));
+            } else {
+                self.journal.file_denied(denial, command);
+            }
+        }
     }
 
     fn route(&self, attempt: Attempt) -> Route {
@@ -239,6 +258,7 @@ impl Shared {
                 _ => drop(watched.remove(&id)),
             }
         }
+        self.place_denials();
         Ok(())
     }
 
@@ -292,7 +312,7 @@ impl backend::Session for Session {
         lock(&self.shared.watched)
             .as_mut()
             .ok_or_else(|| self.shared.ended())?
-            .insert(id, Watched { news, entry: job.entry, pid: -1 });
+            .insert(id, Watched { news, entry: job.entry, pid: NOT_STARTED });
         let program = job.argv.first().cloned().unwrap_or_default();
         let spec = Spec { argv: job.argv, env: job.env.into_iter().collect(), cwd: job.cwd.clone().into(), attachment };
         // Unless the order itself is at fault, the sandbox is ending, and the wait below says why.
