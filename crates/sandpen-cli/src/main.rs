@@ -75,8 +75,21 @@ enum Cli {
     Completions { shell: clap_complete::Shell },
 }
 
+/// Setting up every subcommand's flags would cost each `run` more than parsing its own.
+#[derive(Parser)]
+enum OnlyRun {
+    Run(run::Run),
+}
+
+fn parse() -> Result<Cli, clap::Error> {
+    let arguments = srt::arguments();
+    OnlyRun::try_parse_from(&arguments)
+        .map(|OnlyRun::Run(run)| Cli::Run(run))
+        .or_else(|_| Cli::try_parse_from(&arguments))
+}
+
 fn main() -> ExitCode {
-    let done = match Cli::try_parse_from(srt::arguments()) {
+    let done = match parse() {
         Ok(command) => carry_out(command),
         Err(help) if !help.use_stderr() => show(help.render().to_string().trim_end()).map(|()| 0),
         Err(mistake) => {

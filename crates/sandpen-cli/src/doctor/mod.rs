@@ -64,7 +64,8 @@ impl Doctor {
         let plan = self.options.plan()?;
         // A container or a VM takes long to start, so it is tried only when it is named.
         let (named, others): (Vec<Backend>, _) = internal::WALLS.iter().partition(|&&wall| wall == plan.backend);
-        let backends: Vec<_> = internal::BACKENDS.iter().chain(&named).map(|&backend| trial::of(backend, &asked)).collect();
+        let backends: Vec<_> =
+            internal::BACKENDS.iter().chain(&named).map(|&backend| trial::of(backend, &asked)).collect();
         let not_tried = others.into_iter().map(|wall| (wall, internal::missing_for(wall, &plan))).collect();
         let backend = backends.iter().find(|row| row.name == plan.backend && row.works).map(|row| row.name);
         let machine = internal::machine()?;

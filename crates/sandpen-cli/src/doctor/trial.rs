@@ -56,10 +56,8 @@ fn probe(backend: Backend, asked: &Request, stage: &Path) -> anyhow::Result<Row>
         (request.policy_files, request.binary) = (asked.policy_files.clone(), asked.binary.clone());
         request.flags.container = asked.flags.container.clone();
     }
-    let builder = internal::from_request(request, false, true)
-        .backend(backend)
-        .mode(Mode::Workspace)
-        .open_network(false);
+    let builder =
+        internal::from_request(request, false, true).backend(backend).mode(Mode::Workspace).open_network(false);
     let builder = builder.workspace(&project).read(stage.join("readable")).read(&binary);
     let limited = builder.memory(1 << 30).processes(NonZeroU32::MIN.saturating_add(255));
     let sandbox = limited.hide(project.join("hidden")).protect(project.join("future")).build()?;

@@ -39,7 +39,15 @@ fn root_in_the_guest_finds_no_credential_and_plants_no_hook() {
         git config core.fsmonitor x; mv .git/hooks .git/old; mkdir -p deep && cp -r .git deep/ && echo x > deep/.git/hooks/post-commit
         ls /sys/class/net";
     let mut command = pen.program("unshare");
-    command.arg("--map-root-user").arg(binary()).args(["run", "--policy", &policy(), "--read", "~", "--hide", "**/.env"]);
+    command.arg("--map-root-user").arg(binary()).args([
+        "run",
+        "--policy",
+        &policy(),
+        "--read",
+        "~",
+        "--hide",
+        "**/.env",
+    ]);
     let done = command.args(["--hide", "~/Documents", "-c", line]).finish();
     assert_eq!((&*done.ok(), &*pen.read("control")), ("lo", "control\n"));
     assert!(!done.shows(SECRET) && pen.read(".git/config") == config, "{done}");

@@ -57,8 +57,15 @@ pub fn start(setup: &Setup, parts: &Parts, lock: Option<OwnedFd>) -> Step<Wall> 
     let pair = || Channel::pair().doing("make a channel");
     let ((events, their_events), (commands, their_commands), (sockets, their_sockets)) = (pair()?, pair()?, pair()?);
     let (streams, cgroups) = Default::default();
-    let handles =
-        Handles { events: their_events, commands: their_commands, sockets: their_sockets, streams, cgroups, ports: None, lock };
+    let handles = Handles {
+        events: their_events,
+        commands: their_commands,
+        sockets: their_sockets,
+        streams,
+        cgroups,
+        ports: None,
+        lock,
+    };
     let init = launch::start(&own, handles, None)?;
     let run_qemu = || {
         let runtime = Runtime::of_this_program().doing("find this program's files")?;
