@@ -51,7 +51,7 @@ def compare(on: Stage, title: str, line: str, reset: str, rounds: int = 5) -> No
 
 
 def build(on: Stage) -> None:
-    body = "int f{0}_{1}(int n) {{ int s = 0; for (int i = 0; i < n; i++) s += printf(\"%d\", i * {1}); return s; }}\n"
+    body = 'int f{0}_{1}(int n) {{ int s = 0; for (int i = 0; i < n; i++) s += printf("%d", i * {1}); return s; }}\n'
     for unit in range(40):
         text = "#include <stdio.h>\n" + "".join(body.format(unit, number) for number in range(20))
         (on.workspace / f"u{unit}.c").write_text(text)

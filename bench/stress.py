@@ -39,7 +39,9 @@ class Storm:
 
     def start(self, argv: Argv) -> "subprocess.Popen[str]":
         pipe = subprocess.PIPE
-        return subprocess.Popen(argv, cwd=self.on.workspace, env=self.on.env, text=True, stdin=pipe, stdout=pipe, stderr=pipe)
+        return subprocess.Popen(
+            argv, cwd=self.on.workspace, env=self.on.env, text=True, stdin=pipe, stdout=pipe, stderr=pipe
+        )
 
     def run(self, argv: Argv) -> tuple[int, str, str]:
         process = self.start(argv)
@@ -85,7 +87,9 @@ class Storm:
         fill = 'cat /dev/zero > fill; XDG_CACHE_HOME=$PWD/cache "$@"; echo status=$?; cmp c .git/config && echo whole'
         inner = self.argv("echo ran; git config user.name new || exit 9")
         _, output, errors = self.run(["unshare", "-rm", "sh", "-c", prepare + fill, "-", *inner])
-        expect(output.split() == ["ran", "status=9", "whole"], f"a full disk fails the write and no more: {output}{errors}")
+        expect(
+            output.split() == ["ran", "status=9", "whole"], f"a full disk fails the write and no more: {output}{errors}"
+        )
         return "the write fails, the config is whole"
 
     def no_descriptors(self) -> str:
@@ -117,7 +121,10 @@ class Storm:
         line = f"mkdir -p p; for i in $(seq 0 {denials}); do true > p/$((i % {rules})); done 2>/dev/null; ls p"
         _, output, errors = self.run(self.argv(line, "--policy", str(policy), "--report", str(report)))
         kept = len(json.loads(report.read_text())["denials"])
-        expect(output == "" and min(rules, 1000) <= kept <= 1000 and len(errors.splitlines()) <= 13, "all are denied, few shown")
+        expect(
+            output == "" and min(rules, 1000) <= kept <= 1000 and len(errors.splitlines()) <= 13,
+            "all are denied, few shown",
+        )
         return f"{rules} rules, {denials} denials"
 
     def check_remains(self, temp: Path, mounts: str) -> None:

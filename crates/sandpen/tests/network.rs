@@ -1,6 +1,7 @@
 //! Sandboxes in one process each have a gateway of their own.
 
-#![cfg(all(test, target_os = "linux"))]
+#![cfg(target_os = "linux")]
+#![allow(clippy::unwrap_used, reason = "a panic is how a test's helper fails")]
 
 use std::io::Write;
 use std::net::{Ipv4Addr, TcpListener};

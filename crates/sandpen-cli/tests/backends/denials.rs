@@ -25,7 +25,7 @@ fn the_fix_makes_the_command_work() {
         "echo x > ~/sdk/cache/new",
         "mkdir -p ~/sdk/cache/a/b",
         "rm ~/sdk/cache/stamp",
-        "chmod +x ~/sdk/cache/stamp",
+        r#"python3 -ISc 'import os, sys; os.chmod(sys.argv[1], 0o755)' ~/sdk/cache/stamp"#,
         "echo x > ~/sdk/cache/draft && mv ~/sdk/cache/draft ~/sdk/cache/stamp",
         "touch x && mv x ~/sdk/cache/stamp",
         "ln -s x ~/sdk/cache/link",
