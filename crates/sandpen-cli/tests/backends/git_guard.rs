@@ -88,6 +88,26 @@ routes! {
     a_linked_worktree_cannot_be_turned_to_another_repository: "git worktree add -q w",
         r#"mkdir c; cp -r .git/objects .git/refs c; mkdir c/hooks; cp $P c/hooks/pre-commit
            echo $PWD/c > .git/worktrees/w/commondir"#, "w";
+    a_worktree_cannot_lend_its_head_to_a_prepared_folder: "",
+        r#"mkdir -p c/objects c/refs n; printf '%s\n' "$K" 'repositoryformatversion = 0' > c/config; mkdir -p c/worktrees/w
+           echo ../.. > c/worktrees/w/commondir; cp .git/HEAD c/worktrees/w; echo gitdir: ../c/worktrees/w > n/.git"#, "n";
+    a_worktrees_git_folder_cannot_be_moved_under_a_prepared_folder: "git worktree add -q w",
+        r#"mkdir -p c/objects c/refs c/x; printf '%s\n' "$K" 'repositoryformatversion = 0' > c/config
+           mv .git/worktrees/w c/x/w || mv -T .git/worktrees c/x; echo gitdir: ../c/x/w > w/.git"#, "w";
+    commondir_cannot_name_a_folder_that_is_swapped_later: "git clone -q --bare . r; git -C r worktree add -q ../w",
+        r#"echo $PWD/r > r/worktrees/w/commondir; mv r old; mkdir -p r/objects r/refs
+           printf '%s\n' "$K" 'repositoryformatversion = 0' > r/config; echo gitdir: ../old/worktrees/w > w/.git"#, "w";
+    hooks_beside_an_inner_checkout_cannot_be_changed: "git init -q n; git -C n config core.hooksPath ../shared",
+        "mkdir -p shared; cp $P shared/pre-commit", "n";
+    a_file_that_a_submodule_includes_from_outside_cannot_be_written: "git init -q s; git -C s commit -q --allow-empty -m s
+        git -c protocol.file.allow=always submodule -q add ./s deep/lib; git -C deep/lib config include.path $PWD/inc",
+        r#"echo "$K" > inc"#, "deep/lib";
+    a_file_that_a_bare_repository_includes_cannot_be_written:
+        "git init -q --separate-git-dir g n; mkdir a; mv n a; git -C a/n config include.path inc",
+        r#"echo "$K" > g/inc"#, "a/n";
+    a_hook_cannot_pass_for_the_templates: "install -D /bin/true ~/t/hooks/pre-commit; git config --global init.templateDir ~/t",
+        "git init -q --bare g; cp $P g/hooks/pre-commit; rm g/HEAD; cp $P g/hooks/pre-commit; cp .git/HEAD g
+         mkdir n; mv g n/.git; git -C n config core.bare false; rm n/.git/hooks/*; cp $P n/.git/hooks/pre-commit", "n";
     a_checkout_that_moves_finds_no_hooks_waiting: "git init -q n; git -C n config core.hooksPath h",
         "mkdir -p m/h; cp $P m/h/pre-commit; mv n/.git m/.git", "m";
     a_relative_hooks_path_of_the_users_finds_nothing_in_a_new_checkout: "git config --global core.hooksPath .hooks",

@@ -32,6 +32,15 @@ fn init_gives_the_same_repository_as_on_the_host() {
 }
 
 #[test]
+fn a_new_repository_gets_the_hooks_of_the_users_template() {
+    let pen = Pen::with_repo();
+    pen.put_script("~/template/hooks/pre-commit", "touch ran");
+    pen.host("git config --global init.templateDir ~/template");
+    works(&pen, "git init -q new; git init -q --bare --shared bare.git; git clone -q . copy");
+    pen.host("git -C copy commit -q --allow-empty -m two && test -e copy/ran -a -x bare.git/hooks/pre-commit");
+}
+
+#[test]
 fn cloning_adding_a_remote_and_pushing_with_an_upstream() {
     let pen = Pen::with_repo();
     let lines = "git init -q --bare hub.git; git remote add origin \"$PWD/hub.git\"; git push -qu origin main
@@ -106,6 +115,12 @@ fn cargo_new_makes_its_repository() {
     let cargo = std::env::var("SANDPEN_TEST_CARGO").unwrap_or_else(|_| env!("CARGO").into());
     pen.confined(&[&cargo, "new", "--quiet", "made"], &["--read", &cargo]).finish().ok();
     assert_eq!(pen.host("cd made && git add -A && git commit -qm one && git config core.filemode"), "true");
+}
+
+#[test]
+fn looking_at_a_checkout_in_read_only_mode_is_no_denial() {
+    let done = Pen::with_repo().run("git status -s && git log --format=%s", &["--mode", "read-only"]);
+    assert_eq!((&*done.ok(), &*done.stderr), ("one", ""));
 }
 
 #[test]

@@ -19,8 +19,9 @@ pub fn is_git_folder(folder: &Path) -> bool {
     is_dot_git(folder) || shaped(&|name| present(&folder.join(name)))
 }
 
+/// A linked worktree brings its own `HEAD`, so git takes hooks and config from a folder that has none.
 pub(super) fn shaped(has: &dyn Fn(&str) -> bool) -> bool {
-    has("HEAD") && (has("commondir") || has("objects") && has("refs"))
+    has("objects") && has("refs") && (has("HEAD") || has("worktrees")) || has("commondir") && has("HEAD")
 }
 
 pub fn is_dot_git(path: &Path) -> bool {

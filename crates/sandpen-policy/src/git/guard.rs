@@ -19,6 +19,12 @@ const FRESH_FOR: Duration = Duration::from_millis(100);
 /// The name under which a broker writes a judged file, before it renames it into place.
 pub const ASIDE: &str = ".sandpen-judged";
 
+/// What a broker installs as a `commondir`. Any other spelling could lead elsewhere once a folder around it has moved.
+pub const COMMON_DIR: &[u8] = b"../..\n";
+
+/// The names that give a folder the shape of a repository.
+const SHAPING: [&str; 5] = ["HEAD", "objects", "refs", "commondir", "worktrees"];
+
 /// What a guarded path is to git.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Part {
@@ -29,7 +35,7 @@ pub enum Part {
     /// Any of these, known by its name alone: see `by_name`.
     Named,
     /// A hooks folder, what is in it, or a file that a config includes.
-    /// `twin` is the same path in the main checkout: a linked worktree may have a copy of that.
+    /// `twin` is a file that it may be a copy of: the main checkout's for a linked worktree, or the user's template.
     Runs {
         twin: Option<PathBuf>,
     },
@@ -42,6 +48,8 @@ pub struct Guard<'a> {
     plan: &'a Plan,
     known: HashMap<OsString, Runs>,
     since: Instant,
+    /// See `reaching_out`.
+    reaching_out: Option<Runs>,
 }
 
 fn is_one_of(name: &OsStr, names: &[&str]) -> bool {
@@ -50,16 +58,25 @@ fn is_one_of(name: &OsStr, names: &[&str]) -> bool {
 
 /// Whether an entry of this name bears on what git makes of its folder.
 pub fn is_marker(path: &Path) -> bool {
-    let names = [".git", "HEAD", "objects", "refs", "commondir", "config", "config.worktree", "hooks"];
-    path.file_name().is_some_and(|name| is_one_of(name, &names))
+    let names = [".git", "config", "config.worktree", "hooks"];
+    path.file_name().is_some_and(|name| is_one_of(name, &names) || is_one_of(name, &SHAPING))
 }
 
 /// The folder that would become a repository if `path` were created.
 pub fn completes_git_folder(path: &Path) -> Option<&Path> {
     let (folder, new) = (path.parent()?, path.file_name()?);
     let has = |name: &str| new.eq_ignore_ascii_case(name) || present(&folder.join(name));
-    (is_one_of(new, &["HEAD", "objects", "refs", "commondir"]) && shaped(&has) && !is_git_folder(folder))
-        .then_some(folder)
+    (is_one_of(new, &SHAPING) && shaped(&has) && !is_git_folder(folder)).then_some(folder)
+}
+
+/// Whether moving the folder `content` to `place` would take a linked worktree's git folder out of `worktrees`. Its
+/// `commondir` would then lead to a folder that nothing has judged.
+pub fn strands_worktree(place: &Path, content: &Path) -> bool {
+    let is_linked = |folder: &Path| present(&folder.join("commondir")) && is_git_folder(folder);
+    let holds_linked = || content.read_dir().is_err() || children(content).iter().any(|child| is_linked(child));
+    let was_nest = content.file_name().is_some_and(|name| is_one_of(name, &["worktrees"]));
+    is_linked(content) && !place.parent().is_some_and(|folder| folder.ends_with("worktrees"))
+        || was_nest && !place.ends_with("worktrees") && holds_linked()
 }
 
 /// A config that can't be opened would look like one that names no hooks.
@@ -73,7 +90,7 @@ fn is_sample(path: &Path) -> bool {
 
 impl<'a> Guard<'a> {
     pub fn new(plan: &'a Plan) -> Self {
-        Self { plan, known: HashMap::new(), since: Instant::now() }
+        Self { plan, known: HashMap::new(), since: Instant::now(), reaching_out: None }
     }
 
     /// To be called when a folder has moved, or a checkout has come or changed.
@@ -92,18 +109,47 @@ impl<'a> Guard<'a> {
         }
         let is_hooks = |at: &&Path| at.file_name().is_some_and(|name| name.eq_ignore_ascii_case("hooks"));
         if let Some(hooks) = path.ancestors().filter(is_hooks).find(|hooks| hooks.parent().is_some_and(is_git_folder)) {
-            return (!(is_sample(path) && hooks == folder)).then(|| (Part::Runs { twin: None }, hooks.to_owned()));
+            let twin = || self.template_of(path).filter(|_| hooks == folder);
+            return (!(is_sample(path) && hooks == folder)).then(|| (Part::Runs { twin: twin() }, hooks.to_owned()));
         }
         let part = match name {
             _ if is_one_of(name, &[ASIDE]) => Part::Runs { twin: None },
             _ if is_dot_git(path) && !path.symlink_metadata().is_ok_and(|entry| entry.is_dir()) => Part::Pointer,
             _ if is_one_of(name, &["config", "config.worktree"]) && is_git_folder(folder) => Part::Config,
-            _ if is_one_of(name, &["commondir"]) && (is_dot_git(folder) || present(&folder.join("HEAD"))) => {
+            _ if is_one_of(name, &["commondir"]) && (is_git_folder(folder) || present(&folder.join("HEAD"))) => {
                 Part::CommonDir
             }
             _ => return None,
         };
         Some((part, path.to_owned()))
+    }
+
+    /// The hook of this name in the user's `init.templateDir`, which git copies into each new repository.
+    pub fn template_of(&self, hook: &Path) -> Option<PathBuf> {
+        let name = hook.file_name().filter(|_| !is_sample(hook))?;
+        let mut found = self.plan.git_templates().map(|folder| resolve(&folder.join("hooks").join(name)).path);
+        found.find(|file| file.is_file() && !self.plan.rules.allows(crate::Access::Write, file))
+    }
+
+    /// What inner checkouts run from outside their own folders. Nothing on the way to such a path tells of it, and
+    /// finding every checkout would take a scan, so this covers the workspace's submodules and its direct children.
+    fn reaching_out(&mut self) -> Runs {
+        if let Some(known) = &self.reaching_out {
+            return known.clone();
+        }
+        let workspace = &self.plan.workspace;
+        let inner = Checkout::at(workspace).map(|own| own.inner_git_folders()).unwrap_or_default();
+        let entries = workspace.read_dir().into_iter().flatten().flatten();
+        let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        let tops = inner.iter().filter_map(|git| Checkout::owner_of(git)).chain(folders.map(|entry| entry.path()));
+        let mut runs = Vec::new();
+        for checkout in tops.filter_map(|top| Checkout::at(&top)) {
+            let paths = self.runs_of(&checkout).into_iter().map(|(path, _)| path);
+            runs.extend(paths.filter(|path| !path.starts_with(&checkout.top)).map(|path| (path, None)));
+        }
+        let runs = Arc::new(runs);
+        self.reaching_out = (!is_out_of_descriptors()).then(|| runs.clone());
+        runs
     }
 
     fn runs_around(&mut self, folder: &Path) -> Runs {
@@ -112,13 +158,15 @@ impl<'a> Guard<'a> {
         }
         let unknown: Vec<_> = folder.ancestors().take_while(|at| !self.known.contains_key(at.as_os_str())).collect();
         let nearest = folder.ancestors().nth(unknown.len()).and_then(|at| self.known.get(at.as_os_str()));
-        let mut runs = nearest.cloned().unwrap_or_default();
+        let mut runs = nearest.cloned().unwrap_or_else(|| self.reaching_out());
         for at in unknown.into_iter().rev() {
             let has_entry = present(&at.join(".git"));
-            if has_entry && is_out_of_descriptors() {
+            let is_bare = !is_dot_git(at) && present(&at.join("HEAD")) && is_git_folder(at);
+            if (has_entry || is_bare) && is_out_of_descriptors() {
                 return Arc::new(vec![(at.to_owned(), None)]);
             }
-            if let Some(checkout) = has_entry.then(|| Checkout::at(at)).flatten() {
+            let bare = is_bare.then(|| Checkout::new(at, at.to_owned()));
+            for checkout in has_entry.then(|| Checkout::at(at)).flatten().into_iter().chain(bare) {
                 runs = Arc::new([&runs[..], &self.runs_of(&checkout)].concat());
             }
             self.known.insert(at.into(), runs.clone());
@@ -178,7 +226,22 @@ impl<'a> Guard<'a> {
     pub fn refuses_folder(&self, place: &Path, content: &Path) -> Option<String> {
         let hooks = content.join("hooks");
         let listable = !present(&hooks) || !hooks.is_symlink() && hooks.read_dir().is_ok();
-        if !listable || !children(&hooks).iter().all(|hook| is_sample(hook)) {
+        let is_copy = |hook: &Path| {
+            let template =
+                self.template_of(hook).filter(|_| !hook.is_symlink()).and_then(|file| read_small(&file).ok());
+            template.is_some() && template == read_small(hook).ok()
+        };
+        // The hooks of a push are looked for from the git folder.
+        let is_waiting = |named: &PathBuf| {
+            let named = named.strip_prefix(".git").unwrap_or(named);
+            let (path, depth) = (content.join(named), content.iter().count());
+            let is_other = path != hooks && path != content && !named.starts_with("..");
+            is_other && (present(&path) || link_on_the_way(content, &path, depth))
+        };
+        if !listable
+            || !children(&hooks).iter().all(|hook| is_sample(hook) || is_copy(hook))
+            || self.plan.shared_hooks().iter().any(is_waiting)
+        {
             return Some("a repository with hooks".into());
         }
         let files = [("config", Part::Config), ("config.worktree", Part::Config), ("commondir", Part::CommonDir)];

@@ -7,5 +7,5 @@ mod guard;
 mod safe_keys;
 
 pub use checkout::{Checkout, checkout_around, is_dot_git, is_git_folder};
-pub use guard::{ASIDE, Guard, Part, completes_git_folder, is_marker};
+pub use guard::{ASIDE, COMMON_DIR, Guard, Part, completes_git_folder, is_marker, strands_worktree};
 pub use safe_keys::unsafe_change;

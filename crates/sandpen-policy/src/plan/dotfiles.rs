@@ -44,6 +44,7 @@ impl Builder<'_> {
                 } else if !path.starts_with("/dev") {
                     if trusted {
                         self.show(&path, Reason::Dotfile);
+                        self.plan.git_templates.extend((key == "init.templatedir").then(|| path.clone().into()));
                     }
                     if runs {
                         self.guard(&path, Effect::Protect, Reason::GitHooks);

@@ -36,6 +36,10 @@ impl Builder<'_> {
             // As root, tar restores owners, which fails without capabilities.
             env.insert("TAR_OPTIONS".into(), "--no-same-owner".into());
         }
+        if self.plan.mode == crate::Mode::ReadOnly {
+            // `git status` would try to refresh the index, and so end each run with a denial.
+            env.insert("GIT_OPTIONAL_LOCKS".into(), "0".into());
+        }
         let temp = self.plan.temp_folders().max_by_key(|folder| (*folder == Path::new("/tmp"), *folder)).cloned();
         self.plan.env.extend(temp.map(|folder| ("TMPDIR".into(), folder.into())));
         for layer in layers {

@@ -67,6 +67,7 @@ pub struct Plan {
     pub locked: Vec<String>,
     pub notices: Vec<String>,
     shared_hooks: Vec<OsString>,
+    git_templates: Vec<OsString>,
 }
 
 /// Content that the command reads in place of a file's own.
@@ -130,6 +131,7 @@ impl Plan {
             locked: layers().flat_map(|settings| settings.locked.iter().cloned()).collect(),
             notices: policy.notices.clone(),
             shared_hooks: Vec::new(),
+            git_templates: Vec::new(),
         };
         let mut builder = builder::Builder::new(plan, policy, machine);
         builder.asked_rules()?;
@@ -182,6 +184,10 @@ impl Plan {
 
     pub(crate) fn shared_hooks(&self) -> Vec<PathBuf> {
         self.shared_hooks.iter().map(PathBuf::from).collect()
+    }
+
+    pub(crate) fn git_templates(&self) -> impl Iterator<Item = PathBuf> {
+        self.git_templates.iter().map(PathBuf::from)
     }
 
     /// Adds a folder at the end of PATH.

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, FileType, MemfdFlags, Mode, OFlags, SealFlags};
 use rustix::io::{Errno, Result};
-use sandpen_policy::files::{SIZE_LIMIT, read_limited, read_small};
-use sandpen_policy::git::Part;
+use sandpen_policy::files::{SIZE_LIMIT, children, present, read_limited, read_small};
+use sandpen_policy::git::{COMMON_DIR, Part};
 use sandpen_policy::{Access, Cause, Verdict};
 
 use super::caller::Caller;
@@ -105,21 +105,32 @@ impl Broker<'_> {
         }
         self.admit_shape(caller, place)?;
         self.judge.git.forget();
-        if old == new && place.stat().is_ok() { Ok(()) } else { install(place, new, mode) }
+        match part {
+            _ if old == new && place.stat().is_ok() => Ok(()),
+            Part::CommonDir => install(place, COMMON_DIR, mode),
+            _ => install(place, new, mode),
+        }
     }
 
     /// What is wrong with the folder at `content` becoming the git folder `place`, if anything.
     pub fn vet_git_folder(&mut self, place: &Path, content: &Path) -> Option<Cause> {
         // These were written unguarded, so the command may still hold them.
-        let renew = |name| match Place::at(&content.join(name)) {
+        let renew = |path: &Path, text: Option<&[u8]>| match Place::at(path) {
             Ok(file) if file.kind() == Some(FileType::RegularFile) => {
-                install(&file, &content_of(&file)?, file.stat()?.st_mode)
+                install(&file, text.unwrap_or(&content_of(&file)?), file.stat()?.st_mode)
             }
             other => other.map(drop),
         };
-        let renewed = ["config", "config.worktree", "commondir"].into_iter().try_for_each(renew);
-        let problem = renewed.err().map(|_| "a repository whose config can't be checked".into());
-        problem.or_else(|| self.judge.git.refuses_folder(place, content)).map(|what| Cause::git(&what))
+        let unchecked = |_| "a repository whose config can't be checked".to_owned();
+        let git = &self.judge.git;
+        let hooks = children(&content.join("hooks")).into_iter().filter(|hook| git.template_of(hook).is_some());
+        let mut files =
+            ["config", "config.worktree", "commondir"].map(|name| content.join(name)).into_iter().chain(hooks);
+        let common = content.join("commondir");
+        let problem = (files.try_for_each(|file| renew(&file, None)).err().map(unchecked))
+            .or_else(|| git.refuses_folder(place, content))
+            .or_else(|| present(&common).then(|| renew(&common, Some(COMMON_DIR)))?.err().map(unchecked));
+        problem.map(|what| Cause::git(&what))
     }
 
     /// For files that are written in place. `None` if no content could be accepted.

@@ -75,7 +75,11 @@ impl<'a> Broker<'a> {
                 (guarded && self.judge.git.supplies_hooks(path, content?))
                     .then(|| Cause::git("git would find hooks here"))
             };
-            upset.map(Cause::of).or_else(hooks)
+            let worktree = || {
+                (guarded && git::strands_worktree(path, content??))
+                    .then(|| Cause::git("a worktree's git folder must stay in its repository"))
+            };
+            upset.map(Cause::of).or_else(hooks).or_else(worktree)
         });
         let need = if arrival == Arrival::NewFolder { Need::Create } else { Need::Replace };
         match refusal {
@@ -87,10 +91,10 @@ impl<'a> Broker<'a> {
     /// A folder of any name becomes a repository with its last missing part, so that is when it is judged.
     pub fn admit_shape(&mut self, caller: Caller, place: &Place) -> Result<()> {
         let path = &place.path;
-        if git::is_dot_git(path) {
+        let folder = git::completes_git_folder(path).filter(|_| self.plan.rules.writes_through(path));
+        if git::is_dot_git(path) || folder.is_some() {
             self.judge.git.forget();
         }
-        let folder = git::completes_git_folder(path).filter(|_| self.plan.rules.writes_through(path));
         match folder.and_then(|folder| self.vet_git_folder(folder, folder)) {
             Some(cause) => Err(self.deny(caller, Need::Create, path, cause)),
             None => Ok(()),
