@@ -165,9 +165,7 @@ impl Rules {
 
     /// The rule that settles this access, if any does, and whether the access is allowed.
     pub fn settle(&self, access: Access, path: &Path) -> (Option<&Rule>, bool) {
-        let applies = |rule: &Rule| rule.effect == Effect::Hide || access == Access::Write;
-        let matched = |rule: &Rule| self.progress(rule, path).is_some_and(|progress| progress.matched());
-        if let Some(rule) = self.patterns.iter().find(|rule| applies(rule) && matched(rule)) {
+        if let Some(rule) = self.pattern_against(access, path) {
             return (Some(rule), false);
         }
         let mut rules = self.around(path);
@@ -194,6 +192,13 @@ impl Rules {
             Access::Read | Access::Connect => !matches!(rule.effect, Effect::Hide | Effect::Closed),
         });
         (rule, allowed)
+    }
+
+    /// The pattern that denies this access. One that matches a link also denies going through it.
+    pub fn pattern_against(&self, access: Access, path: &Path) -> Option<&Rule> {
+        let applies = |rule: &Rule| rule.effect == Effect::Hide || access == Access::Write;
+        let matched = |rule: &Rule| self.progress(rule, path).is_some_and(|progress| progress.matched());
+        self.patterns.iter().find(|rule| applies(rule) && matched(rule))
     }
 
     pub fn allows(&self, access: Access, path: &Path) -> bool {

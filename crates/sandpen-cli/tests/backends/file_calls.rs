@@ -70,3 +70,8 @@ for n in range(500): os.close(os.open(str(n), os.O_CREAT | os.O_EXCL | os.O_WRON
 signal.setitimer(signal.ITIMER_REAL, 0)";
     Pen::new().ok(&python(code), &[]);
 }
+
+#[test]
+fn a_removed_folder_can_be_made_again_from_inside_it() {
+    Pen::new().ok("mkdir build && cd build && rmdir ../build && mkdir ../build && cd ../build && touch x", &[]);
+}

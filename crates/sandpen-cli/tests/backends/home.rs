@@ -88,6 +88,23 @@ fn temp_folders_work_and_end_with_the_run() {
 }
 
 #[test]
+fn what_is_made_in_a_temp_folder_is_a_plain_file_or_folder() {
+    let pen = Pen::new();
+    let name = format!("{}-made", pen.root.file_name().unwrap().display());
+    let line = format!(
+        "set -e; for top in /tmp /var/tmp /dev/shm; do t=$top/{name}
+             mkdir -p $t/a/b; echo one > $t/a/b/f; test ! -L $t; find $t -type f | grep -q .
+             cp -r $t copy; rm -r $t; test ! -e $t; cat copy/a/b/f; rm -r copy
+             echo two > $t; gzip $t; gunzip $t.gz; (cd $top; test $(stat -c %s {name}) = 4); mv $t moved; cat moved
+         done
+         mkdir {name}; echo three > {name}/f; tar c {name} | tar x -C /tmp; cat /tmp/{name}/f; ls /tmp | grep -q {name}"
+    );
+    assert_eq!(pen.ok(&line, &[]), "one\ntwo\n".repeat(3) + "three");
+    assert!(!pen.exists(&format!("/tmp/{name}")));
+    assert_eq!(pen.subcommand("why", &["write", &format!("/tmp/{name}")]).finish().code, Some(0));
+}
+
+#[test]
 fn other_programs_temp_files_are_out_of_reach() {
     let (pen, theirs) = (Pen::new(), tempfile::tempdir_in("/tmp").unwrap());
     let file = pen.put(text(&theirs.path().join("file")), SECRET);

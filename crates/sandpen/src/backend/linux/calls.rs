@@ -112,3 +112,20 @@ pub fn decode(number: i64, args: [u64; 6]) -> Option<Call> {
         _ => return None,
     })
 }
+
+/// Where the status of a link itself is to go. With a mask it is a `statx`, and otherwise a `stat`.
+pub struct LinkStatus {
+    pub into: u64,
+    pub mask: Option<u32>,
+}
+
+pub fn link_status(number: i64, args: [u64; 6]) -> Option<LinkStatus> {
+    let (flags, into, mask) = match number {
+        libc::SYS_newfstatat => (args[3] as i32, args[2], None),
+        libc::SYS_statx => (args[2] as i32, args[4], Some(args[3] as u32)),
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_lstat => (AT_SYMLINK_NOFOLLOW, args[1], None),
+        _ => return None,
+    };
+    (flags & AT_SYMLINK_NOFOLLOW != 0).then_some(LinkStatus { into, mask })
+}

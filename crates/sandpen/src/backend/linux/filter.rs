@@ -148,13 +148,25 @@ fn files(mediation: &Mediation, calls: &mut BTreeMap<i64, Code>) {
         call => call.is_some(),
     };
     calls.extend((0..FIRST_UNKNOWN.into()).filter(is_trapped).map(|number| (number, trap())));
-    let open = |flags| {
-        let reading = if mediation.reads { trap() } else { allow() };
+    // A name in a shared temp folder is a link that must not show. Walks of a tree start from a descriptor, and go free.
+    let by_path = || switch(0, vec![(AT_FDCWD as u32, trap())], allow());
+    let open = |flags, at_a_link| {
+        let reading = match mediation {
+            Mediation { reads: true, .. } => trap(),
+            Mediation { shared_host: true, .. } => if_bits(flags, O_NOFOLLOW | O_DIRECTORY, at_a_link, allow()),
+            _ => allow(),
+        };
         if_bits(flags, O_PATH, allow(), if_bits(flags, O_WRONLY | O_RDWR | O_CREAT | O_TRUNC, trap(), reading))
     };
-    calls.insert(SYS_openat, open(2));
+    calls.insert(SYS_openat, open(2, by_path()));
     #[cfg(target_arch = "x86_64")]
-    calls.insert(SYS_open, open(1));
+    calls.insert(SYS_open, open(1, trap()));
+    if mediation.shared_host && !mediation.looks {
+        let status = |flags| if_bits(flags, AT_SYMLINK_NOFOLLOW, by_path(), allow());
+        calls.extend([(SYS_newfstatat, status(3)), (SYS_statx, status(2))]);
+        #[cfg(target_arch = "x86_64")]
+        calls.insert(SYS_lstat, trap());
+    }
     calls.insert(SYS_openat2, fail(ENOSYS));
     calls.insert(SYS_close, switch(0, vec![(DRAFT_FD, trap())], allow()));
     if mediation.access && !mediation.looks {

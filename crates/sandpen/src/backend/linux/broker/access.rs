@@ -19,7 +19,7 @@ impl Broker<'_> {
         };
         let rules = &self.plan.rules;
         let read_only = !rules.allows(Access::Write, &place.path)
-            && rules.settle(Access::Read, &place.path).0.is_some_and(|rule| rule.effect == Effect::Read)
+            && rules.settle(Access::Read, &place.path).0.is_none_or(|rule| rule.effect == Effect::Read)
             && place.stat().is_ok();
         if read_only { Err(Errno::ACCESS) } else { Ok(Reply::Pass) }
     }

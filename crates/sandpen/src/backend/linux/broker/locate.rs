@@ -153,7 +153,14 @@ impl Broker<'_> {
         let mut full = match path.first() {
             None => return Err(Errno::NOENT.into()),
             Some(b'/') => path.to_vec(),
-            Some(_) => [&self.folder_of(&descriptor_link(caller, folder))?, &b"/"[..], path].concat(),
+            Some(_) => match (self.folder_of(&descriptor_link(caller, folder)), path.strip_prefix(b"../")) {
+                // A folder that has been removed still has a way up.
+                (Err(Errno::NOENT), Some(rest)) => {
+                    let above = Held::open(format!("/proc/{}/..", descriptor_link(caller, folder)).into())?;
+                    [above.path.ok_or(Errno::NOENT)?.as_os_str().as_bytes(), b"/", rest].concat()
+                }
+                (start, _) => [&start?, &b"/"[..], path].concat(),
+            },
         };
         let redirected = self.temp.redirect(&mut full);
         let slash = full.ends_with(b"/");
@@ -170,7 +177,7 @@ impl Broker<'_> {
     }
 
     /// The real path of the folder that a link in /proc leads to.
-    fn folder_of(&self, link: &str) -> Result<Vec<u8>> {
+    pub fn folder_of(&self, link: &str) -> Result<Vec<u8>> {
         let path = rustix::fs::readlinkat(&self.processes, link, Vec::new()).map_err(bad_fd)?.into_bytes();
         if !path.starts_with(b"/") {
             return Err(Errno::NOTDIR);
@@ -198,6 +205,9 @@ impl Broker<'_> {
             let stops = is_dots || !follow || slash && need == Need::Create;
             let entry = if last && stops { Err(Errno::NOENT) } else { rustix::fs::lstat(&next) };
             match entry.as_ref().map(kind) {
+                Ok(FileType::Symlink) if self.plan.rules.pattern_against(need.access(), &next).is_some() => {
+                    return Err(Lost { errno: Errno::ACCESS, path: Some(next) });
+                }
                 Ok(FileType::Symlink) if need.access() == Access::Write && shadows::open_up(self.plan, &next) => {
                     pending.push_front(name)
                 }

@@ -152,6 +152,9 @@ impl<'a> Broker<'a> {
         if self.setup.is_in_guest() && call.map_or(Ok(!is_routed), |call| self.is_for_the_host(caller, call))? {
             return Ok(Reply::Pass);
         }
+        if let Some(reply) = call.and_then(|call| self.look_past_link(caller, number, args, call)) {
+            return reply;
+        }
         match call {
             Some(Call::Open { at, flags, mode }) => self.open(caller, at, flags, mode),
             Some(Call::MakeFolder { at, mode }) => self.make_folder(caller, at, mode),

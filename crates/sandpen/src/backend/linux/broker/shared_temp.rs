@@ -1,94 +1,160 @@
-//! `/tmp` and `/dev/shm` where they can't be mounted over.
+//! The temp folders, where they can't be mounted over.
 //!
-//! A new name in either is made in the private temp folder. For /tmp, a link on the host leads there while the sandbox
-//! lasts, so that reading and running it, which the broker doesn't see, work too.
+//! A new name in one is made in the private temp folder. A link on the host leads there while the sandbox lasts, so that
+//! reading and running it, which the broker doesn't see, work too. Calls that would stop at that link come here.
 
-use std::collections::HashSet;
-use std::ffi::{OsStr, OsString};
+use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use sandpen_policy::Effect;
+use rustix::io::Result;
 use sandpen_policy::files::present;
+use sandpen_policy::{Effect, Reason};
 
+use super::caller::Caller;
+use super::locate::Target;
+use super::{Broker, OK, Reply};
+use crate::backend::linux::calls::{At, Call, link_status};
 use crate::backend::linux::protocol::Setup;
+use crate::backend::linux::sys::raw_status;
+use crate::denials::Need;
+
+struct Folder {
+    shared: PathBuf,
+    private: PathBuf,
+    /// No grant lies in it, so the private folder can stand for it as a whole.
+    is_replaced: bool,
+}
 
 #[derive(Default)]
 pub struct SharedTemp {
+    /// Present for the first generation, whose it is to remove.
     run_folder: Option<PathBuf>,
-    /// Those of the two that the policy leaves to the sandbox.
-    closed: Vec<&'static str>,
-    /// The run folder is the first generation's to remove.
-    is_first: bool,
-    links: HashSet<OsString>,
-    touched: Vec<OsString>,
+    folders: Vec<Folder>,
+    /// Each link, and where it leads.
+    links: HashMap<PathBuf, PathBuf>,
+    touched: Vec<(PathBuf, PathBuf)>,
+}
+
+fn is_link_to(link: &Path, target: &Path) -> bool {
+    link.read_link().is_ok_and(|found| found == target)
 }
 
 impl SharedTemp {
     pub fn new(setup: &Setup) -> Self {
-        let is_closed = |name: &&str| {
-            setup.plan.rules.around(name.as_ref()).next().is_some_and(|rule| rule.effect == Effect::Closed)
+        let Some(run) = setup.run_folder.as_ref().filter(|_| setup.mediation.shared_host).map(Path::new) else {
+            return Self::default();
         };
-        let closed = ["/tmp/", "/dev/shm/"].into_iter().filter(is_closed).collect();
-        Self {
-            run_folder: setup.run_folder.clone().filter(|_| setup.mediation.shared_host).map(Into::into),
-            closed,
-            is_first: setup.generation == 0,
-            ..Self::default()
-        }
+        let rules = &setup.plan.rules;
+        let closed = rules.literal().filter(|rule| (rule.effect, rule.reason) == (Effect::Closed, Reason::Private));
+        let folders = closed.map(|rule| Folder {
+            shared: rule.path.clone(),
+            private: run.join("tmp").join(rule.path.to_string_lossy().replace('/', ".")),
+            is_replaced: !rules.below(&rule.path).any(|inner| matches!(inner.effect, Effect::Read | Effect::Write)),
+        });
+        Self { run_folder: (setup.generation == 0).then(|| run.into()), folders: folders.collect(), ..Self::default() }
     }
 
-    /// True if the path was changed.
+    /// True if the broker must carry out a call on this path itself, which it may have changed.
     pub fn redirect(&mut self, path: &mut Vec<u8>) -> bool {
-        let Some(run) = &self.run_folder else { return false };
-        let Some((top, rest)) = self.closed.iter().find_map(|top| Some((*top, path.strip_prefix(top.as_bytes())?)))
-        else {
-            return false;
-        };
-        let mut names = rest.split(|&byte| byte == b'/').filter(|name| !matches!(*name, b"" | b"."));
-        let Some(name) = names.next().map(OsStr::from_bytes) else { return false };
-        if !self.links.contains(name) && present(&Path::new(top).join(name)) {
-            // Another generation may have made the link.
-            if !Path::new(top).join(name).read_link().is_ok_and(|target| target == run.join("tmp").join(name)) {
-                return false;
+        let asked = Path::new(OsStr::from_bytes(path));
+        for Folder { shared, private, .. } in &self.folders {
+            // A program that has the folder open, or stands below it, comes by the private name.
+            if let Ok(rest) = asked.strip_prefix(private) {
+                let is_top = rest.iter().count() == 1 && rest.file_name().is_some();
+                self.touched.extend(is_top.then(|| (shared.join(rest), private.join(rest))));
+                return is_top;
             }
-            self.links.insert(name.into());
         }
-        let private = if top == "/tmp/" { "/tmp/" } else { "/tmp/.shm/" };
-        if top != "/tmp/" {
-            let _ = std::fs::create_dir(run.join("tmp/.shm"));
+        let found = self.folders.iter().find_map(|folder| {
+            let rest = path.strip_prefix(folder.shared.as_os_str().as_bytes())?;
+            matches!(rest, [] | [b'/', ..]).then_some((folder, rest))
+        });
+        let Some((folder, rest)) = found else { return false };
+        match rest.split(|&byte| byte == b'/').find(|name| !matches!(*name, b"" | b".")).map(OsStr::from_bytes) {
+            Some(name) => {
+                let (link, target) = (folder.shared.join(name), folder.private.join(name));
+                // Another generation may have made the link.
+                if !self.links.contains_key(&link) && present(&link) && !is_link_to(&link, &target) {
+                    return false;
+                }
+                self.touched.push((link, target));
+            }
+            None if folder.is_replaced => {}
+            None => return false,
         }
-        self.touched.extend((top == "/tmp/").then(|| name.to_owned()));
-        *path = [run.as_os_str().as_bytes(), private.as_bytes(), rest].concat();
+        let _ = std::fs::create_dir(&folder.private);
+        *path = [folder.private.as_os_str().as_bytes(), rest].concat();
         true
     }
 
     /// Makes and removes links for the names that the last call touched.
     pub fn update_links(&mut self) {
-        let Some(run) = &self.run_folder else { return };
-        for name in self.touched.drain(..) {
-            let (link, target) = (Path::new("/tmp").join(&name), run.join("tmp").join(&name));
+        for (link, target) in self.touched.drain(..) {
             if !present(&target) {
-                if self.links.remove(&name) && link.read_link().is_ok_and(|ours| ours == target) {
+                self.links.remove(&link);
+                if is_link_to(&link, &target) {
                     let _ = std::fs::remove_file(link);
                 }
-            } else if std::os::unix::fs::symlink(target, link).is_ok() {
-                self.links.insert(name);
+            } else if !self.links.contains_key(&link) && std::os::unix::fs::symlink(&target, &link).is_ok() {
+                self.links.insert(link, target);
             }
         }
     }
 
     pub fn clear(&mut self) {
-        if let Some(run) = &self.run_folder {
-            if self.is_first {
-                let _ = crate::caches::remove_tree(run);
-            } else {
-                // Their links go with them. No generation ends before the sandbox does.
-                let made = self.links.iter().map(|name| run.join("tmp").join(name));
-                made.for_each(|path| _ = std::fs::remove_file(&path).or_else(|_| crate::caches::remove_tree(&path)));
-            }
-            self.touched.extend(self.links.iter().cloned());
-            self.update_links();
+        for (link, _) in self.links.drain().filter(|(link, target)| is_link_to(link, target)) {
+            let _ = std::fs::remove_file(link);
         }
+        if let Some(run) = &self.run_folder {
+            let _ = crate::caches::remove_tree(run);
+        }
+    }
+
+    /// Whether the path names one of the folders, or an entry right in it. Below that, the link does the job.
+    fn is_at_top(&self, path: &Path) -> bool {
+        self.folders.iter().any(|folder| path.strip_prefix(&folder.shared).is_ok_and(|rest| rest.iter().count() < 2))
+    }
+}
+
+impl Broker<'_> {
+    /// The answer to a call that only reads, and was trapped since it doesn't follow links. `None` for any other.
+    pub fn look_past_link(&mut self, caller: Caller, number: i64, args: [u64; 6], call: Call) -> Option<Result<Reply>> {
+        let changes = libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC;
+        match call {
+            _ if !self.mediation.shared_host => None,
+            Call::Open { at, flags, .. } if flags & changes == 0 && !self.mediation.reads => {
+                self.in_temp(caller, at).is_none().then_some(Ok(Reply::Pass))
+            }
+            Call::Look { at, runs: false } => {
+                let own = link_status(number, args).and_then(|asked| {
+                    let path = self.in_temp(caller, at)?;
+                    let Ok(Target::Entry(place)) = self.locate(caller, at.folder, &path, false, Need::Read) else {
+                        return None;
+                    };
+                    let allowed = place.redirected && self.plan.rules.allows(Need::Read.access(), &place.path);
+                    let status = allowed.then(|| raw_status(&place.hold()?, asked.mask))?;
+                    Some(status.and_then(|bytes| caller.write(asked.into, &bytes)).map(|()| OK))
+                });
+                own.or_else(|| (!self.mediation.looks).then_some(Ok(Reply::Pass)))
+            }
+            _ => None,
+        }
+    }
+
+    /// The caller's path, if it ends at the top of a temp folder. Most don't, and this is all that they cost.
+    fn in_temp(&self, caller: Caller, at: At) -> Option<Vec<u8>> {
+        let bytes = caller.path(at.path).ok()?;
+        let path = Path::new(OsStr::from_bytes(&bytes));
+        let is_at_top = match path.iter().filter(|name| *name != ".").count() {
+            _ if path.is_absolute() => self.temp.is_at_top(path),
+            0 | 1 if at.folder == libc::AT_FDCWD => {
+                let folder = self.folder_of(&format!("{}/cwd", caller.thread)).ok()?;
+                self.temp.is_at_top(&Path::new(OsStr::from_bytes(&folder)).join(path))
+            }
+            _ => false,
+        };
+        is_at_top.then_some(bytes)
     }
 }

@@ -131,11 +131,10 @@ impl Domains<'_> {
             if let Some(run) = &setup.run_folder {
                 let run = Path::new(run);
                 self.coarse.allow(open(run)?, READ | WRITE)?;
-                // For taking that folder away at the end, and for the links that lead from /tmp into it.
+                // For taking that folder away at the end, and for the links that lead from the temp folders into it.
                 self.coarse.allow(open(run.parent().unwrap_or(run))?, REMOVE_DIR)?;
-                open(Path::new("/tmp"))
-                    .into_iter()
-                    .try_for_each(|temp| self.coarse.allow(temp, MAKE_SYM | REMOVE_FILE))?;
+                let mut temps = sandpen_policy::catalog::TEMP.iter().filter_map(|temp| open(temp.as_ref()).ok());
+                temps.try_for_each(|temp| self.coarse.allow(temp, MAKE_SYM | REMOVE_FILE))?;
             }
         } else if self.reads {
             setup

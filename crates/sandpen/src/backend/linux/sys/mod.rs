@@ -15,7 +15,7 @@ mod tree;
 use std::os::fd::{FromRawFd, OwnedFd};
 
 use rustix::io::Errno;
-pub use tree::{has_no_writers, set_mount_flags};
+pub use tree::{has_no_writers, raw_status, set_mount_flags};
 
 fn check(result: impl Into<i64>) -> Result<i64, Errno> {
     match result.into() {
