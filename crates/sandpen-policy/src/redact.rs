@@ -30,7 +30,19 @@ fn lines(text: &str) -> String {
     let mut clean = String::new();
     let mut continued = false;
     let mut open_quote = None;
-    for line in text.split_inclusive('\n') {
+    // The indent of a dropped name whose value is in the lines below it.
+    let mut block = None;
+    let ends = text.split_inclusive('\n');
+    // npm and R take a lone CR for the end of a line.
+    for line in
+        ends.flat_map(|line| if line.ends_with("\r\n") { vec![line] } else { line.split_inclusive('\r').collect() })
+    {
+        let indent = line.len() - line.trim_start().len();
+        block = block.filter(|&outer| indent > outer || line.trim().is_empty());
+        if block.is_some() || opens_secret_block(line) {
+            block = block.or(Some(indent));
+            continue;
+        }
         let dropped = if let Some(quote) = open_quote {
             open_quote = open_quote.filter(|_| !line.contains(quote));
             true
@@ -48,6 +60,13 @@ fn lines(text: &str) -> String {
         continued = dropped && line.trim_end().ends_with('\\');
     }
     clean
+}
+
+fn opens_secret_block(line: &str) -> bool {
+    let head = line.trim_end().trim_end_matches(['>', '|', '-', '+']).trim();
+    let is_name =
+        |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || "_-:".contains(c)) && secret_name(name);
+    head.strip_suffix([':', '=']).is_some_and(|name| is_name(name.trim_end()))
 }
 
 /// What may be shown of one line.
@@ -141,6 +160,9 @@ mod tests {
             (".Renviron", "GITHUB_PAT='S\nS'\nR_LIBS_USER=~/R\n", "R_LIBS_USER=~/R\n"),
             (".Rprofile", "Sys.setenv(A = 'a',\n  API_KEY = 'S')\n", "Sys.setenv(A = 'a',\n  API_KEY = \"\")\n"),
             (".yarnrc.yml", "npmAuthToken: S\nnodeLinker: pnp\n", "nodeLinker: pnp\n"),
+            (".yarnrc.yml", "a:\n  npmAuthToken: >-\n    S\n  npmAuthIdent:\n    S\n  b: 1\n", "a:\n  b: 1\n"),
+            (".npmrc", "fund=false\r//auth.test/:_authToken=S\r", "fund=false\r"),
+            ("pip.conf", "index-url = https://me:S/S@p.test:8/\n", "index-url = https://p.test:8/\n"),
             ("gradle.properties", "repoPassword=S\\\n  S\nx=1\n", "x=1\n"),
             ("config.toml", "[registries]\na = { index = 'i', token = 'S' }\n", "[registries.a]\nindex = \"i\"\n"),
             (

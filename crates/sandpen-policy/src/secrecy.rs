@@ -28,6 +28,10 @@ pub fn without_logins(text: &str) -> String {
     for piece in pieces {
         let word = piece.split(|c: char| c.is_whitespace() || c == '"' || c == '<').next().unwrap_or_default();
         let authority = word.split('/').next().unwrap_or_default();
+        // What can't be a port is the start of a password with a slash in it.
+        let port = authority.split_once(':').filter(|_| !authority.contains(['@', '[', '$'])).map(|(_, port)| port);
+        let has_slash = port.is_some_and(|port| !port.bytes().all(|byte| byte.is_ascii_digit()));
+        let authority = word.find('@').filter(|_| has_slash).map_or(authority, |at| &word[..=at]);
         let login = authority.rfind('@').filter(|&at| !clean.ends_with("ssh") || authority[..at].contains(':'));
         clean.push_str("://");
         clean.push_str(&piece[login.map_or(0, |at| at + 1)..]);
