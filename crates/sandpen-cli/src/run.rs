@@ -111,6 +111,15 @@ fn closing_lines(denials: &[Denial], outcome: Option<&Outcome>) {
     if telling.len() > SCREENFUL {
         say(format!("and {} more denials; --report FILE lists them", telling.len() - SCREENFUL));
     }
+    let opens_home = |denial: &&Denial| {
+        let folder = denial.fix.as_ref().and_then(|fix| fix.get(1)).map(PathBuf::from);
+        folder.is_some_and(|folder| std::env::home_dir().is_some_and(|home| home.starts_with(folder)))
+    };
+    if telling.iter().any(opens_home) {
+        say(
+            "a grant of the home opens all your files; it is narrower to make the path on the host, and grant only that",
+        );
+    }
     for file in outcome.iter().flat_map(|outcome| &outcome.changed_startup_files).take(SCREENFUL / 2) {
         let fix = shell_words(&["--protect".into(), file.display().to_string()]);
         say(format!("changed {}, which runs later outside the sandbox; to prevent that: {fix}", file.display()));

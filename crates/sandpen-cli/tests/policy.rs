@@ -127,13 +127,34 @@ fn a_bad_policy_is_told_its_file_its_line_and_the_fix() {
         (b"[files]\nread = '~/x'", "["),
         (b"[limits]\ntimeout = 'soon'", "10m"),
         (b"[limits]\nmemory = -1", "GiB"),
-        (b"\nwrite = ['x']", "files"),
+        (b"\nwrite = ['x']", "under `[files]`"),
+        (b"[files]\nmode = 'read-only'", "at the top"),
+        (b"[files]\nwrite = ['logs/*']", "name the folder"),
+        (b"[files]\nhide = ['$HOME/Documents']", "write ~"),
+        (b"[files]\nread = ['/dev']", "--device"),
+        (b"\nlocked = ['netwrk']", "`network`"),
         (b"\nmode = 'workspace", "mode"),
         (b"\n# caf\xe9", "UTF-8"),
     ] {
         pen.put("p.toml", policy);
         refused(&pen, &["--policy", "p.toml"]).says("p.toml:2").says(fix);
     }
+}
+
+#[test]
+fn a_wildcard_of_another_tools_is_not_taken_literally_in_silence() {
+    let pen = Pen::new();
+    pen.mkdir("app/[id]");
+    pen.run("true", &["--hide", "*.{pem,key}"]).exits(0).says("as it is spelt");
+    assert_eq!(pen.run("true", &["--hide", "app/[id]/*.pem", "--protect", "~/absent"]).exits(0).stderr, "");
+    pen.denied("touch app/key.pem", &["--protect", "**.pem"]);
+}
+
+#[test]
+fn no_fix_is_offered_that_a_lock_would_refuse() {
+    let pen = Pen::new();
+    pen.put(USER, "locked = ['files.read']");
+    assert_eq!(pen.report("touch ../other/x", &[]).1["denials"][0]["fix"], Value::Null);
 }
 
 #[test]
@@ -198,6 +219,7 @@ fn why_names_the_rule_its_layer_and_the_fix() {
     let locked = why("write", "a.lock", 1);
     assert_eq!(json!([locked["allowed"], locked["layer"], locked["fix"]]), json!([false, file, null]));
     assert_eq!(why("read", "a.lock", 0)["allowed"], true);
+    assert_eq!(why("write", "/dev/stdout", 0)["allowed"], true);
     assert_eq!(why("write", "../other/new", 1)["fix"], json!(["--write", pen.path("~/src/other")]));
 }
 

@@ -1,13 +1,18 @@
 //! The one verdict on a file access, behind the broker, `why` and the report.
 
 use std::path::Path;
+use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 
 use crate::files::present;
 use crate::git::{Guard, Part, by_name};
 use crate::rules::BUILT_IN;
-use crate::{Access, Backend, Effect, Plan, Reason, Rule};
+use crate::{Access, Backend, Effect, Found, PROJECT_FILE, Plan, Reason, Rule};
+
+/// Another project's policy, whose restrictions an edit would lift. A new one can only restrict, so it may be made.
+static OTHER_POLICY: LazyLock<Rule> =
+    LazyLock::new(|| Rule::built_in(PROJECT_FILE.into(), Found::File, Effect::Protect, Reason::Own));
 
 pub struct Judge<'a> {
     plan: &'a Plan,
@@ -42,6 +47,11 @@ impl<'a> Judge<'a> {
     pub fn decide(&mut self, access: Access, path: &Path) -> Verdict<'a> {
         let rules = &self.plan.rules;
         let (rule, allowed) = rules.settle(access, path);
+        let is_assistants = |rule: &Rule| (rule.effect, rule.reason) == (Effect::Write, Reason::Assistant);
+        let is_policy = access == Access::Write && self.plan.broker && path.ends_with(PROJECT_FILE);
+        if is_policy && self.plan.backend != Backend::Seatbelt && rule.is_some_and(is_assistants) && present(path) {
+            return Verdict { allowed: false, rule: Some(&OTHER_POLICY), git: None, kept: true };
+        }
         if self.plan.backend == Backend::Seatbelt {
             let git = rule.filter(|rule| access == Access::Write && rule.has_git_guard_by_name());
             let git = git.and_then(|_| by_name::classify(path));
@@ -157,18 +167,20 @@ impl Plan {
     /// The narrowest flags that would allow a denied access, going by the files that this process sees.
     /// `in_folder` says that the access changes the folder's entry, so that granting the file alone would not do.
     pub fn fix(&self, access: Access, path: &Path, in_folder: bool) -> Option<Vec<String>> {
-        let (flag, key) = match access {
-            Access::Connect => ("--socket", "files.sockets"),
-            _ if path.starts_with("/dev") && !path.starts_with("/dev/shm") => ("--device", "files.devices"),
-            Access::Read => ("--read", "files.read"),
-            Access::Write => ("--write", "files.write"),
+        let (flag, widened): (_, &[&str]) = match access {
+            Access::Connect => ("--socket", &["files.sockets"]),
+            _ if path.starts_with("/dev") && !path.starts_with("/dev/shm") => {
+                ("--device", &["files.devices", "files.write"])
+            }
+            Access::Read => ("--read", &["files.read"]),
+            Access::Write => ("--write", &["files.write", "files.read"]),
         };
         let target = match flag {
             "--write" => path.ancestors().skip(in_folder.into()).find(|path| present(path))?,
             _ => path,
         };
         let hopeless = path.starts_with("/proc") || flag == "--write" && !user_may_write(target);
-        if hopeless || self.locked.iter().any(|lock| crate::locks::covers(lock, key)) {
+        if hopeless || self.locked.iter().any(|lock| widened.iter().any(|key| crate::locks::covers(lock, key))) {
             return None;
         }
         Some(vec![flag.into(), target.to_str()?.into()])

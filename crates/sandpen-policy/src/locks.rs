@@ -28,6 +28,10 @@ const KEYS: &[&str] = &[
     "limits.processes",
 ];
 
+pub(crate) fn keys() -> impl Iterator<Item = &'static &'static str> {
+    KEYS.iter().chain(network::KEYS).chain(crate::walls::KEYS).chain(crate::gate::KEYS)
+}
+
 /// Whether a lock names this key or its table.
 pub(crate) fn covers(lock: &str, key: &str) -> bool {
     key.strip_prefix(lock).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
@@ -93,12 +97,11 @@ pub(crate) fn restrictions(below: &Policy, project: Settings) -> Settings {
 }
 
 pub(crate) fn check(below: &Policy, layer: &Layer) -> Result<()> {
-    let keys = || KEYS.iter().chain(network::KEYS).chain(crate::walls::KEYS).chain(crate::gate::KEYS);
     if let Some(unknown) = layer.settings.locked.iter().find(|lock| !keys().any(|key| covers(lock, key))) {
         let tables = keys().filter_map(|key| key.split('.').next());
         let hint = closest(unknown, keys().copied().chain(tables)).map(|key| format!(" (did you mean `{key}`?)"));
         let problem = format!("`locked` names the unknown key `{unknown}`{}", hint.unwrap_or_default());
-        return Err(Error::invalid(&layer.name, problem));
+        return Err(Error::invalid(&layer.name, problem).at_line_of(unknown));
     }
     for key in widened(below, &layer.settings) {
         if let Some(owner) = below.lock(key).or_else(|| system_denial(below, key, &layer.settings)) {

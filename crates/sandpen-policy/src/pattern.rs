@@ -8,6 +8,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+/// A pattern with more `**` next to other text than this is cut short at the next one.
+const SPLITS: usize = 3;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pattern {
     names: Vec<Vec<u8>>,
@@ -27,6 +30,23 @@ pub fn wildcard(pattern: &[u8], name: &[u8], fold_case: bool) -> bool {
             let found = middle.windows(piece.len()).position(|window| same(window, piece));
             found.map(|at| middle = &middle[at + piece.len()..]).is_some()
         })
+}
+
+/// The same matches, with each `**` a name of its own.
+pub fn spread(glob: &str) -> Vec<String> {
+    let mut done = vec![String::new()];
+    for (index, name) in glob.split('/').enumerate() {
+        let pieces: Vec<_> = if name == "**" { vec![name] } else { name.split("**").collect() };
+        done.iter_mut().for_each(|path| path.extend([if index == 0 { "" } else { "/" }, pieces[0]]));
+        for piece in &pieces[1..] {
+            if done.len() >= 1 << SPLITS {
+                return done.into_iter().map(|path| path + "*").collect();
+            }
+            let piece = piece.trim_start_matches('*');
+            done = done.iter().flat_map(|path| [format!("{path}*{piece}"), format!("{path}*/**/*{piece}")]).collect();
+        }
+    }
+    done
 }
 
 impl Pattern {

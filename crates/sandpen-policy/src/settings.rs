@@ -236,7 +236,12 @@ impl Settings {
         })?;
         // A string that spans lines would keep its carriage returns.
         let text = &text.replace("\r\n", "\n");
+        let too_new = |version| Error::invalid(file.display(), format!("version {version} needs a newer sandpen"));
         let settings: Self = toml::from_str(text).map_err(|error| {
+            let table = text.parse::<toml::Table>().unwrap_or_default();
+            if let Some(version @ 2..) = table.get("version").and_then(toml::Value::as_integer) {
+                return too_new(version);
+            }
             let offset = error.span().map_or(0, |span| span.start);
             let start = text[..offset].rfind('\n').map_or(0, |newline| newline + 1);
             let line: String = text[start..].lines().next().unwrap_or_default().trim().chars().take(120).collect();
@@ -247,7 +252,7 @@ impl Settings {
         })?;
         match settings.version {
             None | Some(1) => Ok(settings),
-            Some(other) => Err(Error::invalid(file.display(), format!("version {other} needs a newer sandpen"))),
+            Some(other) => Err(too_new(other.into())),
         }
     }
 
@@ -275,8 +280,17 @@ impl Settings {
 /// serde's messages quote the wrong word first, and then the right ones.
 fn with_hint(message: &str) -> String {
     let mut quoted = message.split('`').skip(1).step_by(2);
-    match quoted.next().filter(|_| message.starts_with("unknown")).and_then(|wrong| closest(wrong, quoted)) {
-        Some(likely) => format!("{} (did you mean `{likely}`?)", message.split(", expected").next().unwrap_or(message)),
-        None => message.replace("a sequence", "a list such as [\"…\"]"),
+    let wrong = quoted.next().filter(|_| message.starts_with("unknown"));
+    let head = message.split(", expected").next().unwrap_or(message);
+    let mut keys = crate::locks::keys().copied().chain(["locked", "version"]);
+    let misplaced = wrong.filter(|_| message.starts_with("unknown field"));
+    let home = misplaced.and_then(|wrong| keys.find(|key| key.rsplit('.').next() == Some(wrong)));
+    match (home.map(|key| key.rsplit_once('.')), wrong.and_then(|wrong| closest(wrong, quoted))) {
+        (Some(Some((table, _))), _) => format!("{head} (it belongs under `[{table}]`)"),
+        (Some(None), _) => format!("{head} (it belongs at the top, before any table)"),
+        (None, Some(likely)) => format!("{head} (did you mean `{likely}`?)"),
+        (None, None) => {
+            message.replace("a sequence", "a list such as [\"…\"]").replace("a nonzero u32", "a number above zero")
+        }
     }
 }

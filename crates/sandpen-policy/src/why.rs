@@ -1,10 +1,14 @@
 //! The answer to "may the command do this, and why".
 
+use std::io::ErrorKind;
 use std::path::Path;
 
 use serde::Serialize;
 
-use crate::{Access, Effect, Judge, Plan};
+use crate::catalog::SYSTEM_SECRETS;
+use crate::files::present;
+use crate::pattern::wildcard;
+use crate::{Access, BUILT_IN, Backend, Effect, Judge, Plan, Reason, Rule};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Answer {
@@ -24,16 +28,47 @@ impl Answer {
 impl Plan {
     /// `path` is absolute.
     pub fn why(&self, access: Access, path: &Path) -> Answer {
-        // Where the sandbox has its own folder, the host's links there mean nothing.
-        let own = |rule: &crate::Rule| matches!(rule.effect, Effect::Temp) || path.starts_with("/proc");
+        let streams = ["/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/fd"];
         let plain = !path.components().any(|part| part == std::path::Component::ParentDir);
+        if plain && access != Access::Connect && streams.iter().any(|stream| path.starts_with(stream)) {
+            return Answer::new(true, "what the command has open already", BUILT_IN, None);
+        }
+        // Where the sandbox has its own folder, the host's links there mean nothing.
+        let own = |rule: &Rule| matches!(rule.effect, Effect::Temp) || path.starts_with("/proc");
         let path = match self.rules.settle(Access::Read, path).0 {
             Some(rule) if plain && own(rule) => path.components().collect(),
-            _ => crate::resolve(path).path,
+            _ => {
+                let found = crate::resolve(path);
+                let mut links = found.links.into_iter().map(|link| link.path);
+                links.find(|link| self.rules.pattern_against(access, link).is_some()).unwrap_or(found.path)
+            }
         };
         let verdict = Judge::new(self).decide(access, &path);
-        let cause = verdict.cause(access);
+        if access != Access::Connect && verdict.rule.is_some_and(|rule| self.is_new_in_shared_temp(rule, &path)) {
+            return Answer::new(true, "private to the sandbox", BUILT_IN, None);
+        }
+        let cause = match verdict.rule {
+            Some(rule) if rule.reason == Reason::System && is_system_secret(&path) => {
+                return Answer::new(false, "a credential store", BUILT_IN, None);
+            }
+            _ => verdict.cause(access),
+        };
         let fix = cause.grantable.then(|| self.fix(access, &path, false)).flatten();
         Answer::new(verdict.allowed, cause.rule, cause.layer, fix)
     }
+
+    /// Without mounts the host's temp folders are closed, but a name that is free there is made in a private one.
+    fn is_new_in_shared_temp(&self, rule: &Rule, path: &Path) -> bool {
+        let top = path.strip_prefix(&rule.path).ok().and_then(|rest| rest.iter().next());
+        self.backend == Backend::Landlock
+            && (rule.effect, rule.reason) == (Effect::Closed, Reason::Private)
+            && top.is_none_or(|name| !present(&rule.path.join(name)))
+    }
+}
+
+/// These have no rule where their own permissions keep the user out.
+fn is_system_secret(path: &Path) -> bool {
+    let fits = |at: &Path, entry: &str| wildcard(entry.as_bytes(), at.as_os_str().as_encoded_bytes(), false);
+    let is_closed = || std::fs::File::open(path).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
+    path.ancestors().any(|at| SYSTEM_SECRETS.iter().any(|entry| fits(at, entry))) && is_closed()
 }

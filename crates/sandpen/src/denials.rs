@@ -167,15 +167,13 @@ impl Journal {
             Access::Write => DenialKind::Write,
             Access::Connect => DenialKind::Connect,
         };
-        // The path may run through a link of the host's that the sandbox doesn't have.
-        let real = path
-            .parent()
-            .zip(path.file_name())
-            .map_or_else(|| path.into(), |(folder, name)| sandpen_policy::resolve(folder).path.join(name));
-        let guarded = || self.plan.rules.settle(need.access(), &real).0.is_some_and(|rule| rule.effect.denies());
-        let fix = (cause.grantable && !guarded())
-            .then(|| self.plan.fix(need.access(), &real, matches!(need, Need::Remove | Need::Replace)))
-            .flatten();
+        // The path may run through a link of the host's that the sandbox doesn't have. A grant by that name brings it.
+        let guarded = || {
+            let real = sandpen_policy::resolve(path).path;
+            self.plan.rules.settle(need.access(), &real).0.is_some_and(|rule| rule.effect.denies())
+        };
+        let in_folder = matches!(need, Need::Remove | Need::Replace);
+        let fix = (cause.grantable && !guarded()).then(|| self.plan.fix(need.access(), path, in_folder)).flatten();
         let harmless =
             HARMLESS.iter().any(|habit| wildcard(habit.as_bytes(), path.as_os_str().as_encoded_bytes(), false));
         let denial = Denial { kind, target: path.display().to_string(), count: 1, rule: cause.rule, fix, harmless };

@@ -1,7 +1,6 @@
 //! The other tools' path patterns, which also have `?`, `[…]`, and `**` next to other text.
 
-/// A pattern with more `**` next to other text than this is cut short at the next one.
-const SPLITS: usize = 3;
+pub use sandpen_policy::pattern::spread;
 
 /// The one path that this names, if it is no pattern. `folder/**` is the folder.
 pub fn plain(path: &str) -> Option<&str> {
@@ -27,23 +26,6 @@ fn has_class(glob: &str) -> bool {
 /// Patterns of sandpen's that together match all that `glob` does, and more only where it has `?` or `[…]`.
 pub fn covering(glob: &str) -> Vec<String> {
     spread(trimmed(glob)).iter().map(|glob| glob.split('/').map(with_stars).collect::<Vec<_>>().join("/")).collect()
-}
-
-/// The same matches, with each `**` a name of its own.
-pub fn spread(glob: &str) -> Vec<String> {
-    let mut done = vec![String::new()];
-    for (index, name) in glob.split('/').enumerate() {
-        let pieces: Vec<_> = if name == "**" { vec![name] } else { name.split("**").collect() };
-        done.iter_mut().for_each(|path| path.extend([if index == 0 { "" } else { "/" }, pieces[0]]));
-        for piece in &pieces[1..] {
-            if done.len() >= 1 << SPLITS {
-                return done.into_iter().map(|path| path + "*").collect();
-            }
-            let piece = piece.trim_start_matches('*');
-            done = done.iter().flat_map(|path| [format!("{path}*{piece}"), format!("{path}*/**/*{piece}")]).collect();
-        }
-    }
-    done
 }
 
 fn with_stars(name: &str) -> String {

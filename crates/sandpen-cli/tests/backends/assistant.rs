@@ -117,3 +117,10 @@ fn each_start_up_file_that_changed_is_reported_with_the_flag_that_closes_it() {
     done.says(&format!("--protect {}", text(&changed[0])));
     pen.denied("echo x >> ~/.zshrc", &["--mode", "assistant", "--protect", "~/.zshrc"]);
 }
+
+#[test]
+fn another_projects_policy_can_be_made_but_not_changed() {
+    let (pen, flags) = (Pen::new(), ["--mode", "assistant"]);
+    pen.ok("echo '# new' > ../other/sandpen.toml", &flags);
+    pen.all_denied(&["echo > ../other/sandpen.toml", "rm ../other/sandpen.toml"], &flags);
+}

@@ -108,6 +108,11 @@ fn a_hostile_name_stays_one_line_of_plain_text() {
 }
 
 #[test]
+fn a_fix_that_opens_the_whole_home_comes_with_a_narrower_way() {
+    Pen::new().denied("mkdir ~/.acme", &[]).says("make the path on the host");
+}
+
+#[test]
 fn quiet_keeps_denials_to_the_report() {
     let (done, report) = Pen::new().report("touch ~/x 2>&-", &["--quiet"]);
     assert_eq!((&*done.stderr, &report["denials"][0]["kind"]), ("", &json!("write")));

@@ -1,6 +1,6 @@
 //! `protect` and `hide` hold at the moment of access, for paths that are there and paths that are not.
 
-use crate::common::{Pen, SECRET};
+use crate::common::{Finish, Pen, SECRET};
 use crate::support::python;
 
 #[test]
@@ -89,6 +89,16 @@ fn a_hidden_file_is_neither_read_nor_changed_nor_moved_into_view() {
         ];
         pen.all_denied(&lines, &["--hide", rule]);
     }
+}
+
+#[test]
+fn a_pattern_that_matches_a_link_denies_going_through_it() {
+    let pen = Pen::new();
+    pen.put("local", SECRET);
+    pen.link(".env", "local");
+    pen.all_denied(&["grep . .env", "echo >> .env"], &["--hide", "**/.env"]);
+    pen.denied("echo >> .env", &["--protect", "**/.env"]).says("protect");
+    pen.subcommand("why", &["--hide", "**/.env", "read", ".env"]).finish().exits(1);
 }
 
 #[test]

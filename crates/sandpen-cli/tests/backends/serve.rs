@@ -107,7 +107,7 @@ fn a_denial_is_told_while_its_command_still_runs_and_belongs_to_that_command_alo
 fn a_command_gets_a_terminal_of_its_own_that_can_be_resized_and_interrupted() {
     let pen = Pen::new();
     let mut served = Served::start(&pen, &[]);
-    let line = "read go; test -c $(tty) && stty size </dev/tty >/dev/stdout && touch measured; exec sleep 1000";
+    let line = "read go; test -c $(tty) && stty size </dev/tty >/dev/stdout && : > measured; exec sleep 1000";
     let process = served.spawn(json!({"command": line, "terminal": {"rows": 24, "columns": 80}}));
     served.call(json!({"type": "resize", "process": process, "rows": 31, "columns": 99}));
     served.call(json!({"type": "input", "process": process, "data": BASE64_STANDARD.encode("\r")}));

@@ -6,7 +6,7 @@ use super::builder::{Builder, matching};
 use crate::catalog::GPU;
 use crate::files::{children, present};
 use crate::layers::{Layer, Source};
-use crate::pattern::Pattern;
+use crate::pattern::{Pattern, spread};
 use crate::resolve::Resolved;
 use crate::text::other_spellings;
 use crate::{Effect, Error, Found, Reason, Result, Rule, Rules};
@@ -20,7 +20,7 @@ impl Builder<'_> {
         let policy = self.policy;
         for layer in &policy.layers {
             for path in &layer.settings.files.write {
-                let found = self.resolve(&self.locate(layer, path)?);
+                let found = self.resolve(&self.locate(layer, path).map_err(|error| error.at_line_of(path.display()))?);
                 self.hostile.push(found.path);
             }
         }
@@ -35,15 +35,14 @@ impl Builder<'_> {
                 (&files.devices, Effect::Device),
             ] {
                 for path in paths {
-                    self.ask_grant(layer, path, effect, &firm)?;
+                    self.ask_grant(layer, path, effect, &firm).map_err(|error| error.at_line_of(path.display()))?;
                 }
             }
             for (paths, effect, key) in
                 [(&files.protect, Effect::Protect, "files.protect"), (&files.hide, Effect::Hide, "files.hide")]
             {
                 for path in paths {
-                    self.ask_denial(layer, path, effect)?;
-                    other_spellings(path).iter().try_for_each(|path| self.ask_denial(layer, path, effect))?;
+                    self.ask_denials(layer, path, effect).map_err(|error| error.at_line_of(path.display()))?;
                 }
                 let mut locks = policy.layers[..=index].iter().flat_map(|layer| &layer.settings.locked);
                 if layer.source == Source::System || locks.any(|lock| crate::locks::covers(lock, key)) {
@@ -74,8 +73,29 @@ impl Builder<'_> {
         Err(Error::invalid(&layer.name, problem))
     }
 
+    /// A denial that its writer means another way would guard nothing, so that must not pass in silence.
+    fn ask_denials(&mut self, layer: &Layer, path: &Path, effect: Effect) -> Result<()> {
+        let (full, text) = (self.locate(layer, path)?, path.to_string_lossy());
+        let existing = full.ancestors().find(|folder| present(folder)).unwrap_or(&full);
+        let absent = full.strip_prefix(existing).unwrap_or(path).to_string_lossy();
+        if text.starts_with("$HOME") || text.starts_with("${HOME}") {
+            return Err(Error::invalid(&layer.name, format!("{text} names a variable; write ~ for the home")));
+        }
+        if absent.contains(['?', '[', '{']) || absent.starts_with(['!', '$', '~']) && text.starts_with(['!', '$', '~'])
+        {
+            self.plan
+                .notices
+                .push(format!("{text} is taken as it is spelt: only *, ** and a leading ~/ stand for more"));
+        }
+        let forms = match path.to_str().filter(|text| text.contains("**")) {
+            Some(text) => spread(text).into_iter().map(PathBuf::from).collect(),
+            None => vec![path.to_owned()],
+        };
+        let mut spellings = forms.into_iter().flat_map(|form| other_spellings(&form).into_iter().chain([form]));
+        spellings.try_for_each(|path| self.ask_denial(layer, &path, effect))
+    }
+
     fn ask_denial(&mut self, layer: &Layer, path: &Path, effect: Effect) -> Result<()> {
-        self.locate(layer, path)?;
         let (plain, pattern) = Pattern::split(path);
         if pattern.iter().flat_map(Pattern::names).any(|name| name == b"..") {
             return Err(Error::invalid(
@@ -144,6 +164,9 @@ impl Builder<'_> {
             }
             _ if found.path.starts_with("/proc") => {
                 return refuse("can't be granted: the sandbox has its own /proc".into());
+            }
+            _ if found.path == Path::new("/dev") => {
+                return refuse("can't be granted: the sandbox has its own /dev; name a device with --device".into());
             }
             (Found::Nothing, _) if Pattern::split(path).1.is_some() => {
                 return refuse("is a pattern, and only `protect` and `hide` take those; name the folder".into());
