@@ -80,7 +80,7 @@ impl Tracer<'_> {
                 self.nested(|tracer| tracer.shell_code(&code, ""))?
             }
             "find" | "fd" => return self.find(call).map(|()| None),
-            "git" => return self.git_aliases(call).map(|()| None),
+            "git" => return self.git_aliases(call).and_then(|()| self.wrapper(call, input)),
             "xargs" | "parallel" => self.xargs(call, input)?,
             _ if catalog.is("shell", call) => self.shell(call, input)?,
             _ if catalog.entries("interpreter", call.program).next().is_some() => {
@@ -248,7 +248,8 @@ impl Tracer<'_> {
 
     fn find(&mut self, call: &Call) -> Traced<()> {
         let found = self.detector.found_by(call);
-        if call.has(&["-delete"]) {
+        let runs_rm = call.args.windows(2).any(|pair| pair[0].starts_with("-exec") && program_name(&pair[1]) == "rm");
+        if call.has(&["-delete"]) || runs_rm {
             let removal = [&["-r".to_owned()], found.as_slice()].concat();
             self.detector.files(&self.detector.knowledge.catalog.call("rm", &removal));
         }

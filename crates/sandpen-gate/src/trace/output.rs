@@ -15,6 +15,7 @@ impl Tracer<'_> {
             }
             "printf" => self.printf(call.split_options().1)?,
             "pwd" => self.detector.folder.clone(),
+            "printenv" if call.args == ["HOME"] => self.variables.get("HOME").cloned().unwrap_or_default(),
             "which" | "command" => call.operands().last().map(|name| format!("/usr/bin/{name}")).unwrap_or_default(),
             "find" | "fd" => self.detector.found_by(call).join("\n"),
             "true" | "false" | ":" | "set" if !call.args.is_empty() || call.program != "set" => String::new(),
