@@ -63,7 +63,12 @@ impl Page {
     fn add(&mut self, denial: &Denial) -> bool {
         let key = (denial.kind, denial.target.clone());
         if let Some(&place) = self.places.get(&key) {
-            self.denials[place].count += 1;
+            let known = &mut self.denials[place];
+            known.count += 1;
+            // A host that was granted meanwhile can be refused for its address.
+            if denial.kind == DenialKind::Connect {
+                (known.rule, known.fix) = (denial.rule.clone(), denial.fix.clone());
+            }
         } else if self.denials.len() < MOST_DENIALS && !(denial.harmless && self.harmless == MOST_HARMLESS) {
             self.harmless += usize::from(denial.harmless);
             self.places.insert(key, self.denials.len());

@@ -1,5 +1,6 @@
 //! What the three tools do. tools.json describes them to the model.
 
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
@@ -7,6 +8,7 @@ use anyhow::{Context, bail};
 use rmcp::model::{CallToolResult, ContentBlock};
 use sandpen::internal::{self, Ask};
 use sandpen::{Answer, Denial, DenialKind, Grant, Sandbox, Stdio, Stream};
+use sandpen_policy::hosts::{Destination, HostPattern};
 use sandpen_policy::units::Timeout;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -126,7 +128,7 @@ fn request_access(sandbox: &Sandbox, arguments: Value, caller: &Caller) -> anyho
     // Some models fill in every field.
     let grant = match (path.filter(|path| !path.as_os_str().is_empty()), host.filter(|host| !host.is_empty()), access) {
         _ if justification.trim().is_empty() => bail!("the justification is empty; say why the task needs it"),
-        (None, Some(host), _) => Grant::Connect(host),
+        (None, Some(host), _) => Grant::Connect(refused_address(sandbox, &host).unwrap_or(host)),
         (Some(path), None, Some(DenialKind::Write)) => Grant::Write(path),
         (Some(path), None, None) if write_was_denied(sandbox, &path) => Grant::Write(path),
         (Some(path), None, None | Some(DenialKind::Read)) => Grant::Read(path),
@@ -145,6 +147,18 @@ fn request_access(sandbox: &Sandbox, arguments: Value, caller: &Caller) -> anyho
         _ => format!("The user allowed {grant}, {span}. Commands with that access reach earlier servers on localhost, but can't see or signal earlier processes."),
     };
     Ok((answer, message))
+}
+
+/// Where an allowed name led to a private address, that address is what must be granted. `host` is the name, or the pin
+/// that the denial's fix has.
+fn refused_address(sandbox: &Sandbox, host: &str) -> Option<String> {
+    let asked: HostPattern = host.split('=').next()?.parse().ok()?;
+    sandbox.denials().iter().find_map(|denial| {
+        let (fix, refused) = (denial.fix.as_ref()?, denial.target.parse::<Destination>().ok()?);
+        let (_, address) = fix.get(1).filter(|_| fix[0] == "--resolve")?.split_once('=')?;
+        let is_meant = asked.allows(&refused) || host == fix[1];
+        is_meant.then_some(SocketAddr::new(address.parse().ok()?, refused.port).to_string())
+    })
 }
 
 fn write_was_denied(sandbox: &Sandbox, path: &Path) -> bool {

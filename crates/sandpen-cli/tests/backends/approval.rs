@@ -59,6 +59,21 @@ fn a_path_granted_once_is_for_the_next_command_alone_and_reading_is_not_writing(
 }
 
 #[test]
+fn a_new_folder_is_made_only_after_a_yes_so_that_its_parent_need_not_be_granted() {
+    let pen = Pen::new();
+    let mut served = Served::start(&pen, &[]);
+    assert!(request(&mut served, "write", "~/.tool", "sandbox").contains("end it with /"));
+    assert_eq!(request(&mut served, "write", "~/.tool/", "no"), "no");
+    assert!(!pen.exists("~/.tool"));
+    assert!(served.questions()[0]["text"].as_str().unwrap().contains("/.tool, as a new folder?"));
+    assert_eq!(request(&mut served, "write", "~/.tool/", "sandbox"), "sandbox");
+    served.ok("mkdir -p ~/.tool/cache && ! touch ~/new");
+    for guarded in ["~/.gnupg/", "~/.codex/"] {
+        assert!(request(&mut served, "write", guarded, "sandbox").contains("on purpose") && !pen.exists(guarded));
+    }
+}
+
+#[test]
 fn a_granted_host_works_at_once_even_for_a_command_that_is_running() {
     let (pen, (host, fetch)) = (Pen::new(), host_server());
     let mut served = Served::start(&pen, &[]);

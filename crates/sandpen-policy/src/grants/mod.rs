@@ -25,7 +25,7 @@ pub const LIVE: &str = "live grant";
 pub enum Grant {
     /// Reading a file or folder. "~" is the home, and a relative path starts at the workspace.
     Read(PathBuf),
-    /// Reading and writing it.
+    /// Reading and writing it. With `/` at its end it may be a new folder, which is made once the person agrees.
     Write(PathBuf),
     /// Reaching one host: a name, an address or a URL. With no port, 80 and 443.
     Connect(String),
@@ -104,6 +104,7 @@ impl Plan {
         if bytes.is_empty() || bytes.len() > 4096 || bytes.contains(&0) {
             return Err("a path has 1 to 4,096 bytes, and no NUL".into());
         }
+        let may_be_new = access == Access::Write && bytes.ends_with(b"/");
         let named = named.strip_prefix("~").map_or_else(|_| self.workspace.join(named), |rest| self.home.join(rest));
         let crate::Resolved { path, found, .. } = crate::resolve(&named);
         let mut judge = Judge::new(self);
@@ -134,7 +135,12 @@ impl Plan {
             Err("only a flag at the start grants that".into())
         } else if found == Found::Nothing {
             let nearest = path.ancestors().find(|folder| folder.exists()).unwrap_or(&path);
-            Err(format!("it does not exist; the nearest that does is {}", printable(&nearest.to_string_lossy())))
+            let can_be_made = access == Access::Write && Some(nearest) == path.parent() && nearest.is_dir();
+            if can_be_made && may_be_new && path.to_str().is_some() {
+                return Ok(Some(path));
+            }
+            let hint = if can_be_made { ". To ask for it as a new folder, end it with /" } else { "" };
+            Err(format!("it does not exist; the nearest that does is {}{hint}", printable(&nearest.to_string_lossy())))
         } else if !is_plain || path.to_str().is_none() {
             Err("only a file or a folder with a UTF-8 name can be asked for".into())
         } else if is_behind_temp && self.backend == Backend::Bubblewrap {

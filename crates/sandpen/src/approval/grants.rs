@@ -53,13 +53,18 @@ impl Warden {
         if lock(&self.granted).lasting.iter().any(|held| covers(held, &grant)) {
             return Ok(Answer::Sandbox);
         }
+        let new_folder = if let Grant::Write(path) = &grant { Some(path).filter(|path| !path.exists()) } else { None };
         let question = Question::new(Subject::Access(grant.clone()), justification);
+        let question = Question { makes_folder: new_folder.is_some(), ..question };
         let answer = self.context.hooks.takes_grants.then(|| self.ask(&question, ask)).flatten().unwrap_or(Answer::No);
         if answer == Answer::No {
             return Ok(answer);
         }
-        if plan.vet(&grant).map_err(refused)?.as_ref() != Some(&grant) {
+        if plan.vet(asked).map_err(refused)?.as_ref() != Some(&grant) {
             return Err(refused("it changed while the person was asked".into()));
+        }
+        if let Some(folder) = new_folder {
+            std::fs::create_dir(folder).map_err(Error::io("make the granted folder"))?;
         }
         self.apply(grant, answer).map(|()| answer)
     }

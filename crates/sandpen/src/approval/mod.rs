@@ -32,6 +32,7 @@ pub struct Question {
     pub subject: Subject,
     /// The agent's justification, or why the gate asks. It is untrusted text.
     pub reason: String,
+    makes_folder: bool,
 }
 
 /// What a [`Question`] is about.
@@ -61,7 +62,7 @@ pub enum Answer {
 
 impl Question {
     fn new(subject: Subject, reason: &str) -> Self {
-        Self { subject, reason: shortened(reason.trim(), LONGEST_REASON) }
+        Self { subject, reason: shortened(reason.trim(), LONGEST_REASON), makes_folder: false }
     }
 }
 
@@ -72,8 +73,9 @@ fn shortened(text: &str, characters: usize) -> String {
 impl fmt::Display for Question {
     fn fmt(&self, to: &mut fmt::Formatter) -> fmt::Result {
         let reason = printable(&self.reason);
+        let new = if self.makes_folder { ", as a new folder" } else { "" };
         match &self.subject {
-            Subject::Access(grant) => write!(to, "Allow {grant}?\nThe agent says: {reason}"),
+            Subject::Access(grant) => write!(to, "Allow {grant}{new}?\nThe agent says: {reason}"),
             Subject::Command(line) => write!(to, "Run this command? {}\nThe gate asks: {reason}", printable(line)),
         }
     }
