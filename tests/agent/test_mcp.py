@@ -1,5 +1,7 @@
 """`sandpen mcp`, driven by the official Python client."""
 
+import socket
+
 import anyio
 import pytest
 from mcp import Client, StdioServerParameters
@@ -49,6 +51,25 @@ async def test_a_denied_write_is_requested_granted_and_then_succeeds(connect, ho
     assert (home / "other/new").exists()
 
 
+async def test_a_name_is_granted_and_then_the_private_address_that_it_leads_to(connect):
+    person = Person()
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+        line = (
+            "exec 3<>/dev/tcp/127.0.0.1/${HTTP_PROXY##*:}; "
+            f"printf 'CONNECT db.localhost:{port} HTTP/1.1\\r\\n\\r\\n' >&3; read _ status _ <&3; printf $status"
+        )
+        async with connect(person=person) as client:
+            for _ in range(2):
+                assert (await call(client, "run", command=line))["stdout"] == "403"
+                assert (await call(client, "request_access", host=f"db.localhost:{port}", justification="x"))["granted"]
+            assert (await call(client, "run", command=line))["stdout"] == "200"
+    assert [question.split("?")[0].split()[-1] for question in person.asked] == [
+        f"db.localhost:{port}",
+        f"127.0.0.1:{port}",
+    ]
+
+
 @each_protocol
 @pytest.mark.parametrize("person", [None, Person("decline"), Person("cancel"), Person(answer="no"), Person(answer="y")])
 async def test_nothing_but_a_persons_yes_grants(connect, mode, person):
@@ -94,6 +115,14 @@ async def test_run_takes_a_folder_and_a_timeout_and_cuts_long_output_in_the_midd
         assert long["stdout"].startswith("1\n2\n") and long["stdout"].endswith("\n300000\n")
         assert "bytes cut here" in long["stdout"] and len(long["stdout"]) < 21000
         assert long["stderr"] == "\N{REPLACEMENT CHARACTER}"
+
+
+async def test_a_line_longer_than_one_argument_may_be_runs_as_it_is(connect, home):
+    text = "€ $x 'y' \\\n" * 80_000
+    async with connect("--approval", "never") as client:
+        done = await call(client, "run", command=f"cat > big <<'END'\n{text}END\necho $#; exit 3")
+    assert (done["exit_code"], done["stdout"], done["stderr"]) == (3, "0\n", "")
+    assert (home / "app/big").read_text() == text
 
 
 @each_protocol

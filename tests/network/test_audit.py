@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from pen import SANDPEN
 from servers import ADDRESS, allow, free_port
 
 TRACE, PARENT = "0123456789abcdef" * 2, "fedcba9876543210"
@@ -81,6 +82,20 @@ def test_spans_lie_under_the_callers_trace(pen, web):
     assert (denial["sandpen.target"], denial["sandpen.label"]) == (f"b.test:{server.port}", "job")
 
 
+def test_each_command_of_a_long_lived_sandbox_has_its_own_lines_and_spans(pen, web):
+    collector, log = web(address="127.0.0.1"), pen.home / "audit.jsonl"
+    pen.env["OTEL_EXPORTER_OTLP_ENDPOINT"] = f"http://127.0.0.1:{collector.port}"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([SANDPEN, "serve", "--audit", log], cwd=pen.ws, env=pen.env, **pipes) as server:
+        for code in [3, 4]:
+            print(json.dumps({"id": code, "type": "spawn", "command": f"exit {code}"}), file=server.stdin, flush=True)
+            next(event for event in map(json.loads, server.stdout) if event["type"] == "exit")
+    assert [(line["process"], line.get("exit_code")) for line in lines(log)] == [(1, None), (1, 3), (2, None), (2, 4)]
+    batches = [ExportTraceServiceRequest.FromString(request.body) for request in collector.requests]
+    names = [span.name for batch in batches for span in batch.resource_spans[0].scope_spans[0].spans]
+    assert sorted(names) == ["sandpen.command"] * 2 + ["sandpen.exit"] * 2 + ["sandpen.run"]
+
+
 def test_spans_go_out_as_json_too(pen, web):
     collector = web(address="127.0.0.1")
     pen.env["OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"] = f"http://127.0.0.1:{collector.port}/own"
@@ -91,14 +106,16 @@ def test_spans_go_out_as_json_too(pen, web):
     assert {"key": "sandpen.exit_code", "value": {"intValue": "3"}} in span["attributes"]
 
 
-def test_spans_go_out_over_grpc_too(pen):
+@pytest.mark.parametrize("scheme", ["http://", ""])
+def test_spans_go_out_over_grpc_too(pen, scheme):
     serve = """require('http2').createServer((request, reply) => {
             console.log(request.url);
             request.on('data', body => console.log(body.toString('hex'))).on('end', () => reply.end());
         }).listen(0, '127.0.0.1', function () { console.log(this.address().port) })"""
     with subprocess.Popen(["node", "-e", serve], stdout=subprocess.PIPE, env=pen.env, text=True) as collector:
         try:
-            pen.env["OTEL_EXPORTER_OTLP_ENDPOINT"] = f"http://127.0.0.1:{int(collector.stdout.readline())}"
+            pen.env["OTEL_EXPORTER_OTLP_ENDPOINT"] = f"{scheme}127.0.0.1:{int(collector.stdout.readline())}"
+            pen.env["OTEL_EXPORTER_OTLP_INSECURE"] = str(not scheme)
             pen.env["OTEL_EXPORTER_OTLP_PROTOCOL"] = "grpc"
             pen.ok("true")
         finally:

@@ -28,6 +28,8 @@ pub struct Child {
     /// Its terminal, if one was asked for.
     pub terminal: Option<Terminal>,
     pub(crate) lease: Lease,
+    /// In the audit log.
+    pub(crate) number: Option<u64>,
     process: Arc<dyn Process>,
     entry: Entry,
     began: Instant,
@@ -61,6 +63,7 @@ impl Child {
             stderr: None,
             terminal: None,
             lease: Lease::default(),
+            number: None,
             process,
             entry,
             began,
@@ -143,7 +146,7 @@ impl Child {
             };
             self.outcome = status.map(|status| self.conclude(status));
             if self.outcome.is_some() {
-                self.entry.0.journal.recorder().record_exit(self.outcome.as_ref())?;
+                self.entry.0.journal.recorder().record_exit(self.number, self.outcome.as_ref())?;
             }
         }
         Ok(self.outcome.clone())

@@ -59,13 +59,14 @@ impl Launch {
             }
         };
         let (recorder, own_terminal) = (journal.recorder(), terminal.is_some());
-        recorder.record_run(&argv, &journal.plan.workspace)?;
+        let number = recorder.record_run(&argv, &journal.plan.workspace)?;
         let (streams, foreground) = ([input, output, errors], foreground && !own_terminal);
-        let job = |entry| Job { entry, argv, env, cwd, streams, foreground, own_terminal };
+        let job =
+            |entry| Job { entry, argv: crate::shell::startable(argv), env, cwd, streams, foreground, own_terminal };
         let mut child =
-            Child::start(running, job, timeout).or_else(|error| recorder.record_exit(None).and(Err(error)))?;
+            Child::start(running, job, timeout).or_else(|error| recorder.record_exit(number, None).and(Err(error)))?;
         (child.stdin, child.stdout) = (stdin.map(Into::into), stdout.map(Into::into));
-        (child.stderr, child.terminal, child.lease) = (stderr.map(Into::into), terminal, lease);
+        (child.stderr, child.terminal, child.lease, child.number) = (stderr.map(Into::into), terminal, lease, number);
         Ok(child)
     }
 }

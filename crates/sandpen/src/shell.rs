@@ -28,3 +28,18 @@ pub fn line_of(argv: &[OsString]) -> Option<&OsStr> {
         _ => None,
     }
 }
+
+/// Linux takes no argument past 128 KiB, so a longer line goes in pieces that the shell joins.
+pub fn startable(argv: Vec<OsString>) -> Vec<OsString> {
+    #[cfg(target_os = "linux")]
+    {
+        use std::os::unix::ffi::OsStrExt;
+        const PIECE: usize = 127 << 10;
+        const JOIN: &str = r#"eval "set --; $(printf %s "$@")""#;
+        if let Some(line) = line_of(&argv).filter(|line| line.len() > PIECE) {
+            let pieces = line.as_bytes().chunks(PIECE).map(|piece| OsStr::from_bytes(piece).into());
+            return argv_of(JOIN.as_ref()).into_iter().chain([line_shell()]).chain(pieces).collect();
+        }
+    }
+    argv
+}

@@ -140,7 +140,10 @@ impl Collector {
         let base = setting(launcher, "ENDPOINT").unwrap_or_default().trim_end_matches('/');
         let url = match first_set(launcher, &["OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"]) {
             _ if protocol == Protocol::Grpc => {
-                format!("{base}/opentelemetry.proto.collector.trace.v1.TraceService/Export")
+                let is_insecure = setting(launcher, "INSECURE").is_some_and(|flag| flag.eq_ignore_ascii_case("true"));
+                let scheme = if is_insecure { "http://" } else { "https://" };
+                let scheme = if base.contains("://") { "" } else { scheme };
+                format!("{scheme}{base}/opentelemetry.proto.collector.trace.v1.TraceService/Export")
             }
             Some(whole) => whole.to_owned(),
             None => format!("{base}/v1/traces"),

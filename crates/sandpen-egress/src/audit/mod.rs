@@ -22,6 +22,9 @@ use spans::Tracer;
 pub enum Record {
     /// Written before the command starts.
     Run {
+        /// Pairs it with its exit, in a sandbox that can run several commands.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        process: Option<u64>,
         command: Vec<String>,
         workspace: String,
     },
@@ -46,6 +49,8 @@ pub enum Record {
         reason: String,
     },
     Exit {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        process: Option<u64>,
         exit_code: Option<i32>,
         signal: Option<i32>,
         timed_out: bool,

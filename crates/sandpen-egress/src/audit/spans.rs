@@ -35,14 +35,14 @@ impl Tracer {
     pub fn record(&self, record: &Record, now: SystemTime) {
         let mut root = lock(&self.root);
         let name = match record {
-            Record::Run { .. } | Record::Exit { .. } => {
+            Record::Run { process: None, .. } | Record::Exit { process: None, .. } => {
                 if matches!(record, Record::Exit { exit_code, .. } if *exit_code != Some(0)) {
                     root.status.code = STATUS_ERROR;
                 }
-                let fresh = attributes(record);
-                root.attributes.retain(|old| fresh.iter().all(|new| new.key != old.key));
-                return root.attributes.extend(fresh);
+                return root.attributes.extend(attributes(record));
             }
+            Record::Run { .. } => "sandpen.command",
+            Record::Exit { .. } => "sandpen.exit",
             Record::Connection { .. } => "sandpen.connection",
             Record::Denial { .. } => "sandpen.denial",
             Record::Grant { .. } => "sandpen.grant",

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use sandpen_egress::audit::{Audit, Record};
@@ -17,6 +18,8 @@ use crate::{Denial, DenialKind, Error, ErrorKind, Outcome, lock};
 #[derive(Default)]
 pub struct Recorder {
     audit: Mutex<Option<Audit>>,
+    /// The next command's number. A sandbox that shares the launcher's streams runs only one.
+    next: Option<AtomicU64>,
     failure: OnceLock<String>,
     running: OnceLock<Weak<Running>>,
 }
@@ -24,7 +27,7 @@ pub struct Recorder {
 impl Recorder {
     /// Comes before the plan is made, so that the log exists and can be protected without the broker too.
     pub fn open(context: &mut Context) -> Result<Self, Error> {
-        let Context { machine, request, policy, only_looking, .. } = context;
+        let Context { machine, request, policy, only_looking, shares_streams, .. } = context;
         let (named, launcher) = (policy.audit_file(machine), variables(machine));
         let wants_spans = Audit::wants_spans(&launcher);
         if *only_looking || named.is_none() && !wants_spans {
@@ -39,27 +42,30 @@ impl Recorder {
         let trust = if wants_spans { Trust::new(&launcher) } else { Trust::default() };
         let audit = Audit::new(log, request.label.clone(), policy.hash(), &launcher, trust.into())?;
         policy.notices.extend(audit.notice().map(str::to_owned));
-        Ok(Self { audit: Some(audit).into(), ..Self::default() })
+        Ok(Self { audit: Some(audit).into(), next: (!*shares_streams).then(|| 1.into()), ..Self::default() })
     }
 
     pub fn attach(&self, running: &Arc<Running>) {
         let _ = self.running.set(Arc::downgrade(running));
     }
 
-    pub fn record_run(&self, argv: &[OsString], workspace: &Path) -> Result<(), Error> {
+    /// Returns the number that `record_exit` takes.
+    pub fn record_run(&self, argv: &[OsString], workspace: &Path) -> Result<Option<u64>, Error> {
+        let process = self.next.as_ref().map(|next| next.fetch_add(1, Ordering::Relaxed));
         let command = || argv.iter().map(|word| word.to_string_lossy().into_owned()).collect();
-        self.record(|| Record::Run { command: command(), workspace: workspace.display().to_string() })
+        self.record(|| Record::Run { process, command: command(), workspace: workspace.display().to_string() })?;
+        Ok(process)
     }
 
-    /// `None` if the command did not start.
-    pub fn record_exit(&self, outcome: Option<&Outcome>) -> Result<(), Error> {
+    /// There is no outcome if the command did not start.
+    pub fn record_exit(&self, process: Option<u64>, outcome: Option<&Outcome>) -> Result<(), Error> {
         let status = outcome.map(|outcome| outcome.status);
         #[cfg(unix)]
         let signal = status.and_then(|status| std::os::unix::process::ExitStatusExt::signal(&status));
         #[cfg(not(unix))]
         let signal = None;
         let timed_out = outcome.is_some_and(|outcome| outcome.timed_out);
-        self.record(|| Record::Exit { exit_code: status.and_then(|status| status.code()), signal, timed_out })
+        self.record(|| Record::Exit { process, exit_code: status.and_then(|status| status.code()), signal, timed_out })
     }
 
     pub fn record_denial(&self, denial: &Denial) {
