@@ -10,7 +10,7 @@ use sandpen_policy::text::printable;
 use sandpen_policy::{Machine, Settings};
 use toml::{Table, Value};
 
-use crate::foreign::{Gap, Translation, claude, codex, dsh, from_json, read_text, srt};
+use crate::foreign::{Gap, Translation, claude, codex, dsh, from_json, parse_json, read_text, srt};
 use crate::output::{say, show};
 
 #[derive(clap::Args)]
@@ -44,7 +44,7 @@ fn translate(text: &str, file: &Path, machine: &Machine) -> anyhow::Result<(&'st
     let unknown = || anyhow!("it has no sandbox settings of sandbox-runtime, Claude Code, Codex or dsh");
     let has_extension = |wanted: &str| file.extension().is_some_and(|found| found.eq_ignore_ascii_case(wanted));
     if has_extension("json") || text.trim_start().starts_with('{') {
-        let top: serde_json::Value = serde_json::from_str(text).context("not JSON")?;
+        let top = parse_json(text)?;
         let has = |keys: &[&str]| keys.iter().any(|key| top.get(key).is_some());
         if has(&["sandbox", "permissions"]) && top.pointer("/sandbox/mode").is_none() {
             let mut config: claude::Config = from_json(text)?;

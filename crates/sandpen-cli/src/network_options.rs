@@ -21,7 +21,7 @@ pub struct NetworkOptions {
     #[arg(long, value_name = "NAME=ADDRESS", value_parser = pin)]
     resolve: Vec<(String, IpAddr)>,
     /// Make a port inside reachable on the host's loopback
-    #[arg(long, value_name = "PORT")]
+    #[arg(long, value_name = "PORT", value_parser = port)]
     publish: Vec<NonZeroU16>,
     /// Put a stand-in into the variable NAME; only requests to HOST get its real value
     #[arg(long, value_name = "NAME=HOST", value_parser = secret)]
@@ -44,6 +44,10 @@ fn pin(text: &str) -> Result<(String, IpAddr), &'static str> {
     let parsed =
         text.split_once('=').and_then(|(name, ip)| Some((name.into(), ip.trim_matches(['[', ']']).parse().ok()?)));
     parsed.ok_or("write NAME=ADDRESS, as in mirror.test=127.0.0.2")
+}
+
+fn port(text: &str) -> Result<NonZeroU16, &'static str> {
+    text.parse().or(Err("write one port from 1 to 65535; it is the same inside and on the host"))
 }
 
 fn secret(text: &str) -> Result<(String, HostPattern), String> {

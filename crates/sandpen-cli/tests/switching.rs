@@ -242,6 +242,7 @@ fn a_file_that_cannot_be_imported_is_named_with_the_cause() {
     for (name, content, cause) in [
         ("a.json", "{\"model\": 1}", "no sandbox settings"),
         ("b.json", "{\"network\": {,}}", "line 1"),
+        ("h.json", "{\r\n  // hosts\r\n}", "no comments"),
         ("c.toml", "\nsandbox_mode = 3", "line 2"),
         ("d.toml", "default_permissions = 'a'\n[permissions.a]\nextends = 'a'", "extends itself"),
         ("e.yml", "a: &a [1]\nb: *a", "aliases"),

@@ -157,11 +157,13 @@ impl Config {
             enabled = profile.network.enabled.or(enabled);
             let unknown = profile.rest.keys().filter(|key| *key != "description");
             unknown.for_each(|key| to.leak(format!("permissions.{name}.{key}"), "an unknown key"));
-            profile
-                .network
-                .rest
-                .keys()
-                .for_each(|key| to.leak(format!("permissions.{name}.network.{key}"), "left out"));
+            for key in profile.network.rest.keys() {
+                let place = format!("permissions.{name}.network.{key}");
+                match key.as_str() {
+                    "allow_local_binding" => to.note(place, "the sandbox has its own localhost; see `network.publish`"),
+                    _ => to.leak(place, "left out"),
+                }
+            }
         }
         let roots: Vec<_> =
             roots.into_iter().filter(|(_, on)| **on).map(|(root, _)| root.as_str()).chain(["."]).collect();

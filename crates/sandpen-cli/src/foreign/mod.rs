@@ -116,9 +116,23 @@ pub fn read_text(file: &Path) -> anyhow::Result<String> {
     Ok(text.into())
 }
 
+/// An error names what stands where the text stops being JSON.
+pub fn parse_json(text: &str) -> anyhow::Result<serde_json::Value> {
+    serde_json::from_str(text).map_err(|error| {
+        let line = text.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
+        let cause = match line.get(error.column().saturating_sub(1)..).and_then(|rest| rest.chars().next()) {
+            _ if !error.is_syntax() => "",
+            Some('/' | '#') => "; JSON has no comments",
+            Some('`') => "; take out the Markdown fence",
+            Some('\'' | '“' | '”') => "; JSON takes only straight double quotes",
+            _ => "",
+        };
+        anyhow!("not JSON: {error}{cause}")
+    })
+}
+
 /// An error names the key and the line.
 pub fn from_json<T: DeserializeOwned>(text: &str) -> anyhow::Result<T> {
-    let value: serde_json::Value = serde_json::from_str(text).context("not JSON")?;
-    ensure!(value.is_object(), "expected a JSON object");
+    ensure!(parse_json(text)?.is_object(), "expected a JSON object");
     serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(text)).map_err(|error| anyhow!("{error}"))
 }
