@@ -1,4 +1,4 @@
-"""Measures a command in a live sandbox against a bare spawn, and what 10,000 commands leave behind.
+"""Measures a command in a live sandbox against a bare spawn, the gate, and what 10,000 commands leave behind.
 
 usage: bench/agent.py SANDPEN [--commands N] [POLICY FLAGS]
 """
@@ -8,12 +8,17 @@ import json
 import subprocess
 import sys
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from common import Stage, medians, show, stage
 
 TRUE = "/usr/bin/true"
 ROUNDS = 1000
+# The gate reads all of it, and bash runs only its first word.
+LINE = "exit; cd src && git status --short | grep -v '^??'; cargo test -p app 2>&1 | tail -20; rm -rf target/tmp"
+PAST_LIMITS = {"a line past 1 MiB": "x" * (1 << 20) + "x", "101 levels": "$(" * 101 + ")" * 101}
 
 
 class Served:
@@ -27,17 +32,18 @@ class Served:
     def until(self, wanted: str) -> None:
         assert self.server.stdout
         while (event := json.loads(self.server.stdout.readline()))["type"] != wanted:
-            if event["type"] == "error":
-                sys.exit(event["message"])
+            if event["type"] in ("error", "exit"):
+                sys.exit(f"expected {wanted}: {event}")
         if event.get("exit_code", 0) != 0:
             sys.exit(f"the command failed: {event}")
 
-    def run(self) -> float:
+    def run(self, line: str | None = None, ending: str = "exit") -> float:
         assert self.server.stdin
+        request = json.dumps({"id": 1, "type": "spawn", "command": line or [TRUE]}).encode() + b"\n"
         began = time.perf_counter()
-        self.server.stdin.write(json.dumps({"id": 1, "type": "spawn", "command": [TRUE]}).encode() + b"\n")
+        self.server.stdin.write(request)
         self.server.stdin.flush()
-        self.until("exit")
+        self.until(ending)
         return time.perf_counter() - began
 
     def held(self) -> tuple[int, int | None]:
@@ -65,8 +71,15 @@ def main() -> None:
     options, flags = parser.parse_known_args()
     with stage(options.sandpen) as made:
         plain, gated = Served(made, flags), Served(made, [*flags, "--approval", "auto"])
+        trials: dict[str, Callable[[], float]]
         trials = {"bare": lambda: made.run([TRUE]), "live sandbox": plain.run, "with the gate": gated.run}
-        show("`true` through `sandpen serve`, output captured", medians(min(ROUNDS, options.commands), trials))
+        rounds = min(ROUNDS, options.commands)
+        show("`true` through `sandpen serve`, output captured", medians(rounds, trials))
+
+        line = medians(rounds, {"plain": lambda: plain.run(LINE), "gated": lambda: gated.run(LINE)})
+        print(f"\nThe gate adds {(line['gated'] - line['plain']) * 1000:.2f} ms to a line of seven commands")
+        refusals = medians(10, {name: partial(gated.run, line, "error") for name, line in PAST_LIMITS.items()})
+        print("It refuses " + ", and ".join(f"{name} in {taken * 1000:.1f} ms" for name, taken in refusals.items()))
 
         print("\nWhat sandpen's processes hold after further commands")
         step = max(1, options.commands // 5)

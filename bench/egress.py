@@ -133,11 +133,11 @@ def compare(sandpen: str, srt: str | None, rounds: int) -> None:
         for name, (prefix, way) in ways.items():
             runs[name].append(measure(prefix, port, way))
     medians = {name: {key: statistics.median(run[key] for run in own) for key in own[0]} for name, own in runs.items()}
-    print(f"{'':20}{'GB/s':>8}{'x direct':>10}{'ms more a connection':>22}{'launcher MB':>13}")
+    print(f"{'':20}{'GB/s':>8}{'x direct':>10}{'ms more a connection':>22}{f'MB with {CONNECTIONS:,} open':>20}")
     for name, own in medians.items():
         ratio, more = own["GB/s"] / medians["direct"]["GB/s"], own["ms"] - medians["direct"]["ms"]
         memory = f"{own['MB']:.0f}" if name.startswith("sandpen") else ""
-        print(f"{name:20}{own['GB/s']:8.2f}{ratio:10.2f}{more:22.2f}{memory:>13}")
+        print(f"{name:20}{own['GB/s']:8.2f}{ratio:10.2f}{more:22.2f}{memory:>20}")
 
     os.environ["BENCH_KEY"] = "made-up-secret-for-the-benchmark"
     starts = [[sandpen, "run", "--"], confined, [sandpen, "run", f"--secret=BENCH_KEY={ADDRESS}:{port}", "--"]]
