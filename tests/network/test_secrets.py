@@ -72,6 +72,13 @@ def test_curl_logs_in_over_either_http_version(pen, web, authority, version):
     assert [echo(request).decode() for request in server.requests] == [f"Bearer {VALUE}"] * 5
 
 
+def test_wget_trusts_the_sandboxs_authority(pen, web, authority):
+    server = web(echo, authority)
+    pen.env["KEY"] = VALUE
+    assert pen.ok(f'wget -O- --header "Authorization: $KEY" {server.url}', *secret(server)).startswith("sandpen")
+    assert echo(server.requests[0]).decode() == VALUE
+
+
 def test_http2_goes_end_to_end_with_its_trailers(pen, authority):
     serve = f"""
         const read = require('fs').readFileSync, options = {{key: read('{authority.key}'), cert: read('{authority.leaf}')}};
@@ -152,3 +159,9 @@ def test_the_value_is_in_no_variable_file_or_log(pen, web, authority):
 def test_a_missing_value_stops_the_run_and_names_the_variable(pen):
     done = pen.run("echo started", "--secret=MISSING_KEY=a.test")
     assert (done.returncode, done.stdout) == (125, "") and "MISSING_KEY" in done.stderr
+
+
+def test_a_value_given_in_place_of_the_host_stops_the_run_and_is_not_shown(pen):
+    pen.env["KEY"] = VALUE
+    done = pen.run("sandpen describe", f"--secret=KEY={VALUE}")
+    assert done.returncode == 125 and "NAME=HOST" in done.stderr and VALUE not in done.stdout + done.stderr

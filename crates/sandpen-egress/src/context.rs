@@ -72,12 +72,19 @@ impl Context {
     /// Checks the site that a TLS server name or an HTTP Host names: a shared front end would serve that one.
     pub fn check_claim(&self, destination: &Destination, claimed: Host, field: &str) -> Result<(), Refusal> {
         let claimed = self.named(Destination { host: claimed, port: destination.port });
-        // A bare address has no name of its own, so any allowed name may go with it.
-        let is_address = matches!(destination.host, Host::Address(_)) || destination.host.is_localhost();
-        if claimed.host.is_same(&destination.host) || (is_address && lock(&self.rules).decide(&claimed).allowed) {
+        // Dev servers print http://0.0.0.0:PORT, and route by names such as app.localhost.
+        let means_loopback =
+            claimed.host.is_below_localhost() || matches!(claimed.host, Host::Address(ip) if ip.is_unspecified());
+        if claimed.host.is_same(&destination.host) || (means_loopback && destination.host.is_localhost()) {
             return Ok(());
         }
-        Err(self.deny(&claimed, format!("the {field} names another site than {destination}"), None))
+        // A bare address has no name of its own, so any allowed name may go with it.
+        let is_address = matches!(destination.host, Host::Address(_)) || destination.host.is_localhost();
+        let fix = match is_address.then(|| lock(&self.rules).decide(&claimed)) {
+            Some(verdict) if verdict.allowed => return Ok(()),
+            verdict => verdict.and_then(|verdict| verdict.fix),
+        };
+        Err(self.deny(&claimed, format!("the {field} names another site than {destination}"), fix))
     }
 
     pub fn deny_by(&self, target: impl ToString, verdict: HostVerdict) -> Refusal {

@@ -36,6 +36,13 @@ impl Inside {
         }
     }
 
+    /// Wget reads no variable for certificates when it is built on GnuTLS. `folder` is where `files` will be.
+    pub fn point_wget_at_bundle(&mut self, folder: &Path) {
+        if let Some(bundle) = self.path_variables.get("SSL_CERT_FILE") {
+            self.add_file("WGETRC", "wgetrc", format!("ca_certificate = {}\n", folder.join(bundle).display()).into());
+        }
+    }
+
     pub(crate) fn add_file(&mut self, variable: &str, name: &str, contents: Vec<u8>) {
         self.files.insert(name.into(), contents);
         self.path_variables.insert(variable.to_owned(), name.into());

@@ -121,7 +121,6 @@ fn answer(context: &Context, question: &Question) -> Result<Option<RData<'static
     let labels: Vec<_> = question.qname.as_bytes().map(String::from_utf8_lossy).collect();
     let Ok(Host::Name(name)) = labels.join(".").parse() else { return Err(RCODE::NameError) };
     let is_own = name == "localhost" || context.own_names.iter().any(|own| own.eq_ignore_ascii_case(&name));
-    let is_below_localhost = name.ends_with(".localhost");
     let host = Host::Name(name);
     let wants = |kind| question.qtype == QTYPE::TYPE(kind);
 
@@ -129,7 +128,7 @@ fn answer(context: &Context, question: &Question) -> Result<Option<RData<'static
         let address = lock(&context.stubs).address_of(&host).ok_or(RCODE::ServerFailure)?;
         return Ok(wants(TYPE::A).then(|| RData::A(address.into())));
     }
-    if is_own || is_below_localhost {
+    if is_own || host.is_below_localhost() {
         let six = wants(TYPE::AAAA).then(|| RData::AAAA(Ipv6Addr::LOCALHOST.into()));
         return Ok(wants(TYPE::A).then(|| RData::A(Ipv4Addr::LOCALHOST.into())).or(six));
     }

@@ -7,6 +7,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use sandpen_policy::hosts::{Destination, Host};
+use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::JoinSet;
@@ -21,6 +22,8 @@ use upstream::{Proxy, Purpose};
 const HEAD_START: Duration = Duration::from_millis(250);
 /// Behind a proxy, outside names often don't resolve here at all.
 const LOOKUP_BEHIND_PROXY: Duration = Duration::from_secs(1);
+/// A program's own keep-alive probes end at the gateway, and routers forget a connection that is silent for minutes.
+const KEEP_ALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_secs(60));
 
 /// A connection to an allowed destination.
 pub(crate) struct Server {
@@ -59,6 +62,7 @@ pub(crate) async fn dial(context: &Context, destination: &Destination, purpose: 
         proxy.connect(forwarder.is_none().then_some(destination)).await.map_err(unreachable)
     };
     let stream = timeout(limits::DIAL_TIME, connecting).await.map_err(|elapsed| unreachable(elapsed.into()))??;
+    SockRef::from(&stream).set_tcp_keepalive(&KEEP_ALIVE).map_err(unreachable)?;
     let address = stream.peer_addr().map(|address| address.to_string()).unwrap_or_default();
     (context.observer)(Event::Connection { target: destination.to_string(), address }).map_err(unreachable)?;
     Ok(Server { stream, forwarder, slot })
@@ -79,7 +83,7 @@ fn keep_allowed(context: &Context, destination: &Destination, found: Vec<IpAddr>
 pub(crate) async fn resolve(host: &Host) -> io::Result<Vec<IpAddr>> {
     match host {
         Host::Address(address) if !host.is_localhost() => Ok(vec![*address]),
-        Host::Name(name) if !host.is_localhost() => {
+        Host::Name(name) if !host.is_localhost() && !host.is_below_localhost() => {
             Ok(tokio::net::lookup_host((name.as_str(), 0)).await?.map(|found| found.ip().to_canonical()).collect())
         }
         // The program's connect to either has already succeeded, so it can't fall back to the other itself.

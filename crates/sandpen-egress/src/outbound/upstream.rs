@@ -58,6 +58,7 @@ impl Upstream {
             (Exemption::Range(range), host) => matches!(host, Host::Address(address) if range.contains(address)),
         };
         match setting {
+            _ if destination.host.is_below_localhost() => Ok(None),
             _ if is_this_machine(&destination.host) || self.exempt.iter().any(is_exempt) => Ok(None),
             Some(Ok(proxy)) => Ok(Some(proxy)),
             Some(Err(problem)) => Err(io::Error::other(problem.clone())),

@@ -22,7 +22,9 @@ pub(super) fn load(reader: &mut Reader) -> Result<(), Error> {
         reader.inside.variables.insert(variable("INDEX"), shown);
         let in_file =
             [&credentials, &config].into_iter().find_map(|file| text_at(file, &["registries", name, "token"]));
-        if let Some(token) = first_set(reader.launcher, &[&variable("TOKEN")]).or(in_file) {
+        if let Some(token) =
+            first_set(reader.launcher, &[&variable("TOKEN")]).or(in_file.filter(|token| !token.is_empty()))
+        {
             let stand_in = reader.stand_in(token, &reader.host_of(index)?)?;
             reader.inside.variables.insert(variable("TOKEN"), stand_in);
             reader.inside.variables.insert(variable("CREDENTIAL_PROVIDER"), "cargo:token".to_owned());

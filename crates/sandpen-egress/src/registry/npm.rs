@@ -35,8 +35,11 @@ pub(super) fn load(reader: &mut Reader) -> Result<(), Error> {
                 _ if !names_registries => Some(reader.allow(&format!("https:{}", expand(reader, place)?))?),
                 _ => registry_at(reader, &expand(reader, place)?),
             };
-            if let Some(host) = host {
-                twin.insert(key, credential(reader, name, &expand(reader, value)?, &host)?);
+            let Some(host) = host else { continue };
+            // `${TOKEN?}` and a template's blank mean no token.
+            let value = expand(reader, value)?;
+            if !value.trim().is_empty() {
+                twin.insert(key, credential(reader, name, &value, &host)?);
             }
         } else if name == "cafile" {
             reader.trust.add_bundle(trust::NPM, &reader.expand_home(&expand(reader, value)?));

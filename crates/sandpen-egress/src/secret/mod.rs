@@ -63,6 +63,9 @@ impl Secret {
             Some("its value has a line break or control character, which no HTTP header can carry")
         } else if hosts.is_empty() {
             Some("it names no host that may get it")
+        } else if value.parse().is_ok_and(|as_host| hosts.contains(&as_host)) {
+            // The hosts are shown to the sandbox.
+            Some("its value was given as its host; write NAME=HOST, and keep the value in the variable")
         } else if hosts.iter().any(HostPattern::is_any_host) {
             Some("with the host * anyone could be sent the value; name its hosts")
         } else {

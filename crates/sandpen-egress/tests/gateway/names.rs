@@ -109,3 +109,17 @@ fn a_tls_server_name_must_be_the_site_that_was_dialled_however_the_hello_is_cut(
     }
     assert!(rig.denials()[0].contains("TLS server name names another site"));
 }
+
+#[test]
+fn a_port_of_localhost_may_go_by_other_local_names_and_by_allowed_ones() {
+    let (port, _heads) = http_server(OK);
+    let rig = Rig::allowing(&[&format!("localhost:{port}"), "a.test:*", "web.localhost:*"]);
+    let reply = |host| exchange(rig.tunnel("localhost", port), format!("GET / HTTP/1.1\r\nHost: {host}\r\n\r\n"));
+    for host in ["app.localhost", "0.0.0.0", "a.test"] {
+        assert!(reply(host).ends_with("hello"), "{host}");
+    }
+    assert!(reply("b.test").ends_with(&format!("--allow-host b.test:{port}\n")));
+    assert!(rig.ask(get("web.localhost", port, "")).ends_with("hello"));
+    let fronted = "GET / HTTP/1.1\r\nHost: app.localhost\r\n\r\n";
+    assert!(exchange(rig.tunnel("a.test", port), fronted).starts_with("HTTP/1.1 403"));
+}

@@ -83,3 +83,12 @@ fn a_file_that_cannot_be_used_is_refused_without_quoting_it() {
         assert!(error.contains(cause) && !error.contains("made-up"), "{error}");
     }
 }
+
+#[test]
+fn a_blank_token_is_no_token() {
+    for blank in ["", "\"\"", "${MISSING?}"] {
+        let npmrc = format!("registry=https://a.test/\n//a.test/:_authToken={blank}\n");
+        let (registry, shown) = load("npm", &[(".npmrc", &npmrc)]).unwrap();
+        assert!(registry.secrets.is_empty() && !shown.contains("_authToken"), "{shown}");
+    }
+}

@@ -44,6 +44,11 @@ impl Host {
         }
     }
 
+    /// Whether this is a name such as `app.localhost`, which means the loopback with no lookup (RFC 6761).
+    pub fn is_below_localhost(&self) -> bool {
+        matches!(self, Self::Name(name) if name.ends_with(".localhost"))
+    }
+
     /// Whether both spell the same host.
     pub fn is_same(&self, other: &Self) -> bool {
         self == other || (self.is_localhost() && other.is_localhost())

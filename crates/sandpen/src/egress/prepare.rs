@@ -40,7 +40,11 @@ impl Egress {
         }
         let secrets = Secrets::new(secrets)?;
         plan.notices.extend_from_slice(trust.notices());
-        trust.show(secrets.certificate().as_deref(), &mut inside);
+        let authority = secrets.certificate();
+        trust.show(authority.as_deref(), &mut inside);
+        if authority.is_some() {
+            inside.point_wget_at_bundle(&own.join(FOLDER));
+        }
 
         let is_needed = !plan.open_network && (has_hosts || !plan.egress.published.is_empty());
         let state = if plan.open_network {
