@@ -5,6 +5,7 @@
 pub struct Toolchain {
     pub variable: &'static str,
     pub folder: &'static str,
+    pub set_in: &'static str,
     pub programs: &'static [&'static str],
     pub read: &'static [&'static str],
     pub cache: &'static [&'static str],
@@ -15,12 +16,14 @@ pub struct Toolchain {
     pub resolved: bool,
     pub private: bool,
     pub real: bool,
+    pub scripts: bool,
 }
 
 impl Toolchain {
     const EMPTY: Self = Self {
         variable: "",
         folder: "",
+        set_in: "",
         programs: &[],
         read: &[],
         cache: &[],
@@ -31,6 +34,7 @@ impl Toolchain {
         resolved: false,
         private: false,
         real: false,
+        scripts: false,
     };
 }
 

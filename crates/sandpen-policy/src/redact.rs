@@ -11,7 +11,7 @@ pub fn redact(path: &Path, text: &str) -> Option<String> {
     let clean = match extension.to_str() {
         Some("xml" | "config") => without_logins(&xml(body)),
         Some("toml") => table(body).unwrap_or_default(),
-        _ if path.ends_with(".condarc") => lines(&without_channel_tokens(body)),
+        _ if path.to_string_lossy().ends_with("condarc") => lines(&without_channel_tokens(body)),
         _ => lines(body),
     };
     (clean != body).then_some(clean)

@@ -78,3 +78,46 @@ fn a_dotfile_that_is_a_fifo_a_loop_or_huge_does_not_stop_the_run() {
     pen.put("~/.Renviron", format!("{}\nTOKEN={SECRET}\n", "#".repeat(2 << 20)));
     pen.denied("grep TOKEN ~/.Renviron", &[]);
 }
+
+#[test]
+fn a_dotfile_is_found_where_its_variable_has_moved_it() {
+    let mut pen = Pen::new();
+    pen.set("NPM_CONFIG_USERCONFIG", pen.put("~/.config/npm/npmrc", format!("tag=kept\n_auth={SECRET}\n")));
+    pen.set("CONDARC", pen.put("~/.config/conda/condarc", format!("- https://kept.test/t/{SECRET}/main\n")));
+    pen.set("PIP_CONFIG_FILE", "/dev/null");
+    let line = "cat $NPM_CONFIG_USERCONFIG $CONDARC $PIP_CONFIG_FILE";
+    assert_eq!(pen.ok(line, &[]), "tag=kept\n- https://kept.test/main");
+    pen.all_hidden(&["~/.config/npm/other"], &[]);
+}
+
+#[test]
+fn the_settings_in_a_tools_own_folder_lose_their_tokens_too() {
+    let mut pen = Pen::new();
+    let files = [
+        ("~/miniforge3", ".condarc", "channels: [https://kept.test/t/SECRET/main]"),
+        ("~/.nvm/versions/node/v22", "etc/npmrc", "tag=kept\n_auth=SECRET"),
+        (
+            "~/maven",
+            "conf/settings.xml",
+            "<s>kept<!-- <password>repopwd</password> <password>SECRET</password> --></s>",
+        ),
+    ];
+    pen.mkdir("~/miniforge3/conda-meta");
+    pen.put("~/maven/bin/m2.conf", "");
+    for (root, name, text) in files {
+        pen.put(&format!("{root}/{name}"), text.replace("SECRET", SECRET));
+        pen.mkdir(&format!("{root}/bin"));
+        pen.add_to_path(&format!("{root}/bin"));
+    }
+    let line = files.map(|(root, name, _)| format!("cat {root}/{name}\n")).concat();
+    let counts = |shown: String| ["kept", SECRET].map(|word| shown.matches(word).count());
+    assert_eq!([counts(pen.ok(&line, &[])), counts(pen.host(&line))], [[3, 0], [3, 3]]);
+}
+
+#[test]
+fn mavens_sample_logins_are_no_reason_to_rewrite_its_settings() {
+    let pen = Pen::new();
+    let settings = "<settings><!-- <server><password>repopwd</password></server> --></settings>";
+    pen.put("~/.m2/settings.xml", settings);
+    assert_eq!(pen.ok("cat ~/.m2/settings.xml", &[]), settings);
+}

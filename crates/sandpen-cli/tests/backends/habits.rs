@@ -36,6 +36,20 @@ fn pyenv_finds_no_hook_that_would_rewrite_its_shims() {
 }
 
 #[test]
+fn a_script_that_pip_installs_for_the_user_runs_inside_and_stays_private() {
+    let pen = with_programs(&["pip"]);
+    pen.put("~/.local/lib/python/site-packages/old", "old\n");
+    pen.put_script("~/.local/bin/mine", "true");
+    let before = pen.snapshot("~/.local");
+    let install = "set -e; base=$PYTHONUSERBASE; mkdir -p $base/bin; echo new > $base/lib/python/site-packages/new
+                   echo cat $base/lib/python/site-packages/* > $base/bin/tool; chmod +x $base/bin/tool";
+    pen.ok(install, &[]);
+    assert_eq!(pen.ok("tool", &[]), "new\nold");
+    assert_eq!(pen.snapshot("~/.local"), before);
+    pen.denied("touch ~/.local/bin/tool", &[]);
+}
+
+#[test]
 fn pnpm_is_content_with_its_store_and_gets_no_second_name_for_a_file() {
     let pen = with_programs(&["pnpm"]);
     let store = "store=${PNPM_HOME:-~/.local/share/pnpm}; mkdir -p $store";

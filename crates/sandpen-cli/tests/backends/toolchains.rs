@@ -16,7 +16,7 @@ const LAYOUTS: [(&str, &str); 21] = [
     (".deno/bin", ".deno/bin/x"),
     ("sdk/go1.24/bin", "sdk/go1.24/pkg/tool/x"),
     (".sdkman/candidates/java/current/bin", ".sdkman/candidates/java/21/lib/x"),
-    ("tools/maven/bin", "tools/maven/boot/x"),
+    ("tools/maven/bin", "tools/maven/conf/logging/x"),
     (".dotnet/tools", ".dotnet/sdk/x"),
     (".rbenv/shims", ".rbenv/versions/3.3/x"),
     (".asdf/shims", ".asdf/installs/x"),
@@ -35,6 +35,7 @@ fn every_usual_layout_runs_with_no_flag() {
         pen.put_script(&format!("~/{programs}/tool{number}"), &format!("cat ~/{needed}"));
         pen.add_to_path(&format!("~/{programs}"));
     }
+    pen.put("~/tools/maven/bin/m2.conf", "");
     let line: String = (0..LAYOUTS.len()).map(|number| format!("tool{number}\n")).collect();
     assert_eq!(pen.ok(&line, &[]), LAYOUTS.map(|(_, needed)| needed).join("\n"));
     let programs = LAYOUTS.iter().enumerate().filter(|(_, (folder, _))| !folder.ends_with("pnpm"));
@@ -60,6 +61,17 @@ fn each_folder_in_a_list_of_r_libraries_is_readable() {
     let libraries = ["~/r-one", "~/r-two"].map(|folder| pen.put(&format!("{folder}/x"), "x").with_file_name(""));
     pen.set("R_LIBS", std::env::join_paths(libraries).unwrap());
     assert_eq!(pen.ok("cat ~/r-one/x ~/r-two/x", &[]), "xx");
+}
+
+#[test]
+fn a_library_is_found_where_the_tools_own_settings_put_it() {
+    let pen = Pen::new();
+    pen.put("~/.Renviron", "\u{feff}R_LIBS_USER = \"${HOME}/r-own\"\r\n#R_LIBS=~/old\r\n");
+    pen.put("~/.config/go/env", format!("GOMODCACHE={}\n", text(&pen.path("~/modules"))));
+    pen.put("~/r-own/x", "x");
+    pen.put("~/modules/x", "x");
+    assert_eq!(pen.ok("cat ~/r-own/x ~/modules/x", &[]), "xx");
+    pen.all_hidden(&["~/old/x"], &[]);
 }
 
 #[test]
@@ -97,6 +109,9 @@ fn nothing_in_the_workspace_widens_what_is_visible() {
     pen.link(".venv", pen.path("~/private"));
     pen.put(".git", format!("gitdir: {}\n", text(&pen.path("~/private/repo/.git"))));
     pen.put("sandpen.toml", "[files]\nread = ['~/private']");
+    pen.link("~/.Renviron", pen.put("dotfiles/Renviron", "R_LIBS=~/private/lib"));
+    pen.link("pip.conf", pen.path("~/private/lib/x"));
+    pen.set("PIP_CONFIG_FILE", pen.path("pip.conf"));
     pen.add_to_path("node_modules/.bin");
     pen.add_to_path("bin");
     pen.set("VIRTUAL_ENV", pen.path(".venv"));

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::StandIn;
 use super::builder::Builder;
-use crate::catalog::DOTFILES;
+use crate::catalog::{DOTFILE_VARIABLES, DOTFILES};
 use crate::files::read_small;
 use crate::git::config::{self, Entry};
 use crate::redact::redact;
@@ -56,10 +56,28 @@ impl Builder<'_> {
 
     pub fn dotfiles(&mut self) {
         let listed = DOTFILES.iter().flat_map(|name| self.machine.places(name));
-        let paths: Vec<PathBuf> = listed.chain(std::mem::take(&mut self.tool_dotfiles)).collect();
+        let named = DOTFILE_VARIABLES.iter().flat_map(|name| self.machine.paths(name));
+        let named = named.filter(|path| !path.starts_with("/dev"));
+        let paths: Vec<PathBuf> = listed.chain(named).chain(std::mem::take(&mut self.tool_dotfiles)).collect();
         for path in paths {
-            self.dotfile(&path, |bytes| redact(&path, &String::from_utf8_lossy(bytes)).map(String::into_bytes));
+            self.dotfile(&path, |bytes| {
+                let text = String::from_utf8_lossy(bytes);
+                redact(&path, &text).filter(|_| !has_only_samples(&path, &text)).map(String::into_bytes)
+            });
         }
+    }
+
+    /// The paths that a file of `NAME=value` lines gives a variable. A file that a command can write gives none.
+    pub fn paths_set_in(&mut self, file: &str, variable: &str) -> Vec<PathBuf> {
+        let found = (!file.is_empty()).then(|| self.discover(&self.machine.place(file))).flatten();
+        let found = found.filter(|found| found.exists() && !self.is_hostile(&found.path));
+        let bytes = found.and_then(|found| read_small(&found.path).ok()).unwrap_or_default();
+        let text = String::from_utf8_lossy(&bytes);
+        let mut settings = text.trim_start_matches('\u{feff}').lines().filter_map(|line| line.split_once('='));
+        let Some((_, value)) = settings.rfind(|(name, _)| name.trim() == variable) else { return Vec::new() };
+        let value = value.trim().trim_matches(['"', '\'']).replace("${HOME}", "~");
+        let paths = std::env::split_paths(&value).map(|path| self.machine.expand(&path));
+        paths.filter(|path| path.is_absolute()).collect()
     }
 
     /// Shows one file, as `clean` rewrites it. True if it did rewrite it.
@@ -95,6 +113,19 @@ impl Builder<'_> {
 
 const NAMED_FILES: [&str; 5] =
     ["core.excludesfile", "core.attributesfile", "commit.template", "core.hookspath", "init.templatedir"];
+
+/// The settings that come with Maven have made-up logins in their comments. Without mounts, showing a file with other
+/// content slows every read.
+fn has_only_samples(path: &Path, text: &str) -> bool {
+    const SAMPLES: [&str; 4] = [
+        "<password>proxypass</password>",
+        "<password>repopwd</password>",
+        "<privateKey>/path/to/private/key</privateKey>",
+        "<passphrase>optional; leave empty if not used.</passphrase>",
+    ];
+    let uncommented = || SAMPLES.iter().chain(&["<!--"]).fold(text.to_owned(), |text, part| text.replace(part, ""));
+    path.ends_with("settings.xml") && redact(path, &uncommented()).is_none()
+}
 
 fn without_tokens(entries: &[Entry], source: &[u8]) -> Option<Vec<u8>> {
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::Path;
 
 use super::builder::Builder;
-use crate::catalog::{PASSED, TOOLCHAINS};
+use crate::catalog::{DOTFILE_VARIABLES, PASSED, TOOLCHAINS};
 use crate::pattern::wildcard;
 use crate::secrecy::{secret_name, secret_value};
 use crate::{Effect, Error, Result};
@@ -15,7 +15,7 @@ impl Builder<'_> {
         let asked: Vec<&str> = layers.iter().flat_map(|layer| &layer.settings.env.pass).map(String::as_str).collect();
         let own = self.system.lists();
         let of_toolchains = TOOLCHAINS.iter().chain(own.toolchains).map(|toolchain| toolchain.variable);
-        let built_in = PASSED.iter().chain(own.passed).copied().chain(of_toolchains);
+        let built_in = PASSED.iter().chain(own.passed).chain(DOTFILE_VARIABLES).copied().chain(of_toolchains);
         let patterns: Vec<&str> = built_in.chain(asked.iter().copied()).collect();
         let has_sockets = layers.iter().any(|layer| !layer.settings.files.sockets.is_empty());
         for (name, value) in &self.machine.env {

@@ -94,6 +94,8 @@ pub struct Shadow {
     pub suffix: String,
     /// The tool resolves links before it writes, so the top two levels must be real folders from the start.
     pub resolved: bool,
+    /// Its `bin` is put on PATH.
+    pub scripts: bool,
 }
 
 impl Plan {

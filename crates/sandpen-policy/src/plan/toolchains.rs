@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::Shadow;
 use super::builder::Builder;
-use crate::catalog::{CONTAINERS, TOOLCHAIN_MARKS, TOOLCHAIN_PARTS, TOOLCHAINS, Toolchain};
+use crate::catalog::{CONTAINERS, INSTALLED_SETTINGS, TOOLCHAIN_MARKS, TOOLCHAIN_PARTS, TOOLCHAINS, Toolchain};
 use crate::files::{children, present};
 use crate::resolve::Resolved;
 use crate::{Effect, Found, Reason};
@@ -30,7 +30,9 @@ impl Builder<'_> {
         let is_there =
             |path: PathBuf| present(&path) || own.program_endings.iter().any(|end| present(&path.with_extension(end)));
         for toolchain in TOOLCHAINS.iter().chain(own.toolchains) {
-            let mut listed = self.machine.paths(toolchain.variable).into_iter();
+            let listed = Some(self.machine.paths(toolchain.variable)).filter(|paths| !paths.is_empty());
+            let mut listed =
+                listed.unwrap_or_else(|| self.paths_set_in(toolchain.set_in, toolchain.variable)).into_iter();
             let named = listed.next();
             // R's variables hold lists. It installs into the first folder, and reads the others.
             for more in listed.filter(|_| toolchain.variable.starts_with("R_LIBS")) {
@@ -63,6 +65,17 @@ impl Builder<'_> {
         for folder in self.machine.paths("PATH") {
             if on_path.contains(&self.resolve(&folder).path) {
                 self.path_folder(&folder, &containers);
+            }
+        }
+        on_path.iter().for_each(|programs| self.installed_settings(programs));
+    }
+
+    fn installed_settings(&mut self, programs: &Path) {
+        let Some(root) = programs.parent().filter(|root| !root.starts_with("/usr")) else { return };
+        for name in INSTALLED_SETTINGS {
+            let found = self.resolve(&root.join(name));
+            if found.found == Found::File && self.is_shown(&found.path) {
+                self.tool_dotfiles.push(root.join(name));
             }
         }
     }
@@ -111,9 +124,10 @@ impl Builder<'_> {
                 variable: variable.into(),
                 source,
                 path: self.plan.shadow_folder().join(variable),
-                in_use: toolchain.real,
+                in_use: toolchain.real || toolchain.scripts,
                 suffix: toolchain.suffix.into(),
                 resolved: toolchain.resolved,
+                scripts: toolchain.scripts,
             });
         }
     }
@@ -156,7 +170,10 @@ impl Builder<'_> {
                 let package = target.path.ancestors().filter(|at| at.ends_with("node_modules")).last();
                 match (package, target.path.parent()) {
                     (Some(modules), _) => self.show(modules, Reason::Toolchain),
-                    (None, Some(folder)) => drop(self.around_programs(folder, containers)),
+                    (None, Some(folder)) => {
+                        self.around_programs(folder, containers);
+                        self.installed_settings(folder);
+                    }
                     (None, None) => {}
                 }
             }

@@ -5,6 +5,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use super::{Shadow, StandIn};
+use crate::catalog::DOTFILE_VARIABLES;
 use crate::{Effect, Found, Plan, Reason, Rule, Rules};
 
 /// Maven has a property where other tools have a variable.
@@ -69,6 +70,9 @@ impl Plan {
     pub fn use_shadows(&mut self) {
         self.rules.add(Rule::built_in(self.shadow_folder(), Found::Folder, Effect::Scratch, Reason::Private));
         for shadow in self.shadows.clone().into_iter().filter(|shadow| shadow.in_use) {
+            if shadow.scripts {
+                self.extend_path(&shadow.path.join("bin"));
+            }
             match &*shadow.variable {
                 MAVEN => self.tell_maven(MAVEN, &shadow.path),
                 variable => {
@@ -99,10 +103,14 @@ impl Plan {
             self.rules.add(Rule::built_in(path.clone(), Found::File, Effect::Hide, Reason::Dotfile));
             let named = self.links.iter().filter(|link| crate::resolve(&link.path).path == path).map(|link| &link.path);
             let names: Vec<_> = named.chain([&path]).collect();
-            let variable = TWIN_VARIABLES.iter().find(|(end, _)| names.iter().any(|name| name.ends_with(end)));
+            let leads_here = |variable: &&str| {
+                self.env.get(OsStr::new(variable)).is_some_and(|file| names.iter().any(|name| *name == Path::new(file)))
+            };
+            let usual = TWIN_VARIABLES.iter().find(|(end, _)| names.iter().any(|name| name.ends_with(end)));
+            let variable = DOTFILE_VARIABLES.iter().copied().find(leads_here).or(usual.map(|(_, variable)| *variable));
             let shadow = self.shadows.iter().find(|shadow| Some(&*shadow.source) == path.parent());
             match (variable, shadow.zip(path.file_name())) {
-                (Some(&(_, variable)), _) => {
+                (Some(variable), _) => {
                     let twin = own.join("settings").join(variable);
                     // The gateway may have led the tool to a twin of its own.
                     if !self.env.get(OsStr::new(variable)).is_some_and(|file| Path::new(file).starts_with(own)) {

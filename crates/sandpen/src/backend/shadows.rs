@@ -56,8 +56,10 @@ fn fill(rules: &Rules, folder: &Path, source: &Path) {
 pub fn open_up(plan: &Plan, link: &Path) -> bool {
     let source = plan.shadows.iter().find_map(|shadow| Some(shadow.source.join(link.strip_prefix(&shadow.path).ok()?)));
     let is_ours = |source: &PathBuf| fs::read_link(link).is_ok_and(|target| target == *source);
-    // What the policy lets the command write is meant to change on the host.
-    let Some(source) = source.filter(is_ours).filter(|source| !plan.rules.writes_through(source)) else { return false };
+    // What the command may write is meant to change on the host, or has an overlay.
+    let Some(source) = source.filter(is_ours).filter(|source| !plan.rules.allows(Access::Write, source)) else {
+        return false;
+    };
     // Another sandbox of this workspace may be at the same link, and its version must not be swapped out again.
     let turn = fs::File::open(plan.shadow_folder()).and_then(|folder| folder.lock().map(|()| folder));
     turn.is_ok() && (!is_ours(&source) || replace(plan, link, &source).is_ok())
