@@ -1,6 +1,7 @@
 //! Everyday git works under the guard, and leaves a repository that the host can use.
 
 use crate::common::{Finish, Pen, text};
+use crate::support::python;
 
 /// Each line must succeed with nothing denied.
 #[track_caller]
@@ -95,6 +96,20 @@ fn harmless_settings_change_beside_the_users_risky_ones() {
         git config alias.st status; git sparse-checkout set docs; git sparse-checkout disable";
     works(&pen, lines);
     assert_eq!(pen.host("git hi && git config user.name"), "hi\nA \"B\" #c");
+}
+
+#[test]
+fn a_library_may_rewrite_an_inner_checkouts_config_in_place() {
+    let pen = Pen::new();
+    pen.make_repo("inner");
+    let rewrite = |more: &str| {
+        python(&format!(
+            "p = 'inner/.git/config'; old = open(p).read()\nwith open(p, 'w') as f: f.write(old + '{more}')"
+        ))
+    };
+    works(&pen, &rewrite(r"[user]\nname = Other\n"));
+    assert_eq!(pen.host("git -C inner config user.name"), "Other");
+    pen.denied(&rewrite(r"[core]\npager = x\n"), &[]).says("core.pager");
 }
 
 #[test]

@@ -145,6 +145,8 @@ impl Broker<'_> {
         let rewrites = open.flags.contains(OFlags::TRUNC) || place.stat().is_ok_and(|old| old.st_size == 0);
         let in_worktrees = place.path.ancestors().nth(2).is_some_and(|folder| folder.ends_with("worktrees"));
         let possible = match verdict.git.as_ref()? {
+            // go-git and GitPython write it anew in place. A shell, which would not hear of a refusal, lacks this flag.
+            Part::Config if rewrites && open.flags.contains(OFlags::CLOEXEC) && verdict.removable() => true,
             Part::Config => is_new || place.stat().is_ok_and(|old| old.st_size == 0),
             Part::Named => false,
             Part::Pointer => is_new || rewrites,
