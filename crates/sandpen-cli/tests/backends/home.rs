@@ -97,7 +97,8 @@ fn what_is_made_in_a_temp_folder_is_a_plain_file_or_folder() {
              cp -r $t copy; rm -r $t; test ! -e $t; cat copy/a/b/f; rm -r copy
              echo two > $t; gzip $t; gunzip $t.gz; (cd $top; test $(stat -c %s {name}) = 4); mv $t moved; cat moved
          done
-         mkdir {name}; echo three > {name}/f; tar c {name} | tar x -C /tmp; cat /tmp/{name}/f; ls /tmp | grep -q {name}"
+         mkdir {name}; echo three > {name}/f; tar c {name} | tar x -C /tmp; cp -r {name} /tmp/
+         cat /tmp/{name}/f; ls /tmp | grep -q {name}"
     );
     assert_eq!(pen.ok(&line, &[]), "one\ntwo\n".repeat(3) + "three");
     assert!(!pen.exists(&format!("/tmp/{name}")));
@@ -109,6 +110,16 @@ fn other_programs_temp_files_are_out_of_reach() {
     let (pen, theirs) = (Pen::new(), tempfile::tempdir_in("/tmp").unwrap());
     let file = pen.put(text(&theirs.path().join("file")), SECRET);
     pen.all_denied(&["cat", "echo x >>", "rm"].map(|verb| format!("{verb} {}", text(&file))), &[]);
+}
+
+#[test]
+fn a_copy_to_a_temp_name_that_the_host_has_can_be_read_back_or_fails() {
+    let (pen, theirs) = (Pen::new(), tempfile::NamedTempFile::new_in("/tmp").unwrap());
+    let name = text(theirs.path()).trim_start_matches("/tmp/");
+    pen.put(name, "ours");
+    let done = pen.attempt(&format!("cp {name} /tmp/ || exit 7; cat /tmp/{name}"), &[]);
+    assert!(done.code == Some(7) || done.stdout == "ours", "{done}");
+    assert_eq!(pen.read(text(theirs.path())), "");
 }
 
 #[test]

@@ -150,13 +150,15 @@ fn files(mediation: &Mediation, calls: &mut BTreeMap<i64, Code>) {
     calls.extend((0..FIRST_UNKNOWN.into()).filter(is_trapped).map(|number| (number, trap())));
     // A name in a shared temp folder is a link that must not show. Walks of a tree start from a descriptor, and go free.
     let by_path = || switch(0, vec![(AT_FDCWD as u32, trap())], allow());
-    let open = |flags, at_a_link| {
+    let open = |flags, at_a_link: Code| {
+        let by_name =
+            if mediation.shared_host { if_bits(flags, O_DIRECTORY, at_a_link.clone(), allow()) } else { allow() };
         let reading = match mediation {
             Mediation { reads: true, .. } => trap(),
             Mediation { shared_host: true, .. } => if_bits(flags, O_NOFOLLOW | O_DIRECTORY, at_a_link, allow()),
             _ => allow(),
         };
-        if_bits(flags, O_PATH, allow(), if_bits(flags, O_WRONLY | O_RDWR | O_CREAT | O_TRUNC, trap(), reading))
+        if_bits(flags, O_PATH, by_name, if_bits(flags, O_WRONLY | O_RDWR | O_CREAT | O_TRUNC, trap(), reading))
     };
     calls.insert(SYS_openat, open(2, by_path()));
     #[cfg(target_arch = "x86_64")]

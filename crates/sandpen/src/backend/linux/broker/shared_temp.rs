@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 
 use rustix::io::Result;
 use sandpen_policy::files::present;
-use sandpen_policy::{Effect, Reason};
+use sandpen_policy::{Access, Effect, Reason};
 
 use super::caller::Caller;
-use super::locate::Target;
+use super::locate::{Place, Target};
 use super::{Broker, OK, Reply};
 use crate::backend::linux::calls::{At, Call, link_status};
 use crate::backend::linux::protocol::Setup;
@@ -62,9 +62,14 @@ impl SharedTemp {
         for Folder { shared, private, .. } in &self.folders {
             // A program that has the folder open, or stands below it, comes by the private name.
             if let Ok(rest) = asked.strip_prefix(private) {
-                let is_top = rest.iter().count() == 1 && rest.file_name().is_some();
-                self.touched.extend(is_top.then(|| (shared.join(rest), private.join(rest))));
-                return is_top;
+                let Some(name) = rest.file_name().filter(|_| rest.iter().count() == 1) else { return false };
+                let (link, target) = (shared.join(name), private.join(name));
+                if self.is_taken(&link, &target) && !present(&target) {
+                    *path = link.into_os_string().into_encoded_bytes();
+                } else {
+                    self.touched.push((link, target));
+                }
+                return true;
             }
         }
         let found = self.folders.iter().find_map(|folder| {
@@ -75,8 +80,7 @@ impl SharedTemp {
         match rest.split(|&byte| byte == b'/').find(|name| !matches!(*name, b"" | b".")).map(OsStr::from_bytes) {
             Some(name) => {
                 let (link, target) = (folder.shared.join(name), folder.private.join(name));
-                // Another generation may have made the link.
-                if !self.links.contains_key(&link) && present(&link) && !is_link_to(&link, &target) {
+                if self.is_taken(&link, &target) {
                     return false;
                 }
                 self.touched.push((link, target));
@@ -87,6 +91,11 @@ impl SharedTemp {
         let _ = std::fs::create_dir(&folder.private);
         *path = [folder.private.as_os_str().as_bytes(), rest].concat();
         true
+    }
+
+    /// Whether the host has something by this name. A link to `target` may be another generation's.
+    fn is_taken(&self, link: &Path, target: &Path) -> bool {
+        !self.links.contains_key(link) && present(link) && !is_link_to(link, target)
     }
 
     /// Makes and removes links for the names that the last call touched.
@@ -124,23 +133,30 @@ impl Broker<'_> {
         let changes = libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC;
         match call {
             _ if !self.mediation.shared_host => None,
+            // `cp` and `mv` look at their target from such a descriptor. The kernel can't hand one over, so it is a plain one.
+            Call::Open { at, flags, .. } if flags & libc::O_PATH != 0 => Some(match self.private_place(caller, at) {
+                Some(_) => self.open(caller, at, flags & (libc::O_DIRECTORY | libc::O_CLOEXEC | libc::O_NOFOLLOW), 0),
+                None => Ok(Reply::Pass),
+            }),
             Call::Open { at, flags, .. } if flags & changes == 0 && !self.mediation.reads => {
                 self.in_temp(caller, at).is_none().then_some(Ok(Reply::Pass))
             }
             Call::Look { at, runs: false } => {
                 let own = link_status(number, args).and_then(|asked| {
-                    let path = self.in_temp(caller, at)?;
-                    let Ok(Target::Entry(place)) = self.locate(caller, at.folder, &path, false, Need::Read) else {
-                        return None;
-                    };
-                    let allowed = place.redirected && self.plan.rules.allows(Need::Read.access(), &place.path);
-                    let status = allowed.then(|| raw_status(&place.hold()?, asked.mask))?;
+                    let status = self.private_place(caller, at)?.hold().and_then(|file| raw_status(&file, asked.mask));
                     Some(status.and_then(|bytes| caller.write(asked.into, &bytes)).map(|()| OK))
                 });
                 own.or_else(|| (!self.mediation.looks).then_some(Ok(Reply::Pass)))
             }
             _ => None,
         }
+    }
+
+    /// The private entry that the caller's path stands for.
+    fn private_place(&mut self, caller: Caller, at: At) -> Option<Place> {
+        let path = self.in_temp(caller, at)?;
+        let Ok(Target::Entry(place)) = self.locate(caller, at.folder, &path, false, Need::Read) else { return None };
+        (place.redirected && self.plan.rules.allows(Access::Read, &place.path)).then_some(place)
     }
 
     /// The caller's path, if it ends at the top of a temp folder. Most don't, and this is all that they cost.
