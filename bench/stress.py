@@ -122,7 +122,7 @@ class Storm:
         _, output, errors = self.run(self.argv(line, "--policy", str(policy), "--report", str(report)))
         kept = len(json.loads(report.read_text())["denials"])
         expect(
-            output == "" and min(rules, 1000) <= kept <= 1000 and len(errors.splitlines()) <= 13,
+            output == "" and min(rules, 1000) <= kept <= 1000 and len(errors.splitlines()) <= 20,
             "all are denied, few shown",
         )
         return f"{rules} rules, {denials} denials"

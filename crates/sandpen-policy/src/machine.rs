@@ -90,7 +90,7 @@ impl Machine {
     /// Every place where it may be: not every program heeds the variables.
     pub fn places(&self, name: &str) -> impl Iterator<Item = PathBuf> + use<> {
         let mut by_tool = Vec::new();
-        for (usual, variable) in MOVABLE {
+        for (usual, variable) in &MOVABLE {
             if let Some(rest) = below(name, usual) {
                 let named = self.paths(variable).into_iter().filter(|path| !path.starts_with("/dev"));
                 by_tool.extend(named.map(|path| if rest.is_empty() { path } else { path.join(rest) }));
@@ -100,7 +100,12 @@ impl Machine {
     }
 
     fn usual(&self, name: &str) -> PathBuf {
-        name.strip_prefix("~/").map_or_else(|| name.into(), |rest| self.home.join(rest))
+        let Some(rest) = name.strip_prefix("~/") else { return name.into() };
+        // Growing it twice, for each of some hundred names, shows in the start-up time.
+        let mut path = PathBuf::with_capacity(self.home.as_os_str().len() + name.len());
+        path.as_mut_os_string().push(&self.home);
+        path.push(rest);
+        path
     }
 
     fn moved(&self, name: &str) -> Option<PathBuf> {
@@ -130,7 +135,11 @@ impl Machine {
 
 /// What is left of a catalog's path after `folder`.
 fn below<'a>(name: &'a str, folder: &str) -> Option<&'a str> {
-    name.strip_prefix(folder).and_then(|rest| rest.strip_prefix('/').or(rest.is_empty().then_some(rest)))
+    match name.as_bytes().get(folder.len()) {
+        Some(b'/') => name.starts_with(folder).then(|| &name[folder.len() + 1..]),
+        None => (name == folder).then_some(""),
+        _ => None,
+    }
 }
 
 pub(crate) const CONFIG_DIR: &str = "~/.config/sandpen";

@@ -1,10 +1,10 @@
 //! The real path that a name leads to, with the links on the way. The path need not exist.
 
-use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Component, Path, PathBuf, Prefix};
 
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::files::raw_path;
@@ -39,10 +39,10 @@ impl Resolved {
     }
 }
 
-/// Remembers the folders it has been through: most of a plan's paths share them.
+/// Remembers what it has found: a plan's paths share their folders, and many are named twice.
 #[derive(Default)]
 pub struct Resolver {
-    folders: HashMap<OsString, Resolved>,
+    known: HashMap<OsString, Resolved>,
 }
 
 pub fn resolve(path: &Path) -> Resolved {
@@ -52,6 +52,17 @@ pub fn resolve(path: &Path) -> Resolved {
 impl Resolver {
     /// `path` is absolute.
     pub fn resolve(&mut self, path: &Path) -> Resolved {
+        if let Some(known) = self.known.get(path.as_os_str()) {
+            return known.clone();
+        }
+        let found = self.look_up(path);
+        if found.exists() {
+            self.known.insert(path.into(), found.clone());
+        }
+        found
+    }
+
+    fn look_up(&mut self, path: &Path) -> Resolved {
         let mut parts = path.components();
         let (Some(last @ (Component::Normal(_) | Component::ParentDir)), parent) = (parts.next_back(), parts.as_path())
         else {
@@ -59,14 +70,15 @@ impl Resolver {
             path.components().for_each(|part| step(&mut root, part));
             return root;
         };
-        let mut at = match self.folders.get(parent.as_os_str()) {
-            Some(known) => known.clone(),
-            None => {
-                let folder = self.resolve(parent);
-                self.folders.insert(parent.into(), folder.clone());
-                folder
-            }
+        let with_room = |folder: &Resolved| {
+            let mut roomy = PathBuf::with_capacity(path.as_os_str().len());
+            roomy.as_mut_os_string().push(&folder.path);
+            Resolved { path: roomy, found: folder.found, links: folder.links.clone() }
         };
+        let mut at = self.known.get(parent.as_os_str()).map(with_room).unwrap_or_else(|| {
+            let folder = self.look_up(parent);
+            with_room(self.known.entry(parent.into()).or_insert(folder))
+        });
         step(&mut at, last);
         at
     }

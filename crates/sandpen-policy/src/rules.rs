@@ -111,6 +111,8 @@ impl Rule {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Rules {
     by_path: BTreeMap<Vec<u8>, Vec<Rule>>,
+    /// A bit for each key's `mark`. Most folders have no rule, and this tells so without a search.
+    marks: [u64; 32],
     patterns: Vec<Rule>,
     fold_case: bool,
 }
@@ -128,11 +130,23 @@ impl Rules {
         if rule.pattern.is_some() {
             return self.patterns.push(rule);
         }
-        let rules = self.by_path.entry(self.key(&rule.path).into_owned()).or_default();
-        // Of two with the same effect, one that a layer asked for counts.
-        let rank = |rule: &Rule| (rule.effect, rule.reason == Reason::Asked);
+        let key = self.key(&rule.path).into_owned();
+        let (word, bit) = mark(&key);
+        self.marks[word] |= bit;
+        let rules = self.by_path.entry(key).or_insert_with(|| Vec::with_capacity(1));
         if let Err(place) = rules.binary_search_by(|other| rank(&rule).cmp(&rank(other))) {
             rules.insert(place, rule);
+        }
+    }
+
+    /// Gives each rule a new effect, or drops it.
+    pub(crate) fn replace_effects(&mut self, replace: impl Fn(&Rule) -> Option<Effect>) {
+        let change = |rule: &mut Rule| replace(rule).map(|effect| rule.effect = effect).is_some();
+        self.patterns.retain_mut(change);
+        for rules in self.by_path.values_mut() {
+            rules.retain_mut(change);
+            rules.sort_by_key(|rule| std::cmp::Reverse(rank(rule)));
+            rules.dedup_by_key(|rule| rank(rule));
         }
     }
 
@@ -152,7 +166,8 @@ impl Rules {
         let folders = std::iter::from_fn(move || {
             let folder = &key[..end?];
             end = folder.iter().rposition(|&byte| byte == b'/');
-            Some(self.by_path.get(folder))
+            let (word, bit) = mark(folder);
+            Some((self.marks[word] & bit != 0).then(|| self.by_path.get(folder)).flatten())
         });
         folders.flatten().flatten()
     }
@@ -256,6 +271,18 @@ impl Rules {
         }
         bytes.iter().map(|&byte| if is_separator(byte) { b'/' } else { byte.to_ascii_lowercase() }).collect()
     }
+}
+
+/// Of two rules with the same effect, one that a layer asked for counts.
+fn rank(rule: &Rule) -> (Effect, bool) {
+    (rule.effect, rule.reason == Reason::Asked)
+}
+
+/// A word and a bit in it, from a key's length and its end.
+fn mark(key: &[u8]) -> (usize, u64) {
+    let end = key.last_chunk().map_or(0, |end| u64::from_le_bytes(*end));
+    let hash = (end ^ key.len() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 53;
+    (hash as usize / 64, 1 << (hash % 64))
 }
 
 /// Whether `content`, standing in for the first `depth` names of `path`, has a link among the remaining ones.

@@ -40,11 +40,8 @@ pub fn prepare(plan: &Plan) -> Option<Claim> {
     let (folder, record) = (&plan.cache_root, plan.cache_root.join(RECORD));
     let all = folder.parent()?;
     if !record.exists() {
-        let mut builder = fs::DirBuilder::new();
-        #[cfg(unix)]
-        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
         // A home that isn't there is not ours to make.
-        builder.recursive(plan.home.is_dir() || !folder.starts_with(&plan.home)).create(folder).ok()?;
+        private_folder().recursive(plan.home.is_dir() || !folder.starts_with(&plan.home)).create(folder).ok()?;
         fs::write(
             &record,
             serde_json::to_vec(&Record { version: 1, workspace: plan.workspace.display().to_string() }).ok()?,
@@ -56,6 +53,15 @@ pub fn prepare(plan: &Plan) -> Option<Claim> {
     in_use.lock_shared().ok()?;
     let _ = in_use.set_modified(SystemTime::now());
     Some(Claim { all: if cfg!(windows) { in_use.try_clone() } else { File::open(all) }.ok()?, in_use })
+}
+
+/// Makes folders that only this user can enter.
+pub fn private_folder() -> fs::DirBuilder {
+    #[cfg_attr(not(unix), allow(unused_mut, reason = "there the parent's access list is inherited"))]
+    let mut builder = fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder
 }
 
 /// Makes the folder that holds the shadows. If that can't be done, they are left out.
@@ -111,7 +117,13 @@ impl Stored {
 
 /// Removes a folder, also where what is in it was made read-only, as Go's modules and overlay work folders are.
 pub fn remove_tree(top: &Path) -> io::Result<()> {
-    if fs::remove_dir_all(top).is_ok() || !top.exists() {
+    let Ok(_entry) = top.symlink_metadata() else { return Ok(()) };
+    // In a shared temp folder, another user can take a name once it is free.
+    #[cfg(unix)]
+    if std::os::unix::fs::MetadataExt::uid(&_entry) != rustix::process::geteuid().as_raw() {
+        return Err(io::Error::new(io::ErrorKind::PermissionDenied, "it belongs to another user"));
+    }
+    if fs::remove_dir_all(top).is_ok() {
         return Ok(());
     }
     let mut pending = vec![top.to_owned()];
@@ -135,6 +147,11 @@ impl TempTree {
         #[cfg(unix)]
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
         Ok(Self(builder.prefix("sandpen-").tempdir_in(parent)?.keep()))
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub(crate) fn at(path: PathBuf) -> Self {
+        Self(path)
     }
 
     /// Where it is.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Shadow, StandIn};
 use crate::catalog::DOTFILE_VARIABLES;
-use crate::{Effect, Found, Plan, Reason, Rule, Rules};
+use crate::{Effect, Found, Plan, Reason, Rule};
 
 /// Maven has a property where other tools have a variable.
 const MAVEN: &str = "maven.repo.local";
@@ -44,7 +44,7 @@ impl Plan {
                 rule.shown()
             ));
         }
-        self.replace_effects(|rule| match rule.effect {
+        self.rules.replace_effects(|rule| match rule.effect {
             Effect::Cache => Some(Effect::Read),
             Effect::Private => None,
             other => Some(other),
@@ -86,7 +86,7 @@ impl Plan {
 
     /// Puts `temp`, a real folder that lasts as long as the sandbox, in place of the usual temp folders.
     pub fn with_temp_at(&mut self, temp: &Path) {
-        self.replace_effects(|rule| Some(if rule.effect == Effect::Temp { Effect::Closed } else { rule.effect }));
+        self.rules.replace_effects(|rule| Some(if rule.effect == Effect::Temp { Effect::Closed } else { rule.effect }));
         self.rules.add(Rule::built_in(temp.into(), Found::Folder, Effect::Scratch, Reason::Private));
         self.env.insert("TMPDIR".into(), temp.into());
     }
@@ -136,16 +136,6 @@ impl Plan {
     }
 
     pub fn retain_rules(&mut self, keep: impl Fn(&Rule) -> bool) {
-        self.replace_effects(|rule| keep(rule).then_some(rule.effect));
-    }
-
-    fn replace_effects(&mut self, replace: impl Fn(&Rule) -> Option<Effect>) {
-        let mut rules = Rules::new(self.rules.folds_case());
-        for rule in self.rules.literal().chain(self.rules.patterns()) {
-            if let Some(effect) = replace(rule) {
-                rules.add(Rule { effect, ..rule.clone() });
-            }
-        }
-        self.rules = rules;
+        self.rules.replace_effects(|rule| keep(rule).then_some(rule.effect));
     }
 }

@@ -1,7 +1,9 @@
 //! Private caches without overlays. A shadow starts as links to what the host's cache holds, and the broker turns a link
 //! into a copy, or into a folder of links, when something is written through it.
 
-use std::fs;
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::fs::{self, DirEntry};
 use std::io;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -20,11 +22,15 @@ pub fn refresh(plan: &Plan) {
         for _ in 0..REFRESH_FOLDERS {
             let Some((folder, source, depth)) = pending.pop_front() else { break };
             let changed = |path: &Path| path.metadata().and_then(|entry| entry.modified()).ok();
+            let list = || folder.read_dir().into_iter().flatten().flatten().collect::<Vec<_>>();
+            let mut entries = list();
             // A command may have left a link here, but this process is confined by now, or has removed it.
-            if depth == 0 && fs::create_dir_all(&folder).is_ok() || changed(&source) > changed(&folder) {
-                fill(&plan.rules, &folder, &source);
+            let is_there = || !entries.is_empty() || fs::create_dir_all(&folder).is_ok();
+            let has_news = depth == 0 && is_there() || changed(&source) > changed(&folder);
+            if has_news && fill(&plan.rules, &folder, &source, &entries.iter().map(DirEntry::file_name).collect()) {
+                entries = list();
             }
-            for entry in folder.read_dir().into_iter().flatten().flatten().filter(|_| depth < REFRESH_DEPTH) {
+            for entry in entries.iter().filter(|_| depth < REFRESH_DEPTH) {
                 let (path, source) = (entry.path(), source.join(entry.file_name()));
                 // Without the broker nothing opens a link later, so the levels that tools add to are opened now.
                 let opened =
@@ -37,7 +43,8 @@ pub fn refresh(plan: &Plan) {
     }
 }
 
-fn fill(rules: &Rules, folder: &Path, source: &Path) {
+/// True if it made a link.
+fn fill(rules: &Rules, folder: &Path, source: &Path, present: &HashSet<OsString>) -> bool {
     let leads_to_grant =
         |path: &Path| rules.below(path).any(|rule| rule.effect.shows_host() && !rule.effect.is_private());
     let granted = || {
@@ -47,9 +54,9 @@ fn fill(rules: &Rules, folder: &Path, source: &Path) {
     let mut entries: Vec<PathBuf> =
         if rules.allows(Access::Read, source) { children(source) } else { granted().collect() };
     entries.dedup();
-    for entry in entries.iter().filter(|entry| rules.allows(Access::Read, entry) || leads_to_grant(entry)) {
-        let _ = symlink(entry, folder.join(entry.file_name().unwrap_or_default()));
-    }
+    entries.retain(|entry| entry.file_name().is_some_and(|name| !present.contains(name)));
+    let shown = entries.iter().filter(|entry| rules.allows(Access::Read, entry) || leads_to_grant(entry));
+    shown.filter(|entry| symlink(entry, folder.join(entry.file_name().unwrap_or_default())).is_ok()).count() > 0
 }
 
 /// If `link` is one of a shadow's own links, puts a private version of its target in its place. True if it changed.
@@ -71,7 +78,7 @@ fn replace(plan: &Plan, link: &Path, source: &Path) -> io::Result<()> {
     let draft = aside.path().join("new");
     if source.is_dir() {
         fs::create_dir(&draft)?;
-        fill(&plan.rules, &draft, source);
+        fill(&plan.rules, &draft, source, &HashSet::new());
     } else if plan.rules.allows(Access::Read, source) && !plan.stand_ins.iter().any(|file| file.path == source) {
         let (mut original, mut copy) = (open_real(source)?, fs::File::create_new(&draft)?);
         io::copy(&mut original, &mut copy)?;

@@ -6,28 +6,45 @@ use std::{fs, io};
 use sandpen_policy::{Effect, Found, Plan, Reason, Rule};
 
 use super::Context;
-use crate::caches::TempTree;
 use crate::egress::Files;
-use crate::inside;
+use crate::{caches, inside};
 
 /// The sandbox's temp folder, in the run folder. The rest of that is sandpen's own, and commands only read it.
 pub const TEMP: &str = "tmp";
 
-/// Makes the folder that lasts as long as the sandbox, where no command can write, and leads the plan's temp there.
-pub fn run_folder(plan: &mut Plan, context: &Context) -> io::Result<TempTree> {
-    let usable = |folder: &PathBuf| folder.is_dir() && !plan.rules.writes_through(folder);
+/// Names the folder that lasts as long as the sandbox, where no command can write, and leads the plan's temp there.
+pub fn name_run_folder(plan: &mut Plan, context: &Context) -> io::Result<PathBuf> {
+    let usable = |folder: &PathBuf| may_add_to(folder) && !plan.rules.writes_through(folder);
     let usual = if cfg!(windows) { vec![std::env::temp_dir()] } else { vec!["/tmp".into(), "/var/tmp".into()] };
     let places = context.machine.paths("TMPDIR").into_iter().chain(usual).chain([plan.cache_root.clone()]);
-    let mut made =
-        places.map(|place| sandpen_policy::resolve(&place).path).filter(usable).map(|place| TempTree::new_in(&place));
-    let run =
-        made.find(Result::is_ok).unwrap_or_else(|| Err(io::Error::other("neither TMPDIR nor /tmp can be written")))?;
-    let temp = run.path().join(TEMP);
-    fs::create_dir(&temp)?;
-    #[cfg(unix)]
-    plan.binary.iter().try_for_each(|binary| std::os::unix::fs::symlink(binary, run.path().join("sandpen")))?;
-    plan.with_temp_at(&temp);
+    let place = places.map(|place| sandpen_policy::resolve(&place).path).find(usable);
+    let place = place.ok_or_else(|| io::Error::other("neither TMPDIR nor /tmp can be written"))?;
+    // Short, since a socket's path is; and not to be guessed, since another user could take it first.
+    let run = place.join(format!("sandpen-{:010x}", getrandom::u64().map_err(io::Error::other)? >> 24));
+    plan.with_temp_at(&run.join(TEMP));
     Ok(run)
+}
+
+fn may_add_to(folder: &Path) -> bool {
+    #[cfg(unix)]
+    return rustix::fs::access(folder.join("."), rustix::fs::Access::WRITE_OK).is_ok();
+    #[cfg(not(unix))]
+    folder.is_dir()
+}
+
+#[cfg_attr(windows, allow(unused_variables, reason = "a link takes a privilege there"))]
+pub fn make_run_folder(run: &Path, plan: &Plan) -> io::Result<()> {
+    caches::private_folder().create(run)?;
+    #[cfg(unix)]
+    plan.binary.iter().try_for_each(|binary| std::os::unix::fs::symlink(binary, run.join("sandpen")))?;
+    fs::create_dir(run.join(TEMP))
+}
+
+/// Both steps at once.
+#[cfg(not(target_os = "linux"))]
+pub fn run_folder(plan: &mut Plan, context: &Context) -> io::Result<caches::TempTree> {
+    let run = caches::TempTree::at(name_run_folder(plan, context)?);
+    make_run_folder(run.path(), plan).map(|()| run)
 }
 
 /// Completes the plan of a back end that has no broker either, and returns the files to write.

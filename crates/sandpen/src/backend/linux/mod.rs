@@ -20,6 +20,7 @@ mod microvm;
 mod paths;
 mod protocol;
 mod relay;
+mod run_folder;
 mod runtime;
 mod session;
 mod sys;
@@ -39,7 +40,7 @@ use self::mediation::Mediation;
 
 pub(super) use self::paths::open_real;
 use self::protocol::Setup;
-use super::unmounted::run_folder;
+use self::run_folder::RunFolder;
 use super::{Context, Running, Unavailable, shadows};
 use crate::egress::{Egress, Network};
 use crate::{Error, caches, inside};
@@ -67,12 +68,16 @@ pub fn start(backend: Backend, context: &Context) -> Result<Result<Running, Unav
     if !matches!(backend, Backend::Namespaces | Backend::Microvm) {
         plan.without_overlays();
     }
-    let run_folder =
-        shared_host.then(|| run_folder(&mut plan, context)).transpose().map_err(Error::io("make a temp folder"))?;
+    let run_folder = shared_host
+        .then(|| RunFolder::name(&mut plan, context))
+        .transpose()
+        .map_err(Error::io("make a temp folder"))?;
     if let Some(run) = run_folder.as_ref().filter(|_| in_use.is_none()) {
         plan.keep_caches_in(run.path());
+        plan.use_shadows();
+    } else {
+        caches::make_scratch(&mut plan);
     }
-    caches::make_scratch(&mut plan);
     container::adapt(&mut plan);
     let streams = if context.shares_streams { standard_streams() } else { Vec::new() };
     let network = if shared_host {

@@ -102,7 +102,7 @@ impl Handles {
 /// From the init to the launcher.
 #[derive(Serialize, Deserialize)]
 pub enum Event {
-    /// With the listener at which `sandpen` inside asks about this sandbox.
+    /// With the listener at which `sandpen` inside asks about this sandbox, and a socket if the network is new.
     Ready {
         notices: Vec<String>,
     },

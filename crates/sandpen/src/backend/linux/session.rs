@@ -20,9 +20,9 @@ use super::foreground::Foreground;
 use super::launch::{self, Started};
 use super::lineage::Lineage;
 use super::protocol::{Attempt, Event, Failure, Handles, Order, Progress, Route, Setup, Spec, Wanted};
+use super::run_folder::RunFolder;
 use super::sys::exec::Attachment;
 use crate::backend::{self, Job, Process, Running, Unavailable};
-use crate::caches::TempTree;
 use crate::denials::{FileDenial, Journal};
 use crate::egress::{Egress, Way};
 use crate::{Error, lock};
@@ -43,7 +43,7 @@ pub struct Resources {
 }
 
 /// What the launcher holds while the sandbox runs: its cgroups, its run folder, and its claim on the caches.
-type Held = (Cgroups, Option<TempTree>, Option<std::fs::File>);
+type Held = (Cgroups, Option<RunFolder>, Option<std::fs::File>);
 
 struct Watched {
     news: mpsc::Sender<Progress>,
@@ -90,10 +90,6 @@ pub fn open(
 ) -> Result<Result<Running, Unavailable>, Error> {
     Ok(start(setup, egress.clone(), resources, Origin::First(context))?.map(|session| {
         let journal = session.shared.journal.clone();
-        if journal.plan.backend != Backend::Landlock && !journal.plan.open_network {
-            // Only the launcher has the right to, where bwrap made the network. Without it, few programs are the worse.
-            let _ = backend::Session::socket(&session, false, true).map(super::sys::net::add_loopback_alias);
-        }
         Running { journal, egress, session: Box::new(Session { lineage: lineage.into(), ..session }) }
     }))
 }
@@ -128,7 +124,9 @@ fn start(
         _ => launch::start(&setup, handles, network),
     };
     let ready = started.and_then(|started| match events.receive() {
-        Ok((Event::Ready { notices }, mut fds)) if fds.len() == 1 => {
+        Ok((Event::Ready { notices }, mut fds)) if !fds.is_empty() => {
+            // Only the launcher has the right to, where bwrap made the network. Without it, few programs are the worse.
+            let _ = fds.get(1).map(super::sys::net::add_loopback_alias);
             Ok((started, notices, UnixListener::from(fds.remove(0))))
         }
         answer => {
@@ -203,8 +201,10 @@ impl Shared {
         while spawner_lives && self.hear_spawner().is_ok() {}
         lock(&self.watched).take();
         self.place_denials();
-        // An engine is waited for, so that it lists nothing afterwards. Namespaces take long to go, and are not.
-        let _alive = matches!(started, Started::Apart { .. }).then_some(alive);
+        // Namespaces take long to go. All else is waited for: an engine then lists nothing, and a container's first
+        // process, which may reap no orphans, gets none.
+        let has_namespaces = matches!(self.journal.plan.backend, Backend::Namespaces | Backend::Bubblewrap);
+        let _alive = (!has_namespaces).then_some(alive);
         started.reap();
     }
 

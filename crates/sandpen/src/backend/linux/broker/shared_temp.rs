@@ -17,6 +17,7 @@ use super::locate::{Place, Target};
 use super::{Broker, OK, Reply};
 use crate::backend::linux::calls::{At, Call, link_status};
 use crate::backend::linux::protocol::Setup;
+use crate::backend::linux::run_folder::private_twin;
 use crate::backend::linux::sys::raw_status;
 use crate::denials::Need;
 
@@ -29,8 +30,6 @@ struct Folder {
 
 #[derive(Default)]
 pub struct SharedTemp {
-    /// Present for the first generation, whose it is to remove.
-    run_folder: Option<PathBuf>,
     folders: Vec<Folder>,
     /// Each link, and where it leads.
     links: HashMap<PathBuf, PathBuf>,
@@ -50,10 +49,10 @@ impl SharedTemp {
         let closed = rules.literal().filter(|rule| (rule.effect, rule.reason) == (Effect::Closed, Reason::Private));
         let folders = closed.map(|rule| Folder {
             shared: rule.path.clone(),
-            private: run.join("tmp").join(rule.path.to_string_lossy().replace('/', ".")),
+            private: private_twin(run, &rule.path),
             is_replaced: !rules.below(&rule.path).any(|inner| matches!(inner.effect, Effect::Read | Effect::Write)),
         });
-        Self { run_folder: (setup.generation == 0).then(|| run.into()), folders: folders.collect(), ..Self::default() }
+        Self { folders: folders.collect(), ..Self::default() }
     }
 
     /// True if the broker must carry out a call on this path itself, which it may have changed.
@@ -115,9 +114,6 @@ impl SharedTemp {
     pub fn clear(&mut self) {
         for (link, _) in self.links.drain().filter(|(link, target)| is_link_to(link, target)) {
             let _ = std::fs::remove_file(link);
-        }
-        if let Some(run) = &self.run_folder {
-            let _ = crate::caches::remove_tree(run);
         }
     }
 

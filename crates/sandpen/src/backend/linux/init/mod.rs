@@ -48,6 +48,7 @@ pub fn run(setup: &Setup, handles: Handles, parent: Option<Channel>, single: Sin
     signals::block_all();
     let Handles { events, .. } = &handles;
     if let Err(failure) = serve(setup, &handles, parent, single) {
+        setup.clear_run_folder();
         let _ = events.send(&Event::Failed(failure), &[]);
     }
     process::exit(1)
@@ -67,6 +68,7 @@ fn serve(setup: &Setup, handles: &Handles, parent: Option<Channel>, single: Sing
     }
     let umask = rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
 
+    setup.make_run_folder().doing("make a temp folder")?;
     let mut notices = Vec::new();
     let (status, layer) = match parent {
         Some(parent) => enter_namespaces(setup, &parent, &mut notices)?,
@@ -85,8 +87,7 @@ fn serve(setup: &Setup, handles: &Handles, parent: Option<Channel>, single: Sing
     rustix::process::set_child_subreaper(Some(rustix::process::getpid())).doing("adopt orphans")?;
 
     // The launcher gets ready while the spawner does. If that fails, no command can be started.
-    handles.events.send(&Event::Ready { notices }, &[status.as_fd()]).doing("answer the launcher")?;
-    drop(status);
+    announce(setup, handles, notices, status).doing("answer the launcher")?;
     let (ours, theirs) = Channel::pair().doing("make a channel")?;
     let spawner = single.fork(0, || {
         rustix::process::umask(umask);
@@ -119,10 +120,24 @@ fn serve(setup: &Setup, handles: &Handles, parent: Option<Channel>, single: Sing
             broker.finish();
             broker
         });
+        setup.clear_run_folder();
         drop(layer);
         handles.events.finish();
         process::exit(0)
     })
+}
+
+fn announce(setup: &Setup, handles: &Handles, notices: Vec<String>, status: UnixListener) -> std::io::Result<()> {
+    let is_new = setup.has_mounts() && !setup.plan.open_network && setup.generation == 0 && !setup.is_in_guest();
+    let network = is_new.then(|| socket(false, true)).transpose()?;
+    let fds: Vec<_> = [status.as_fd()].into_iter().chain(network.as_ref().map(AsFd::as_fd)).collect();
+    handles.events.send(&Event::Ready { notices }, &fds)
+}
+
+fn socket(ipv6: bool, datagram: bool) -> rustix::io::Result<OwnedFd> {
+    let family = if ipv6 { AddressFamily::INET6 } else { AddressFamily::INET };
+    let kind = if datagram { SocketType::DGRAM } else { SocketType::STREAM };
+    rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, None)
 }
 
 /// Serves the launcher's requests for sockets and terminals until it, or the spawner, is gone.
@@ -135,11 +150,7 @@ fn watch(handles: &Handles, spawner_ended: &OwnedFd) {
             return;
         }
         let made = match handles.sockets.receive() {
-            Ok((Wanted::Socket { ipv6, datagram }, _)) => {
-                let family = if ipv6 { AddressFamily::INET6 } else { AddressFamily::INET };
-                let kind = if datagram { SocketType::DGRAM } else { SocketType::STREAM };
-                rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, None).map_err(Into::into)
-            }
+            Ok((Wanted::Socket { ipv6, datagram }, _)) => socket(ipv6, datagram).map_err(Into::into),
             Ok((Wanted::Terminal, _)) => crate::terminal::open(),
             Err(_) => return,
         };
@@ -156,8 +167,7 @@ fn enter_namespaces(setup: &Setup, parent: &Channel, notices: &mut Vec<String>) 
 
 fn own_network() -> Step {
     process::unshare(UnshareFlags::NEWNET).doing("make a network namespace")?;
-    let socket = rustix::net::socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None);
-    socket.and_then(net::raise_loopback).doing("bring up the loopback")
+    socket(false, true).and_then(net::raise_loopback).doing("bring up the loopback")
 }
 
 /// Fills sandpen's own folder, which is below `root`.
