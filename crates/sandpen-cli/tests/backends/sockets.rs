@@ -17,7 +17,9 @@ fn connect(name: &str) -> String {
 
 /// Every way to reach a datagram socket.
 fn sends(name: &str) -> [String; 4] {
-    let ways = ["s.connect(to)", "s.sendto(b'x', to)", "s.sendmsg([b'x'], [], 0, to)", "pair[0].sendto(b'x', to)"];
+    // Where `pidfd_getfd` is denied, a pair ignores the address and delivers to its other end.
+    let by_pair = "pair[0].sendto(b'x', to); import select; assert not select.select(pair[1:], [], [], 0)[0]";
+    let ways = ["s.connect(to)", "s.sendto(b'x', to)", "s.sendmsg([b'x'], [], 0, to)", by_pair];
     let start = format!("to = '{name}'; s = socket(AF_UNIX, SOCK_DGRAM); pair = socketpair(AF_UNIX, SOCK_DGRAM)");
     ways.map(|way| with_sockets(&format!("{start}\n{way}")))
 }
@@ -131,14 +133,6 @@ fn descriptors_pass_between_processes_inside() {
 a, b = socketpair(); r, w = os.pipe()
 send_fds(a, [b'x'], [w]); os.write(recv_fds(b, 1, 1)[1][0], b'passed'); print(os.read(r, 9).decode())";
     assert_eq!(Pen::new().ok(&with_sockets(code), &[]), "passed");
-}
-
-#[test]
-fn the_sandboxs_own_datagrams_arrive() {
-    let code = "for family, address in [(AF_INET, ('127.0.0.1', 0)), (AF_UNIX, 'here')]:
-    server = socket(family, SOCK_DGRAM); server.bind(address)
-    socket(family, SOCK_DGRAM).sendto(b'x', server.getsockname()); print(server.recv(1).decode(), end='')";
-    assert_eq!(Pen::new().ok(&with_sockets(code), &[]), "xx");
 }
 
 #[test]

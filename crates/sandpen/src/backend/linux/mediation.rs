@@ -55,7 +55,8 @@ impl Mediation {
             looks: plan.trace_reads,
             times: asked || shared_host,
             access: shared_host || plan.shadows.iter().any(|shadow| shadow.in_use),
-            sockets: kernel.listener && (kernel.landlock < 9 || guarded_network),
+            // Landlock takes a socket that the broker has made for one of the host's.
+            sockets: kernel.listener && (kernel.landlock < 9 || guarded_network || !kernel.takes_fds),
             guarded_network,
             shared_network: shared_host || plan.open_network,
             shared_host,

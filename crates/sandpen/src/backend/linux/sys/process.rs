@@ -47,17 +47,19 @@ pub fn exit(status: i32) -> ! {
 
 /// Whether a filter with a listener can be installed. An outer sandbox's listener forbids another.
 pub fn can_listen(allow_all: &[libc::sock_filter]) -> bool {
+    // A child with no exit signal can be waited for even where SIGCHLD is ignored.
+    let any_kind = rustix::process::WaitOptions::from_bits_retain(libc::__WALL as u32);
     // SAFETY: the child makes only system calls, so other threads' locks don't matter.
-    match check(unsafe { libc::fork() }).map(|pid| Pid::from_raw(pid as i32)) {
+    match check(unsafe { libc::syscall(libc::SYS_clone, 0usize, 0usize, 0usize, 0usize, 0usize) })
+        .map(|pid| Pid::from_raw(pid as i32))
+    {
         Ok(None) => {
             let listens = rustix::thread::set_no_new_privs(true)
                 .and_then(|()| super::seccomp::install_with_listener(allow_all, false));
             exit(listens.is_err().into())
         }
-        Ok(child) => {
-            rustix::io::retry_on_intr(|| rustix::process::waitpid(child, rustix::process::WaitOptions::empty()))
-                .is_ok_and(|ended| ended.is_some_and(|(_, status)| status.exit_status() == Some(0)))
-        }
+        Ok(child) => rustix::io::retry_on_intr(|| rustix::process::waitpid(child, any_kind))
+            .is_ok_and(|ended| ended.is_some_and(|(_, status)| status.exit_status() == Some(0))),
         Err(_) => false,
     }
 }
