@@ -68,6 +68,15 @@ fn r_installs_beside_the_hosts_packages_by_the_librarys_real_path() {
 }
 
 #[test]
+fn deno_has_the_hosts_packages_and_databases_of_its_own() {
+    let pen = with_programs(&["deno"]);
+    pen.put("~/.cache/deno/npm/registry/old/file", "");
+    pen.put("~/.cache/deno/check_cache_v2", "host");
+    let line = "cd ${DENO_DIR:-~/.cache/deno}; echo ours >> $(realpath check_cache_v2); cat check_cache_v2; ls npm/*";
+    assert_eq!(pen.ok(line, &[]), "ours\nold");
+}
+
+#[test]
 fn a_gem_is_installed_for_the_user_and_stays_private() {
     let pen = with_programs(&["gem"]);
     pen.put("~/.local/share/gem/ruby/3.4.0/old", "");
