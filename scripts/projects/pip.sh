@@ -12,6 +12,6 @@ check() {
   inside 'pip install --user --no-index -f wheels six'
   # It finds the interpreter's own library read-only, and takes the user's.
   inside 'pip install --no-index -f wheels requests; pip list'
-  inside 'python3 -c "import six, requests"'
+  inside 'python3 -c "import six, requests"; normalizer --version'
   outside sh -c '! python3 -c "import six"'
 }

@@ -7,7 +7,7 @@ prepare() {
   echo 'Gem::Specification.new("twice", "1.0") { _1.summary = "Doubles"; _1.author = "Test"; _1.files = ["lib/twice.rb"] }' >twice.gemspec
   echo 'gem "twice"' | put app/Gemfile
   # RubyGems completes its own folder whenever it can.
-  fetch ruby -e 'Gem.ensure_gem_subdirectories'
+  fetch ruby -e 'Gem.ensure_gem_subdirectories(ARGV[0])' "$home/tools/share/rubygems"
 }
 
 check() {
