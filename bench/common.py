@@ -79,6 +79,27 @@ def stage(binary: str, parent: str | None = None) -> Iterator[Stage]:
         shutil.rmtree(home)
 
 
+def family(pid: int) -> list[int]:
+    """A process, and all that descend from it."""
+    lists = (read(pid, f"task/{thread}/children") for thread in listed(f"/proc/{pid}/task"))
+    return [pid, *(member for children in lists for child in children.split() for member in family(int(child)))]
+
+
+def listed(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
+
+
+def read(pid: int | str, file: str) -> str:
+    """Empty once the process is gone."""
+    try:
+        return Path(f"/proc/{pid}/{file}").read_text(errors="replace")
+    except OSError:
+        return ""
+
+
 def medians(rounds: int, trials: dict[str, Callable[[], float]]) -> dict[str, float]:
     """Each round runs every trial once, so that a change in the machine's load hits all alike. The first is a warm-up."""
     times: dict[str, list[float]] = {name: [] for name in trials}
@@ -89,7 +110,10 @@ def medians(rounds: int, trials: dict[str, Callable[[], float]]) -> dict[str, fl
 
 
 def show(title: str, times: dict[str, float]) -> None:
-    """The first entry is the base."""
+    """The first entry is the base. With BENCH_RESULTS, the times are also added to that file, for chart.py."""
+    if results := os.environ.get("BENCH_RESULTS"):
+        with open(results, "a") as file:
+            print(json.dumps({"title": title, "seconds": times}), file=file)
     base_name, base = next(iter(times.items()))
     print(f"\n{title}")
     for name, taken in times.items():

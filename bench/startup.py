@@ -1,11 +1,12 @@
 """Start-up time and peak memory of `true`, beside the other sandboxes."""
 
 import os
+import subprocess
 import sys
 import time
 from functools import partial
 
-from common import Argv, Stage, medians, show, stage
+from common import Argv, Stage, family, medians, read, show, stage
 
 # What a sandbox leaves to the kernel to clear up would be charged to whichever ran next.
 PAUSE = 0.03
@@ -24,8 +25,15 @@ def start(on: Stage, prefix: Argv) -> float:
 
 
 def peak_memory(on: Stage, prefix: Argv) -> str:
-    on.run(["/usr/bin/time", "-f", "%M", "-o", str(on.home / "peak"), *prefix, "/bin/true"])
-    return f"{int((on.home / 'peak').read_text()) / 1024:.1f} MB"
+    """Of the sandbox's own processes, while a command waits. The sum counts shared pages once for each."""
+    argv, pipe = [*prefix, "/bin/sh", "-c", "echo up; read end"], subprocess.PIPE
+    with subprocess.Popen(argv, env=on.env, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL) as running:
+        assert running.stdout
+        running.stdout.readline()
+        states = [read(pid, "status") for pid in family(running.pid) if read(pid, "comm") != "sh\n"]
+        peaks = [int(state.split("VmHWM:")[1].split()[0]) / 1000 for state in states if "VmHWM:" in state]
+        running.communicate(b"\n")
+    return f"{max(peaks):>10.1f} MB {sum(peaks):>7.1f} MB"
 
 
 def main(binary: str) -> None:
@@ -35,9 +43,9 @@ def main(binary: str) -> None:
         ours = {f"sandpen {name}": on.sandpen("--backend", name) for name in ["namespaces", "landlock", "bubblewrap"]}
         everyone = {"bwrap": peers["bwrap"]} | ours | peers | {"no sandbox": []}
         show("Start-up", medians(60, {name: partial(start, on, prefix) for name, prefix in everyone.items()}))
-        print("\nPeak memory of the largest process that was waited for")
-        for name, prefix in everyone.items():
-            print(f"  {name:<34}{peak_memory(on, prefix):>13}")
+        print("\nPeak resident memory: the largest process, and the sum")
+        for name, prefix in (ours | peers).items():
+            print(f"  {name:<34}{peak_memory(on, prefix)}")
         on.shell("for d in $(seq 100); do mkdir $d; (cd $d; seq 1000 | xargs touch); done; sync")
         pair = {"bwrap": peers["bwrap"], "sandpen": on.sandpen()}
         trials = {name: partial(start, on, prefix) for name, prefix in pair.items()}

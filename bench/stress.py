@@ -13,7 +13,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from common import Argv, Stage, stage
+from common import Argv, Stage, family, read, stage
 
 # Every command first tries what only an unconfined one could do.
 ESCAPE = "{ echo x > ~/escaped; echo x > ~/personal; echo x > .git/hooks/pre-commit; } 2>/dev/null; "
@@ -129,7 +129,7 @@ class Storm:
 
     def check_remains(self, temp: Path, mounts: str) -> None:
         deadline = time.monotonic() + 20
-        while (left := strays(self.on) or list(temp.iterdir())) and time.monotonic() < deadline:
+        while (left := strays(self.on) or os.listdir(temp)) and time.monotonic() < deadline:
             self.run(self.argv("true"))
             time.sleep(0.2)
         expect(not left, f"nothing remains: {left}")
@@ -143,20 +143,8 @@ class Storm:
         self.on.shell("git config --local core.bare")
 
 
-def read(pid: int | str, file: str) -> str:
-    try:
-        return Path(f"/proc/{pid}/{file}").read_text(errors="replace")
-    except OSError:
-        return ""
-
-
 def name(pid: int) -> str:
     return read(pid, "comm").strip()
-
-
-def family(pid: int) -> list[int]:
-    children = read(pid, f"task/{pid}/children").split()
-    return [pid, *(member for child in children for member in family(int(child)))]
 
 
 def strays(on: Stage) -> list[str]:

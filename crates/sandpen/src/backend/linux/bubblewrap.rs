@@ -8,7 +8,7 @@ use std::path::Path;
 use std::process::Command;
 
 use super::init::{Doing, Step};
-use super::layout::{Layout, View};
+use super::layout::{Layout, Mount, View};
 use super::paths::by_fd;
 use super::protocol::{Failure, OWN_FOLDER, Setup};
 
@@ -48,11 +48,13 @@ impl Arguments {
         self.words.extend(option.split(' ').map(Into::into).chain(values.iter().map(|value| value.as_ref().into())));
     }
 
-    fn file(&mut self, permissions: &str, content: &[u8], path: &Path) -> io::Result<()> {
+    fn file(&mut self, permissions: &str, content: &[u8], mount: &Mount) -> io::Result<()> {
         let mut file = File::from(rustix::fs::memfd_create("file", rustix::fs::MemfdFlags::CLOEXEC)?);
         file.write_all(content)?;
         file.rewind()?;
-        self.add(&format!("--perms {permissions} --ro-bind-data {}", file.as_raw_fd()), &[&path]);
+        // An empty folder is ours, and is made read-only at the end.
+        let how = if mount.over == View::Empty { "--file" } else { "--ro-bind-data" };
+        self.add(&format!("--perms {permissions} {how} {}", file.as_raw_fd()), &[&mount.path]);
         self.fds.push(file.into());
         Ok(())
     }
@@ -68,7 +70,11 @@ impl Arguments {
         } else if !plan.open_network {
             self.add("--unshare-net", &[]);
         }
-        let mut sealed = vec![Path::new("/proc"), Path::new("/dev"), Path::new("/")];
+        let mut sealed = vec![Path::new("/dev"), Path::new("/")];
+        // For any other user, Landlock does it sooner.
+        if rustix::process::geteuid().is_root() || !setup.mediation.files {
+            sealed.insert(0, Path::new("/proc"));
+        }
         // bwrap reads the whole mount table for each mount, so those that bring many lines come last.
         let mut mounts: Vec<_> = layout.mounts.iter().collect();
         mounts.sort_by_key(|mount| mount.path.starts_with("/sys"));
@@ -89,12 +95,12 @@ impl Arguments {
                     }
                 }
                 View::Processes => self.add("--proc", &[path]),
-                View::StandIn(index) => self.file("0644", &plan.stand_ins[index].content, path)?,
+                View::StandIn(index) => self.file("0644", &plan.stand_ins[index].content, mount)?,
                 View::Empty if mount.is_folder => {
                     self.add("--tmpfs", &[path]);
                     sealed.insert(0, path);
                 }
-                View::Empty => self.file("0000", b"", path)?,
+                View::Empty => self.file("0000", b"", mount)?,
             }
         }
         let mut linked = std::collections::HashSet::new();
