@@ -41,6 +41,7 @@ def main(binary: str) -> None:
         os.chdir(on.workspace)
         peers = on.peers()
         ours = {f"sandpen {name}": on.sandpen("--backend", name) for name in ["namespaces", "landlock", "bubblewrap"]}
+        ours["sandpen --no-broker"] = on.sandpen("--no-broker")
         everyone = {"bwrap": peers["bwrap"]} | ours | peers | {"no sandbox": []}
         show("Start-up", medians(60, {name: partial(start, on, prefix) for name, prefix in everyone.items()}))
         print("\nPeak resident memory: the largest process, and the sum")

@@ -44,6 +44,14 @@ pub fn descendants(ancestor: i32) -> Vec<Member> {
     found
 }
 
+/// For a PID namespace's first process: kills all the others, and says whether `only` was the last of them.
+pub fn kill_last(only: i32) -> bool {
+    let _ = signals::send(-1, libc::SIGKILL);
+    let Ok(entries) = std::fs::read_dir("/proc").and_then(Iterator::collect::<Result<Vec<_>, _>>) else { return false };
+    let mut pids = entries.iter().filter_map(|entry| entry.file_name().to_str()?.parse::<i32>().ok());
+    pids.all(|pid| pid == 1 || pid == only)
+}
+
 /// Kills and reaps all that descends from this process, which is a subreaper.
 /// `contained` says that a signal to every process reaches only those.
 pub fn end_all(contained: bool) {

@@ -44,7 +44,8 @@ impl Started {
 
 /// `network` is a socket in the network that the init is to join.
 pub fn start(setup: &Setup, handles: Handles, network: Option<OwnedFd>) -> Step<Started> {
-    let mut command = match (setup.plan.backend, SingleThreaded::check().filter(|_| network.is_none())) {
+    let single = SingleThreaded::check();
+    let mut command = match (setup.plan.backend, single.filter(|_| network.is_none())) {
         (Backend::Bubblewrap, _) => super::bubblewrap::command(setup)?,
         (_, Some(single)) => return fork(setup, handles, single).map(Started::Forked),
         (_, None) => (Command::new("/proc/self/exe"), Vec::new()),
@@ -62,7 +63,11 @@ pub fn start(setup: &Setup, handles: Handles, network: Option<OwnedFd>) -> Step<
         .envs(std::env::var_os("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH", path)));
     program.stdin(OwnedFd::from(theirs)).stdout(std::process::Stdio::null()).stderr(std::process::Stdio::piped());
     std::os::unix::process::CommandExt::process_group(program, 0);
-    if !inherited.is_empty() {
+    if single.is_some() {
+        // No other thread can start a program meanwhile, and without a hook the start copies no memory.
+        let keep_open = |fd| rustix::io::fcntl_setfd(fd, rustix::io::FdFlags::empty());
+        inherited.iter().try_for_each(keep_open).doing("pass descriptors on")?;
+    } else if !inherited.is_empty() {
         super::sys::process::inherit(program, inherited);
     }
     if let Some(socket) = &network {

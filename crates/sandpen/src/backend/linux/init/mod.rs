@@ -114,7 +114,10 @@ fn serve(setup: &Setup, handles: &Handles, parent: Option<Channel>, single: Sing
             std::thread::Builder::new().spawn_scoped(scope, serve).doing("start the broker")?;
         }
         watch(handles, &spawner_ended);
-        family::end_all(setup.has_mounts() || setup.mediation.kernel.landlock >= 6);
+        // The spawner can do no harm while it dies, and that takes a twentieth of a short run.
+        if !(setup.has_mounts() && family::kill_last(spawner.as_raw_pid())) {
+            family::end_all(setup.has_mounts() || setup.mediation.kernel.landlock >= 6);
+        }
         let _stopped = broker.as_ref().map(|broker| {
             let mut broker = lock(broker);
             broker.finish();
