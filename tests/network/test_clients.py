@@ -2,11 +2,15 @@
 
 import getpass
 import glob
+import os
+import pwd
 import shutil
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
+from pen import Pen
 from servers import ADDRESS, PINS, allow, free_port
 
 
@@ -54,6 +58,26 @@ def test_git_clones_over_ssh(pen, tcp, origin):
     ssh = "ssh -F none -i $PWD/user -oStrictHostKeyChecking=no -oUserKnownHostsFile=/dev/null"
     url = f"ssh://{getpass.getuser()}@a.test:{server.port}{origin}"
     assert pen.ok(f'GIT_SSH_COMMAND="{ssh}" git clone -q {url} copy && cat copy/file', *allow(server)) == "one"
+
+
+def test_git_pushes_under_the_ssh_profile_with_a_key_that_only_the_agent_has(tcp, origin):
+    # ssh takes the home from the user database, and not from HOME.
+    pen = Pen(Path(pwd.getpwuid(os.getuid()).pw_dir))
+    keys = pen.home / ".ssh"
+    keys.mkdir(mode=0o700)
+    pen.host("for key in host user; do ssh-keygen -qt ed25519 -N '' -f $key; done", keys)
+    options = f"-i -f /dev/null -h {keys}/host -oAuthorizedKeysFile={keys}/user.pub -oStrictModes=no".split()
+    sshd = shutil.which("sshd")
+    server = tcp(lambda stream: subprocess.run([sshd, *options], stdin=stream, stdout=stream, check=False))
+    config = f"Host forge\nHostName a.test\nPort {server.port}\nIdentityFile ~/.ssh/user\nIdentitiesOnly yes\n"
+    (keys / "config").write_text(config + "ControlMaster auto\nControlPath ~/.ssh/%C\n")
+    (keys / "known_hosts").write_text(f"[a.test]:{server.port} {(keys / 'host.pub').read_text()}")
+    push = f"git clone -q forge:{origin} . && git push -q origin HEAD:refs/heads/pushed && ! cat ~/.ssh/user"
+    agent = ["ssh-agent", "sh", "-c", 'ssh-add -q ~/.ssh/user && exec "$@"', "sh"]
+    assert pen.call(agent + pen.argv(push, *allow(server))).returncode != 0
+    done = pen.call(agent + pen.argv(push, *allow(server), "--profile=ssh"))
+    assert done.returncode == 0, done.stderr
+    pen.host("git rev-parse --verify pushed", origin)
 
 
 def test_node_fetches_over_https(pen, web, authority):
