@@ -131,7 +131,10 @@ impl Broker<'_> {
         let asked = read_address(caller, address, length)?;
         let Some(address) = self.destination(caller, fd, &asked)? else { return Ok(Reply::Pass) };
         let socket = self.socket(caller, fd)?;
-        let (waits, kept) = (blocks(&socket) && !is_datagram(&socket)?, self.sockets.kept.clone());
+        // A connection that was led to the gateway's port is accepted at once, and needs no thread to wait on.
+        let port = |address: &[u8]| parse(address).map(|address| address.port());
+        let is_led = port(&address.bytes) != port(&asked) && !self.setup.is_in_guest();
+        let (waits, kept) = (!is_led && blocks(&socket) && !is_datagram(&socket)?, self.sockets.kept.clone());
         let connect = move || {
             let address = address;
             let connected = net::connect(&socket, &address.bytes);
