@@ -17,7 +17,9 @@ pub(super) fn load(reader: &mut Reader) -> Result<(), Error> {
     let path = reader.expand_home(named.unwrap_or(".npmrc"));
     let text = reader.read(&path)?;
     // Comments are left out: old tokens end up there.
-    let settings: BTreeMap<&str, &str> = text.lines().filter_map(setting).collect();
+    let mut settings: BTreeMap<&str, &str> = text.lines().filter_map(setting).collect();
+    let chosen = first_set(reader.launcher, &["npm_config_registry", "NPM_CONFIG_REGISTRY"]);
+    settings.extend(chosen.map(|url| ("registry", url)));
     let is_registry = |key: &str| key == "registry" || key.ends_with(":registry");
     let mut twin = BTreeMap::new();
 

@@ -21,6 +21,12 @@ pub(super) fn load(reader: &mut Reader) -> Result<(), Error> {
             reader.inside.twins.insert(path, "pip.conf".into());
         }
     }
+    for (variable, key) in [("PIP_INDEX_URL", "index-url"), ("PIP_EXTRA_INDEX_URL", "extra-index-url")] {
+        if let Some(urls) = first_set(reader.launcher, &[variable]) {
+            settings.values_mut().for_each(|section| drop(section.remove(key)));
+            settings.entry("global".into()).or_default().insert(key.into(), urls.into());
+        }
+    }
     let netrc = reader.expand_home(first_set(reader.launcher, &["NETRC"]).unwrap_or(".netrc"));
     let netrc = if netrc.exists() { read_text(&netrc)? } else { String::new() };
     let mut twin = String::new();

@@ -5,15 +5,19 @@ use base64::prelude::BASE64_STANDARD;
 use sandpen_egress::registry::{self, Registry};
 use sandpen_egress::{Inside, Trust};
 
-/// Saves the files as Notepad would. Returns all that the sandbox gets to see, too.
 fn load(tool: &str, files: &[(&str, &str)]) -> Result<(Registry, String), String> {
+    load_with(("TOKEN", "made-up-variable"), tool, files)
+}
+
+/// Saves the files as Notepad would. Returns all that the sandbox gets to see, too.
+fn load_with(variable: (&str, &str), tool: &str, files: &[(&str, &str)]) -> Result<(Registry, String), String> {
     let home = tempfile::tempdir().unwrap();
     for (name, text) in files {
         let path = home.path().join(name);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(path, format!("\u{feff}{}", text.replace('\n', "\r\n"))).unwrap();
     }
-    let launcher = [("TOKEN".to_owned(), "made-up-variable".to_owned())].into();
+    let launcher = [(variable.0.to_owned(), variable.1.to_owned())].into();
     let mut inside = Inside::default();
     let found = registry::load(tool, home.path(), &launcher, &mut Trust::default(), &mut inside);
     let files = inside.files.values().map(|bytes| String::from_utf8_lossy(bytes).into_owned());
@@ -90,5 +94,18 @@ fn a_blank_token_is_no_token() {
         let npmrc = format!("registry=https://a.test/\n//a.test/:_authToken={blank}\n");
         let (registry, shown) = load("npm", &[(".npmrc", &npmrc)]).unwrap();
         assert!(registry.secrets.is_empty() && !shown.contains("_authToken"), "{shown}");
+    }
+}
+
+#[test]
+fn a_variable_names_the_registry_in_place_of_the_file() {
+    let npmrc = "registry=https://b.test/\n//a.test/:_authToken=made-up-token\n";
+    for (variable, tool) in [
+        (("NPM_CONFIG_REGISTRY", "https://a.test/"), "npm"),
+        (("PIP_INDEX_URL", "https://me:made-up-password@a.test/simple"), "pip"),
+    ] {
+        let (registry, shown) = load_with(variable, tool, &[(".npmrc", npmrc)]).unwrap();
+        assert_eq!(hosts(&registry), ["a.test:443"]);
+        assert!(shown.contains(registry.secrets[0].stand_in()));
     }
 }
