@@ -36,8 +36,8 @@ fn host_name() -> Option<String> {
     None
 }
 
-/// The file without the names that must go to the stub, if it has any. With `only_allowed`, those are the allowed
-/// names. Otherwise they are also all that lead elsewhere than the loopback, so that their denials have a name.
+/// The file without the names that must go to the stub, if it has any: the allowed ones, and all that lead elsewhere than
+/// the loopback, so that their denials have a name. With `only_allowed`, the latter alone are not worth a stand-in.
 fn hosts_file(text: &str, own_name: Option<&str>, rules: &HostRules, only_allowed: bool) -> Option<String> {
     let mut kept = String::from("127.0.0.1 localhost\n");
     let mut differs = false;
@@ -48,10 +48,10 @@ fn hosts_file(text: &str, own_name: Option<&str>, rules: &HostRules, only_allowe
         for name in words.filter(|name| *name != "localhost" || address.is_ipv6()) {
             let is_allowed = name.parse().is_ok_and(|host: Host| !host.is_localhost() && rules.may_reach(&host));
             let is_boilerplate = name.starts_with("ip6-") || Some(name) == own_name;
-            if is_boilerplate || !is_allowed && (is_own || only_allowed) {
+            if is_boilerplate || !is_allowed && is_own {
                 kept += &format!("{address} {name}\n");
             } else {
-                differs = true;
+                differs |= is_allowed || !only_allowed;
             }
         }
     }
@@ -79,7 +79,8 @@ mod tests {
         assert_eq!(hosts_file(usual, Some("box"), &rules, false), None);
         let text = "127.0.0.1 localhost A.test app.test\r\n192.0.2.1 b.test\r\n";
         assert_eq!(hosts_file(text, None, &rules, false).unwrap(), "127.0.0.1 localhost\n127.0.0.1 app.test\n");
-        assert!(hosts_file(text, None, &rules, true).unwrap().ends_with("app.test\n192.0.2.1 b.test\n"));
+        assert_eq!(hosts_file(text, None, &rules, true), hosts_file(text, None, &rules, false));
+        assert_eq!(hosts_file("192.0.2.1 b.test\n", None, &rules, true), None);
     }
 
     #[test]
