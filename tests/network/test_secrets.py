@@ -79,6 +79,24 @@ def test_wget_trusts_the_sandboxs_authority(pen, web, authority):
     assert echo(server.requests[0]).decode() == VALUE
 
 
+def test_a_request_that_its_client_gives_up_is_ended_at_the_server(pen, tcp, authority):
+    arrived, ended = threading.Event(), threading.Event()
+
+    def stay_silent(stream):
+        with authority.context().wrap_socket(stream, server_side=True) as secured:
+            while secured.recv(4096):
+                arrived.set()
+        ended.set()
+
+    server = tcp(stay_silent)
+    pen.env["KEY"] = VALUE
+    line = f"curl --http1.1 -s https://a.test:{server.port} & echo started; read go; kill $!; read end"
+    running = pen.start(line, *secret(server))
+    assert arrived.wait(60)
+    print(file=running.stdin, flush=True)
+    assert ended.wait(60)
+
+
 def test_http2_goes_end_to_end_with_its_trailers(pen, authority):
     serve = f"""
         const read = require('fs').readFileSync, options = {{key: read('{authority.key}'), cert: read('{authority.leaf}')}};

@@ -60,6 +60,8 @@ pub(crate) async fn serve(
     route: Route,
     server: Option<Server>,
 ) -> io::Result<()> {
+    // `nc` shuts its side and awaits the reply. A TLS client that does so has gone, and its server must learn that.
+    let may_half_close = !matches!(route, Route::Tunnel { is_tls: true, .. });
     let links = Links::new(server);
     let connection = Arc::new(Connection { context, route, links, got_request: Notify::new(), upgrade: None.into() });
     let service = service_fn(|request| {
@@ -80,7 +82,7 @@ pub(crate) async fn serve(
         .header_read_timeout(limits::HEAD_TIME)
         .max_buf_size(limits::HEAD_BYTES)
         .max_headers(limits::HEADERS)
-        .half_close(true)
+        .half_close(may_half_close)
         .preserve_header_case(true)
         .auto_date_header(false);
     builder.http2().max_concurrent_streams(limits::STREAMS).max_header_list_size(limits::HEAD_BYTES as u32);
