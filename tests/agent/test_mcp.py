@@ -135,3 +135,10 @@ async def test_cancelling_a_call_ends_its_processes(connect, home, mode):
             assert (await call(client, "run", command="flock -n held true"))["exit_code"] == 1
             calls.cancel_scope.cancel()
         assert (await call(client, "run", command="flock -w 60 held true"))["exit_code"] == 0
+
+
+async def test_a_sandbox_that_a_command_brings_down_gives_way_to_a_new_one(connect):
+    async with connect() as client:
+        assert "a new one" in (await call(client, "run", command="kill -KILL $PPID; sleep 1000"))["stderr"]
+        again = await call(client, "run", command="echo back; touch ../other/new")
+        assert (again["stdout"], len(again["denials"])) == ("back\n", 1)

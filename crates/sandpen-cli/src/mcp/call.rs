@@ -5,10 +5,11 @@ use std::sync::{Arc, mpsc};
 
 use rmcp::model::{CallToolResult, ElicitRequestParams, ElicitResult, ElicitationAction};
 use sandpen::internal::Ask;
-use sandpen::{Answer, Control, Question, Sandbox};
+use sandpen::{Answer, Control, Question};
 use serde_json::{Value, json};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
+use super::current::Current;
 use super::tools::Tool;
 
 /// Dropping it ends the call's command.
@@ -54,7 +55,7 @@ impl Caller {
 }
 
 impl Call {
-    pub fn start(sandbox: Arc<Sandbox>, tool: Tool, arguments: Value) -> io::Result<Self> {
+    pub fn start(sandbox: Arc<Current>, tool: Tool, arguments: Value) -> io::Result<Self> {
         let (caller, events) = unbounded_channel();
         std::thread::Builder::new().spawn(move || {
             let caller = Caller(caller);

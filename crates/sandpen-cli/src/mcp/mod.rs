@@ -1,6 +1,7 @@
 //! `sandpen mcp`: one long-lived sandbox as an MCP server on standard input and output.
 
 mod call;
+mod current;
 mod excerpt;
 mod tools;
 
@@ -15,12 +16,11 @@ use rmcp::model::{
 };
 use rmcp::service::{RequestContext, ServerInitializeError};
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
-use sandpen::{Answer, Sandbox, internal};
 use tokio::sync::Mutex;
 
 use self::call::{Call, Reply, Step};
+use self::current::Current;
 use crate::options::Options;
-use crate::output::say;
 
 /// Past this many, the oldest question counts as answered with no.
 const MOST_PARKED: usize = 64;
@@ -34,10 +34,7 @@ pub struct Mcp {
 
 impl Mcp {
     pub fn run(self) -> anyhow::Result<u8> {
-        // Each call brings its own way to ask.
-        let builder = internal::from_request(self.options.request(), false, false).approver(|_| Answer::No);
-        let sandbox = Arc::new(builder.build()?);
-        sandbox.notices().iter().for_each(say);
+        let sandbox = Arc::new(Current::start(self.options.request())?);
         let server = Server { sandbox: sandbox.clone(), parked: Mutex::default(), rounds: 0.into() };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let served = runtime.block_on(async {
@@ -46,14 +43,14 @@ impl Mcp {
                 started => Ok(started.context("cannot start the MCP session")?.waiting().await.map(|_| 0)?),
             }
         });
-        internal::end(&sandbox);
+        sandbox.end();
         runtime.shutdown_background();
         served
     }
 }
 
 struct Server {
-    sandbox: Arc<Sandbox>,
+    sandbox: Arc<Current>,
     /// From protocol 2026-07-28 on, a call returns its question, and the client calls again with the answer.
     parked: Mutex<VecDeque<(String, Call, Reply)>>,
     rounds: AtomicU64,
@@ -63,7 +60,7 @@ impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new("sandpen", env!("CARGO_PKG_VERSION")))
-            .with_instructions(self.sandbox.describe())
+            .with_instructions(self.sandbox.get().describe())
     }
 
     async fn list_tools(

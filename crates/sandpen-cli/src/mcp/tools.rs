@@ -7,17 +7,19 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use anyhow::{Context, bail};
 use rmcp::model::{CallToolResult, ContentBlock};
 use sandpen::internal::{self, Ask};
-use sandpen::{Answer, Denial, DenialKind, Grant, Sandbox, Stdio, Stream};
+use sandpen::{Answer, Denial, DenialKind, ErrorKind, Grant, Sandbox, Stdio, Stream};
 use sandpen_policy::hosts::{Destination, HostPattern};
 use sandpen_policy::units::Timeout;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::call::Caller;
+use super::current::Current;
 use super::excerpt::Excerpt;
 use crate::report::Report;
 
 const MOST_DENIALS: usize = 20;
+const RENEWED: &str = "sandpen: a new one has started, without the earlier temp files and grants\n";
 
 #[derive(Clone, Copy)]
 pub enum Tool {
@@ -36,13 +38,18 @@ pub fn named(name: &str) -> Option<Tool> {
 }
 
 /// A failure is a result too, and has the tool's usual shape, so that the model can act on it.
-pub fn call(tool: Tool, sandbox: &Sandbox, arguments: Value, caller: &Caller) -> CallToolResult {
+pub fn call(tool: Tool, current: &Current, arguments: Value, caller: &Caller) -> CallToolResult {
+    let sandbox = &current.get();
     match tool {
         Tool::DescribePolicy => CallToolResult::success(vec![ContentBlock::text(sandbox.describe())]),
         Tool::Run => match run(sandbox, arguments, caller) {
             Ok(ran) => CallToolResult::structured(json!(ran)),
             Err(error) => {
-                let stderr = format!("sandpen: {error:#}\n");
+                let mut stderr = format!("sandpen: {error:#}\n");
+                if error.downcast_ref().is_some_and(|error: &sandpen::Error| error.kind() == ErrorKind::Ended) {
+                    stderr +=
+                        &current.renew(sandbox).map_or_else(|error| format!("sandpen: {error}\n"), |()| RENEWED.into());
+                }
                 CallToolResult::structured_error(json!(Ran {
                     version: 1,
                     exit_code: crate::FAILED,

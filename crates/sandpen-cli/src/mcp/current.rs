@@ -1,0 +1,52 @@
+//! The server's sandbox. A command can bring it down, and a client can't be asked to start the server again.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use sandpen::{Answer, Error, Sandbox, internal};
+use sandpen_policy::Request;
+
+use crate::output::say;
+
+pub struct Current {
+    /// The request is taken out when the server stops.
+    state: Mutex<(Arc<Sandbox>, Option<Request>)>,
+}
+
+impl Current {
+    pub fn start(request: Request) -> Result<Self, Error> {
+        Ok(Self { state: Mutex::new((build(request.clone())?, Some(request))) })
+    }
+
+    pub fn get(&self) -> Arc<Sandbox> {
+        self.lock().0.clone()
+    }
+
+    /// Puts a new sandbox in the place of this one, unless another call has.
+    pub fn renew(&self, ended: &Arc<Sandbox>) -> Result<(), Error> {
+        if let (sandbox, Some(request)) = &mut *self.lock()
+            && Arc::ptr_eq(sandbox, ended)
+        {
+            // It still holds the published ports.
+            internal::end(sandbox);
+            *sandbox = build(request.clone())?;
+        }
+        Ok(())
+    }
+
+    pub fn end(&self) {
+        let (sandbox, request) = &mut *self.lock();
+        *request = None;
+        internal::end(sandbox);
+    }
+
+    fn lock(&self) -> MutexGuard<'_, (Arc<Sandbox>, Option<Request>)> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn build(request: Request) -> Result<Arc<Sandbox>, Error> {
+    // Each call brings its own way to ask.
+    let sandbox = internal::from_request(request, false, false).approver(|_| Answer::No).build()?;
+    sandbox.notices().iter().for_each(say);
+    Ok(sandbox.into())
+}
