@@ -77,6 +77,28 @@ fn deno_has_the_hosts_packages_and_databases_of_its_own() {
 }
 
 #[test]
+fn gradle_locks_its_cache_by_the_real_path_and_finds_the_hosts_dependencies() {
+    let pen = with_programs(&["java"]);
+    pen.put("~/.gradle/caches/journal/lock", "");
+    pen.put("~/.gradle/caches/modules-2/jar", "jar");
+    let line = "set -e; own=${GRADLE_USER_HOME:-~/.gradle}/caches; mkdir -p $own/journal
+                echo held > $(realpath $own/journal/lock); cat ${GRADLE_RO_DEP_CACHE:-$own}/modules-2/jar";
+    assert_eq!([pen.ok(line, &[]), pen.ok(line, &[])], ["jar", "jar"]);
+    assert_eq!(pen.read("~/.gradle/caches/journal/lock"), "");
+}
+
+#[test]
+fn dotnet_has_a_home_of_its_own_with_the_hosts_packages() {
+    let pen = with_programs(&["dotnet"]);
+    pen.put("~/.nuget/packages/old/file", "");
+    let line =
+        "cd ${DOTNET_CLI_HOME:-~}; mkdir -p .dotnet .nuget/packages/new && touch .dotnet/x && ls .nuget/packages";
+    assert_eq!(pen.ok(line, &[]), "new\nold");
+    assert!(!pen.exists("~/.dotnet") && !pen.exists("~/.nuget/packages/new"));
+    pen.denied("cat ${DOTNET_CLI_HOME:-~}/Documents/diary.txt", &[]);
+}
+
+#[test]
 fn a_gem_is_installed_for_the_user_and_stays_private() {
     let pen = with_programs(&["gem"]);
     pen.put("~/.local/share/gem/ruby/3.4.0/old", "");

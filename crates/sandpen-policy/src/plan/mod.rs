@@ -96,6 +96,8 @@ pub struct Shadow {
     pub resolved: bool,
     /// Its `bin` is put on PATH.
     pub scripts: bool,
+    /// The name of a folder in it that starts empty, since the tool can't use links there.
+    pub unlinked: Option<String>,
 }
 
 impl Plan {

@@ -128,6 +128,7 @@ impl Builder<'_> {
                 suffix: toolchain.suffix.into(),
                 resolved: toolchain.resolved,
                 scripts: toolchain.scripts,
+                unlinked: None,
             });
         }
     }

@@ -35,6 +35,14 @@ impl Plan {
                 ..Shadow::default()
             });
         }
+        // Gradle locks its caches by their real paths, but can take dependencies from a second cache that it only reads.
+        if let Some(gradle) = self.shadows.iter_mut().find(|shadow| shadow.variable == "GRADLE_USER_HOME") {
+            gradle.unlinked = Some("caches".into());
+            let hosts = gradle.source.join("caches");
+            if hosts.join("modules-2").is_dir() {
+                self.env.insert("GRADLE_RO_DEP_CACHE".into(), hosts.into());
+            }
+        }
         let asked =
             |rule: &&Rule| rule.reason == Reason::Asked && matches!(rule.effect, Effect::Cache | Effect::Private);
         for rule in self.rules.literal().filter(asked) {

@@ -18,6 +18,8 @@ const REFRESH_FOLDERS: usize = 64;
 /// Links to what the host has added since the last run.
 pub fn refresh(plan: &Plan) {
     for shadow in plan.shadows.iter().filter(|shadow| shadow.in_use) {
+        let unlinked = shadow.unlinked.as_ref().map(|name| shadow.path.join(name));
+        unlinked.iter().for_each(|folder| _ = fs::create_dir_all(folder));
         let mut pending = std::collections::VecDeque::from([(shadow.path.clone(), shadow.source.clone(), 0)]);
         for _ in 0..REFRESH_FOLDERS {
             let Some((folder, source, depth)) = pending.pop_front() else { break };
@@ -32,6 +34,9 @@ pub fn refresh(plan: &Plan) {
             }
             for entry in entries.iter().filter(|_| depth < REFRESH_DEPTH) {
                 let (path, source) = (entry.path(), source.join(entry.file_name()));
+                if unlinked.as_ref() == Some(&path) {
+                    continue;
+                }
                 // Without the broker nothing opens a link later, so the levels that tools add to are opened now.
                 let opened =
                     || (!plan.broker || shadow.resolved) && depth < 2 && source.is_dir() && open_up(plan, &path);
