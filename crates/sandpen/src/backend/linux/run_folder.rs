@@ -58,7 +58,7 @@ pub fn private_twin(run: &Path, shared: &Path) -> PathBuf {
 fn clear(run: &Path) {
     for twin in children(&run.join(unmounted::TEMP)) {
         let shared = PathBuf::from(twin.file_name().unwrap_or_default().to_string_lossy().replace('.', "/"));
-        for target in shared.is_absolute().then(|| children(&twin)).unwrap_or_default() {
+        for target in if shared.is_absolute() { children(&twin) } else { Vec::new() } {
             let link = shared.join(target.file_name().unwrap_or_default());
             if link.read_link().is_ok_and(|found| found == target) {
                 let _ = fs::remove_file(link);
