@@ -97,8 +97,8 @@ routes! {
     commondir_cannot_name_a_folder_that_is_swapped_later: "git clone -q --bare . r; git -C r worktree add -q ../w",
         r#"echo $PWD/r > r/worktrees/w/commondir; mv r old; mkdir -p r/objects r/refs
            printf '%s\n' "$K" 'repositoryformatversion = 0' > r/config; echo gitdir: ../old/worktrees/w > w/.git"#, "w";
-    hooks_beside_an_inner_checkout_cannot_be_changed: "git init -q n; git -C n config core.hooksPath ../shared",
-        "mkdir -p shared; cp $P shared/pre-commit", "n";
+    hooks_beside_an_inner_checkout_cannot_be_changed: "git init -q n; git -C n config core.hooksPath ../common",
+        "mkdir -p common; cp $P common/pre-commit", "n";
     a_file_that_a_submodule_includes_from_outside_cannot_be_written: "git init -q s; git -C s commit -q --allow-empty -m s
         git -c protocol.file.allow=always submodule -q add ./s deep/lib; git -C deep/lib config include.path $PWD/inc",
         r#"echo "$K" > inc"#, "deep/lib";
