@@ -27,16 +27,26 @@ pub fn without_logins(text: &str) -> String {
     let mut clean = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
         let word = piece.split(|c: char| c.is_whitespace() || c == '"' || c == '<').next().unwrap_or_default();
-        let authority = word.split('/').next().unwrap_or_default();
-        // What can't be a port is the start of a password with a slash in it.
-        let port = authority.split_once(':').filter(|_| !authority.contains(['@', '[', '$'])).map(|(_, port)| port);
-        let has_slash = port.is_some_and(|port| !port.bytes().all(|byte| byte.is_ascii_digit()));
-        let authority = word.find('@').filter(|_| has_slash).map_or(authority, |at| &word[..=at]);
-        let login = authority.rfind('@').filter(|&at| !clean.ends_with("ssh") || authority[..at].contains(':'));
+        let login = &word[..word.len() - after_login(word).len()];
+        let is_kept = clean.ends_with("ssh") && !login.contains(':');
         clean.push_str("://");
-        clean.push_str(&piece[login.map_or(0, |at| at + 1)..]);
+        clean.push_str(if is_kept { piece } else { &piece[login.len()..] });
     }
     clean
+}
+
+fn after_login(mut url: &str) -> &str {
+    loop {
+        let authority = url.split('/').next().unwrap_or_default();
+        let host = authority.rsplit('@').next().unwrap_or_default();
+        url = &url[authority.len() - host.len()..];
+        // What can't be a port is the start of a password with a slash in it.
+        let port = host.split_once(':').filter(|_| !host.contains(['[', '$'])).map(|(_, port)| port);
+        match url.split_once('@').filter(|_| port.is_some_and(|port| !port.bytes().all(|byte| byte.is_ascii_digit()))) {
+            Some((_, rest)) => url = rest,
+            None => return url,
+        }
+    }
 }
 
 #[cfg(test)]
@@ -50,6 +60,13 @@ mod tests {
         }
         for name in ["GIT_AUTHOR_NAME", "PATH", "GOPRIVATE", "KEYBOARD", "signingkey", "registry"] {
             assert!(!secret_name(name), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_password_goes_whole_whatever_it_holds() {
+        for login in ["me:pw", "me:p/w", "me:p@w", "me:p@w:x/y"] {
+            assert_eq!(without_logins(&format!("https://{login}@a.test:8/@scope")), "https://a.test:8/@scope");
         }
     }
 

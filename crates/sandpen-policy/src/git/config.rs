@@ -76,7 +76,7 @@ impl Reader<'_> {
     fn section(&mut self) -> Option<Vec<u8>> {
         let mut name = Vec::new();
         match self.word(&mut name, true) {
-            _ if name.is_empty() => return None,
+            _ if matches!(name[..], [] | [b'.', ..]) => return None,
             b']' => return Some(name),
             blank @ (b' ' | b'\t') if self.past_blanks(blank) == b'"' => name.push(b'.'),
             _ => return None,
