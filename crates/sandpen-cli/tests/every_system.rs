@@ -66,6 +66,12 @@ fn each_sandbox_has_a_temp_folder_of_its_own() {
     assert_ne!(pen.attempt(&format!("{show} {file}"), &[]).code, Some(0));
 }
 
+#[cfg(unix)]
+#[test]
+fn mktemp_works_though_apples_passes_over_tmpdir() {
+    assert_eq!(pen().ok(r#"folder=$(mktemp -d) && echo made >"$folder/note" && cat "$folder/note""#, &[]), "made");
+}
+
 #[test]
 fn arguments_arrive_unchanged_and_variables_only_when_listed() {
     let mut pen = pen();
@@ -152,10 +158,12 @@ fn clearing_the_cache_takes_the_entries_back() {
 #[test]
 fn the_native_form_is_printed_on_any_system() {
     let pen = pen();
+    pen.mkdir("~/.cargo/bin");
     let native = |backend| pen.sandpen(&["describe", "--native", "--backend", backend]).finish();
     let entries = native("windows").ok();
     let has = |start, path| entries.lines().any(|line| line.starts_with(start) && line.ends_with(path));
     assert!(has("allow write", "app") && has("deny changes", "hooks"), "{entries}");
+    assert!(!entries.contains(".cargo"), "{entries}");
     let profile = native("seatbelt").ok();
     assert!(profile.starts_with("(version 1)\n(deny default"), "{profile}");
     assert!(cfg!(windows) || profile.contains(&format!("(subpath \"{}\")", text(&pen.workspace))), "{profile}");

@@ -121,6 +121,9 @@ impl fmt::Display for Description {
         }
         match &self.hosts[..] {
             _ if self.open_network => writeln!(to, "Network: open.")?,
+            // It has only the host's loopback.
+            [] if self.backend == Backend::Seatbelt => writeln!(to, "Network: none, not even localhost.")?,
+            hosts if self.backend == Backend::Seatbelt => writeln!(to, "Network: only {}.", list(hosts))?,
             [] => writeln!(to, "Network: none but the sandbox's own localhost.")?,
             hosts => writeln!(to, "Network: only {}, and the sandbox's own localhost.", list(hosts))?,
         }

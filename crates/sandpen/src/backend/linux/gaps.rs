@@ -63,7 +63,8 @@ mod tests {
     #[test]
     fn the_manual_has_the_table_that_the_code_gives() {
         let kernel = |landlock, killable, listener, takes_fds| Kernel { landlock, killable, listener, takes_fds };
-        let mut table = "| Host | `namespaces` | `bubblewrap` | `landlock` |\n|---|---|---|---|\n".to_owned();
+        let mut table =
+            "| Host | `namespaces`, `bubblewrap`, `container`, `microvm` | `landlock` |\n|---|---|---|\n".to_owned();
         for (host, kernel) in [
             ("Linux 5.19 or later", kernel(2, true, true, true)),
             ("Linux 5.12 to 5.18", kernel(0, false, true, true)),
@@ -71,7 +72,7 @@ mod tests {
             ("Under another seccomp listener, before Linux 7.1", kernel(6, true, false, true)),
             ("Under another seccomp listener, from Linux 7.1", kernel(9, true, false, true)),
         ] {
-            let cells = [Backend::Namespaces, Backend::Bubblewrap, Backend::Landlock].map(|backend| {
+            let cell = |backend| -> String {
                 match of(backend, &kernel, true) {
                     Ok(gaps) if gaps.is_empty() => "all".into(),
                     Ok(gaps) => {
@@ -79,8 +80,10 @@ mod tests {
                     }
                     Err(_) => "does not start".into(),
                 }
-            });
-            table += &format!("| {host} | {} |\n", cells.join(" | "));
+            };
+            let shared = cell(Backend::Namespaces);
+            assert_eq!([Backend::Bubblewrap, Backend::Container, Backend::Microvm].map(cell), [&*shared; 3]);
+            table += &format!("| {host} | {shared} | {} |\n", cell(Backend::Landlock));
         }
         let manual = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/backends.md")).unwrap();
         assert!(manual.contains(&table), "docs/backends.md should have this table:\n{table}");

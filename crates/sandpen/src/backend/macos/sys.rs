@@ -5,11 +5,12 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, CString, c_char, c_int};
+use std::ffi::{CStr, CString, OsStr, c_char, c_int};
 use std::io::{self, PipeWriter};
 use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::process::{Pid, WaitOptions};
 
@@ -143,6 +144,16 @@ pub fn prepare_child(command: &mut std::process::Command, attachment: Attachment
     };
     // SAFETY: the steps are system calls only.
     unsafe { command.pre_exec(steps) };
+}
+
+/// One of the folders that the system keeps for each user.
+pub fn user_folder(which: c_int) -> io::Result<PathBuf> {
+    let mut path = [0u8; libc::PATH_MAX as usize];
+    // SAFETY: the buffer has the size that is given.
+    let length = unsafe { libc::confstr(which, path.as_mut_ptr().cast(), path.len()) };
+    // The length counts the NUL, and is 0 for a failure.
+    let path = length.checked_sub(1).and_then(|length| path.get(..length)).ok_or_else(io::Error::last_os_error)?;
+    Ok(OsStr::from_bytes(path).into())
 }
 
 /// Copies a folder and all in it, sharing its blocks. It fails across volumes.

@@ -99,7 +99,8 @@ pub fn line(program: &[u16], arguments: &[Wide]) -> io::Result<Wide> {
 pub fn environment(variables: impl IntoIterator<Item = (Wide, Wide)>) -> io::Result<Wide> {
     let mut sorted = BTreeMap::new();
     for (name, value) in variables {
-        if name.is_empty() || has_any(&name, "=\0") || value.contains(&0) {
+        // cmd.exe keeps each drive's current directory under a name such as `=C:`.
+        if name.is_empty() || has_any(&name[1..], "=") || name.contains(&0) || value.contains(&0) {
             return Err(invalid("a variable has an empty name, `=` in its name, or a NUL"));
         }
         let entry = [&name[..], &wide("="), &value, &[0]].concat();
@@ -186,6 +187,7 @@ mod tests {
             wide("a=\0B=1\0Path=new\0\0")
         );
         assert_eq!(block(&[]).unwrap(), [0, 0]);
+        assert_eq!(block(&[("=C:", "C:")]).unwrap(), wide("=C:=C:\0\0"));
         assert!(block(&[("A=B", "")]).is_err() && block(&[("A", "\0")]).is_err());
     }
 }

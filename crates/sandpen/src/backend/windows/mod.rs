@@ -30,13 +30,14 @@ pub const BACKENDS: &[Backend] = &[Backend::Windows];
 
 /// The entries that this policy would put on the user's files, and the guarantees that it would lack.
 pub fn native(context: &Context) -> Result<String, Error> {
-    let plan = context.plan(Backend::Windows, false)?;
+    let mut plan = context.plan(Backend::Windows, false)?;
+    plan.without_overlays();
     let entries = entries::of(&plan.rules, &plan.home)?.into_iter().filter(|entry| !entry.is_private);
     let lacks = gaps(&plan).into_iter().map(|(guarantee, reason)| format!("lacks {guarantee}: {reason}\n"));
     Ok(entries.map(|entry| format!("{entry}\n")).chain(lacks).collect())
 }
 
-fn gaps(plan: &Plan) -> BTreeMap<Guarantee, String> {
+pub(super) fn gaps(plan: &Plan) -> BTreeMap<Guarantee, String> {
     let writes = plan.rules.literal().any(|rule| rule.effect == Effect::Write);
     let gaps = [
         (Guarantee::PrivateHome, "the token does not confine reading", true),

@@ -3,6 +3,7 @@
 mod caches;
 mod command;
 mod session;
+mod user_folders;
 
 use std::fs::{self, File};
 use std::io;
@@ -46,6 +47,8 @@ pub fn start(backend: Backend, context: &Context) -> Result<Result<Running, Unav
     for (variable, name) in TEMP_VARIABLES {
         plan.env.entry(variable.into()).or_insert_with(|| folder.join(TEMP).join(name).into());
     }
+    // An account without a login may have none. The system's answer is then TMPDIR.
+    let user_folders = user_folders::make_private(&mut plan).ok();
     let (egress, files) = Egress::prepare(&mut plan, context, Network::Shared, folder)?;
     let files = unmounted::finish_plan(&mut plan, folder, files);
     unmounted::furnish(&plan, &files, in_use.as_ref().filter(|_| !context.only_looking), || caches::fill(&plan, &warm))
@@ -57,7 +60,7 @@ pub fn start(backend: Backend, context: &Context) -> Result<Result<Running, Unav
     let arguments = ["-f".into(), file.into()].into_iter().chain(profile.definitions()).collect();
     let proof = Proof::new(context, &plan, folder, SYSTEM_VERSION.as_ref(), vec!["/bin/sh".into(), "-c".into()]);
     let journal = Arc::new(Journal::new(plan));
-    let setup = Setup { arguments, tag, reads_log: !context.only_looking, run, in_use };
+    let setup = Setup { arguments, tag, reads_log: !context.only_looking, run, user_folders, in_use };
     let session = Session::open(setup, journal.clone()).map_err(Error::io("start the sandbox's watchers"))?;
     Ok(Ok(Running { session: Box::new(Proven::new(session, proof)), journal, egress: egress.into() }))
 }

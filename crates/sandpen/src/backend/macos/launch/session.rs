@@ -26,6 +26,7 @@ pub struct Setup {
     pub tag: String,
     pub reads_log: bool,
     pub run: TempTree,
+    pub user_folders: Option<[TempTree; 2]>,
     pub in_use: Option<File>,
 }
 
@@ -111,6 +112,6 @@ impl backend::Session for Session {
         drop((watchdog, serving));
         let _ = UnixStream::connect(setup.run.path().join(SOCKET_NAME));
         let _ = log.map(|mut log| log.kill().and_then(|()| log.wait()));
-        drop(setup.in_use);
+        drop((setup.user_folders, setup.in_use));
     }
 }

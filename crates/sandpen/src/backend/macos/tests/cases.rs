@@ -69,6 +69,22 @@ fn the_home_is_private_and_toolchains_are_not() {
 }
 
 #[test]
+fn the_manual_lists_what_seatbelt_and_windows_lack() {
+    let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/backends.md")).unwrap();
+    let mut plan = plan("files.hide = ['**/.env']\nlimits.processes = 9");
+    for (name, gaps) in [("seatbelt", gaps(&mut plan, false)), ("windows", crate::backend::windows::gaps(&plan))] {
+        let lacking: Vec<_> = gaps.keys().map(|gap| format!("`{gap}`")).collect();
+        let row = format!("| `{name}` | {} |\n", lacking.join(", "));
+        assert!(manual.contains(&row), "docs/backends.md should have this row:\n{row}");
+    }
+}
+
+#[test]
+fn a_model_is_not_promised_a_localhost() {
+    assert!(plan("").describe().to_string().contains("Network: none, not even localhost."));
+}
+
+#[test]
 fn git_works_in_every_checkout_but_its_hooks_and_config_stay() {
     let model = model(&plan(""));
     for top in ["/Users/made-up/project", "/Users/made-up/project/vendor/new\nline"] {

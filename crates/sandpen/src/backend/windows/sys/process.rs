@@ -8,7 +8,10 @@ use std::ptr::{null, null_mut};
 use std::time::Instant;
 
 use windows_sys::Win32::Foundation::{HANDLE, HANDLE_FLAG_INHERIT, SetHandleInformation, WAIT_OBJECT_0, WAIT_TIMEOUT};
-use windows_sys::Win32::System::Console::{CTRL_BREAK_EVENT, CTRL_C_EVENT, SetConsoleCtrlHandler};
+use windows_sys::Win32::System::Console::{
+    AllocConsole, CTRL_BREAK_EVENT, CTRL_C_EVENT, GetConsoleCP, GetConsoleWindow, GetStdHandle, STD_ERROR_HANDLE,
+    STD_INPUT_HANDLE, STD_OUTPUT_HANDLE, SetConsoleCtrlHandler, SetStdHandle,
+};
 use windows_sys::Win32::System::JobObjects::{
     CreateJobObjectW, JOB_OBJECT_LIMIT_ACTIVE_PROCESS, JOB_OBJECT_LIMIT_DIE_ON_UNHANDLED_EXCEPTION,
     JOB_OBJECT_LIMIT_JOB_MEMORY, JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE, JOBOBJECT_BASIC_ACCOUNTING_INFORMATION,
@@ -22,6 +25,7 @@ use windows_sys::Win32::System::Threading::{
     PROC_THREAD_ATTRIBUTE_JOB_LIST, PROCESS_INFORMATION, STARTF_USESTDHANDLES, STARTUPINFOEXW,
     UpdateProcThreadAttribute, WaitForSingleObject,
 };
+use windows_sys::Win32::UI::WindowsAndMessaging::{SW_HIDE, ShowWindow};
 
 use super::super::command_line::Wide;
 use super::check;
@@ -67,6 +71,23 @@ impl JobObject {
             QueryInformationJobObject(self.0.as_raw_handle(), class, (&raw mut counts).cast(), size, null_mut())
         };
         asked != 0 && counts.ActiveProcesses == 0
+    }
+}
+
+/// Commands must inherit a console, since under their token none can be made. A program with windows of its own, or one
+/// that was started detached, has none, and gets a hidden one.
+pub fn ensure_console() -> io::Result<()> {
+    // SAFETY: the calls take only integers and handles that Windows gave.
+    unsafe {
+        if GetConsoleCP() != 0 {
+            return Ok(());
+        }
+        // A new console would take over the launcher's streams.
+        let streams = [STD_INPUT_HANDLE, STD_OUTPUT_HANDLE, STD_ERROR_HANDLE].map(|name| (name, GetStdHandle(name)));
+        // Another thread may have been first.
+        check((AllocConsole() != 0 || GetConsoleCP() != 0).into())?;
+        ShowWindow(GetConsoleWindow(), SW_HIDE);
+        streams.into_iter().try_for_each(|(name, stream)| check(SetStdHandle(name, stream)))
     }
 }
 
