@@ -104,7 +104,7 @@ fn a_cache_named_by_flag_is_private_or_said_to_be_read_only() {
     let pen = Pen::new();
     pen.put("~/.acme/file", "host\n");
     let done = pen.attempt("cat ~/.acme/file && echo ours > ~/.acme/file && cat ~/.acme/file", &["--cache", "~/.acme"]);
-    if pen.backend() == "namespaces" {
+    if matches!(&*pen.backend(), "namespaces" | "microvm") {
         assert_eq!(done.ok(), "host\nours");
     } else {
         assert_eq!(done.says("so it is read-only").stdout, "host\n");

@@ -157,7 +157,7 @@ fn a_grant_of_thousands_of_paths_works_or_is_refused_by_name() {
     pen.put("~/many/3099/file", "last");
     pen.put("~/policy.toml", format!("[files]\nread = {folders:?}"));
     let done = pen.run("cat ~/many/3099/file", &["--policy", "~/policy.toml"]);
-    if pen.backend() == "bubblewrap" {
+    if matches!(&*pen.backend(), "bubblewrap" | "container") {
         done.exits(125).says("grant fewer paths");
     } else {
         assert_eq!(done.ok(), "last");

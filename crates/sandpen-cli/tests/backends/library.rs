@@ -16,6 +16,9 @@ fn in_pen(test: impl FnOnce(Builder)) {
     }
     let mut pen = Pen::new();
     pen.set(AGAIN, "1").set("SANDPEN_TEST_BACKEND", backend());
+    if let Some(policy) = std::env::var_os("SANDPEN_TEST_VM").filter(|_| backend() == "microvm") {
+        pen.put("~/.config/sandpen/policy.toml", std::fs::read(policy).unwrap());
+    }
     let name = std::thread::current().name().unwrap().to_owned();
     let done = pen.program(std::env::current_exe().unwrap()).args(["--exact", &name]).finish();
     assert!(done.ok().contains("1 passed"), "{done}");

@@ -152,8 +152,8 @@ fn the_flutter_profile_keeps_changes_to_the_sdks_cache_from_the_host() {
     pen.put_script("~/sdk/bin/flutter", "cat ~/sdk/bin/cache/dart-sdk/version && echo new > ~/sdk/bin/cache/stamp");
     pen.set("PATH", format!("{}:/usr/bin:/bin", text(&pen.path("~/sdk/bin"))));
     let done = pen.attempt("echo $SANDPEN; flutter", &["--profile", "flutter"]);
-    if done.stdout.starts_with("namespaces") {
-        assert_eq!(done.ok(), "namespaces\n3");
+    if let Some((backend @ ("namespaces" | "microvm"), _)) = done.stdout.split_once('\n') {
+        assert_eq!(done.ok(), format!("{backend}\n3"));
     } else {
         done.says("can't make").says("sdk/bin/cache");
     }

@@ -53,6 +53,9 @@ impl Warden {
         if lock(&self.granted).lasting.iter().any(|held| covers(held, &grant)) {
             return Ok(Answer::Sandbox);
         }
+        if !matches!(grant, Grant::Connect(_)) {
+            crate::backend::check_takes_paths(plan)?;
+        }
         let new_folder = if let Grant::Write(path) = &grant { Some(path).filter(|path| !path.exists()) } else { None };
         let question = Question::new(Subject::Access(grant.clone()), justification);
         let question = Question { makes_folder: new_folder.is_some(), ..question };

@@ -184,7 +184,13 @@ pub fn settle_gaps(plan: &mut Plan, gaps: BTreeMap<Guarantee, String>, context: 
     Err(Error::new(ErrorKind::Unenforced, message))
 }
 
-pub fn takes_no_paths(plan: &Plan) -> Error {
+/// So that nobody is asked for what can't be given.
+pub fn check_takes_paths(plan: &Plan) -> Result<(), Error> {
+    let widens = cfg!(target_os = "linux") && platform::BACKENDS.contains(&plan.backend);
+    if widens { Ok(()) } else { Err(takes_no_paths(plan)) }
+}
+
+fn takes_no_paths(plan: &Plan) -> Error {
     let message = format!("the {} back end can't be granted a path while it runs; use --read or --write", plan.backend);
     Error::new(ErrorKind::Refused, message)
 }

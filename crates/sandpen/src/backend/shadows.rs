@@ -91,6 +91,10 @@ fn replace(plan: &Plan, link: &Path, source: &Path) -> io::Result<()> {
     } else {
         return Err(io::ErrorKind::PermissionDenied.into());
     }
+    // A guest's file system can't swap.
+    if plan.backend == sandpen_policy::Backend::Microvm {
+        return fs::remove_file(link).and_then(|()| fs::rename(&draft, link));
+    }
     Ok(rustix::fs::renameat_with(rustix::fs::CWD, &draft, rustix::fs::CWD, link, rustix::fs::RenameFlags::EXCHANGE)?)
 }
 

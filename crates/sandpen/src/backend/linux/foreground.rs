@@ -129,8 +129,8 @@ impl Foreground {
     }
 
     pub fn ended(&self, signal: Option<i32>) {
-        self.relay.iter().for_each(|relay| relay.end());
-        if self.take_terminal_back() && signal == Some(SIGINT) {
+        let had_terminal = self.relay.as_ref().is_some_and(|relay| relay.end()) || self.take_terminal_back();
+        if had_terminal && signal == Some(SIGINT) {
             // Likewise for Ctrl-C, which should also stop a script around us. We catch our own share.
             let _ = signals::send(0, SIGINT);
         }
@@ -149,7 +149,7 @@ pub fn die_of_interrupt() {
 
 impl Drop for Foreground {
     fn drop(&mut self) {
-        self.relay.iter().for_each(|relay| relay.end());
+        self.relay.iter().for_each(|relay| _ = relay.end());
         self.take_terminal_back();
     }
 }

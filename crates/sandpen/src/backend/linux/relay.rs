@@ -99,10 +99,13 @@ impl Relay {
         self.resize();
     }
 
-    pub fn end(&self) {
+    /// True if the keys went to the command until now.
+    pub fn end(&self) -> bool {
         let mut state = lock(&self.state);
+        let had_keys = state.modes.is_some();
         self.let_go(&mut state);
         state.ended = true;
+        had_keys
     }
 
     fn let_go(&self, state: &mut State) {

@@ -352,9 +352,7 @@ impl backend::Session for Session {
     }
 
     fn widen(&self, plan: &mut Plan) -> Result<Box<dyn backend::Session>, Error> {
-        if !super::BACKENDS.contains(&plan.backend) {
-            return Err(backend::takes_no_paths(plan));
-        }
+        backend::check_takes_paths(plan)?;
         let (lineage, number) = (lock(&self.lineage), lock(&self.later).len() + 1);
         let next = lineage.as_ref().ok_or_else(Error::ended)?.next(number, plan, self);
         let (setup, resources) = next.map_err(Error::io("prepare for a granted path"))?;

@@ -72,7 +72,10 @@ fn content_of(place: &Place) -> Result<Vec<u8>> {
 
 /// Puts a new file at `place`. Until the rename it has a name that every broker guards.
 fn install(place: &Place, content: &[u8], mode: u32) -> Result<()> {
-    let aside = sandpen_policy::git::ASIDE;
+    install_by_way_of(sandpen_policy::git::ASIDE, place, content, mode)
+}
+
+fn install_by_way_of(aside: &str, place: &Place, content: &[u8], mode: u32) -> Result<()> {
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     let _ = rustix::fs::unlinkat(&place.folder, aside, AtFlags::empty());
     let mut file = File::from(rustix::fs::openat(&place.folder, aside, flags, Mode::RUSR | Mode::WUSR)?);
@@ -107,6 +110,8 @@ impl Broker<'_> {
         self.judge.git.forget();
         match part {
             _ if old == new && place.stat().is_ok() => Ok(()),
+            // The host's broker keeps the guarded name to itself, and judges this rename anew.
+            _ if self.setup.is_in_guest() => install_by_way_of(".sandpen-draft", place, new, mode),
             Part::CommonDir => install(place, COMMON_DIR, mode),
             _ => install(place, new, mode),
         }

@@ -1,8 +1,9 @@
 //! In a VM the broker outside makes the changes. But the guest's kernel fails many calls without asking the host, so
 //! the broker in the guest looks at each first, to report those in the same words.
 
-use rustix::io::Result;
-use sandpen_policy::Reason;
+use std::path::{Path, PathBuf};
+
+use sandpen_policy::{Access, Reason};
 
 use super::Broker;
 use super::caller::Caller;
@@ -11,43 +12,67 @@ use crate::backend::linux::calls::{At, Call};
 use crate::denials::Need;
 
 impl Broker<'_> {
-    /// False for what the rules plainly deny, which then takes the usual way to its refusal.
-    pub fn is_for_the_host(&mut self, caller: Caller, call: Call) -> Result<bool> {
-        let (places, follow) = match call {
+    /// False for what the rules plainly deny, which then takes the usual way to its refusal, and for the few calls that
+    /// would not reach the host as they were made.
+    pub fn is_for_the_host(&mut self, caller: Caller, call: Call) -> bool {
+        let (plan, rules) = (self.plan, &self.plan.rules);
+        let mut find = |at, follow, need| self.path_of(caller, at, follow, need);
+        let (paths, need) = match call {
             Call::Open { at, flags, .. } => {
-                let follow = flags & (libc::O_NOFOLLOW | libc::O_EXCL) == 0;
-                if flags & (libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC) == 0 {
-                    return self.may_pass(caller, at, follow, Need::Read);
+                let changes = flags & (libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC) != 0;
+                let need = if changes { Need::Change } else { Need::Read };
+                let path = find(at, flags & (libc::O_NOFOLLOW | libc::O_EXCL) == 0, need);
+                // Git rewrites a submodule's pointer in place. 9p opens and truncates apart, and the host refuses each.
+                if flags & libc::O_TRUNC != 0 && path.as_ref().is_some_and(|path| is_pointer(path)) {
+                    return false;
                 }
-                ([Some(at), None], follow)
+                ([path, None], need)
             }
-            Call::Look { at, .. } => return self.may_pass(caller, at, true, Need::Read),
-            Call::MayWrite { .. } => return Ok(true),
-            Call::Change { at, flags, .. } => ([Some(at), None], flags & libc::AT_SYMLINK_NOFOLLOW == 0),
-            Call::MakeFolder { at, .. } | Call::MakeNode { at, .. } => ([Some(at), None], false),
-            Call::Symlink { at, .. } | Call::Remove { at, .. } => ([Some(at), None], false),
-            Call::Link { from, to, .. } | Call::Rename { from, to, .. } => ([Some(from), Some(to)], false),
+            Call::Look { at, .. } => ([find(at, true, Need::Read), None], Need::Read),
+            // No share is read-only to the guest's kernel.
+            Call::MayWrite { .. } => return false,
+            Call::Change { at, flags, .. } => {
+                ([find(at, flags & libc::AT_SYMLINK_NOFOLLOW == 0, Need::Change), None], Need::Change)
+            }
+            Call::MakeFolder { at, .. } => {
+                let path = find(at, false, Need::Change);
+                // `mkdir -p` goes on into a shadow's link, which must have become a folder by then.
+                if path.as_ref().is_some_and(|path| path.starts_with(plan.shadow_folder()) && path.is_symlink()) {
+                    return false;
+                }
+                ([path, None], Need::Change)
+            }
+            Call::MakeNode { at, .. } | Call::Symlink { at, .. } | Call::Remove { at, .. } => {
+                ([find(at, false, Need::Change), None], Need::Change)
+            }
+            Call::Rename { from, to, .. } => ([from, to].map(|at| find(at, false, Need::Change)), Need::Change),
+            Call::Link { from, to, .. } => {
+                let [from, to] = [from, to].map(|at| find(at, false, Need::Change));
+                // A cache is another mount, so the guest's kernel would fail pnpm's probe of its store.
+                let rule = to.as_ref().and_then(|path| rules.settle(Access::Write, path).0);
+                if rule.is_some_and(|rule| rule.effect.is_private()) {
+                    return false;
+                }
+                ([from, to], Need::Change)
+            }
         };
-        places
-            .into_iter()
-            .flatten()
-            .try_fold(true, |all, at| Ok(all && self.may_pass(caller, at, follow, Need::Change)?))
+        paths.iter().flatten().all(|path| {
+            // Whether it is one of git's guarded files is the host's to find out.
+            let (rule, allowed) = rules.settle(need.access(), path);
+            allowed || rule.is_some_and(|rule| matches!(rule.reason, Reason::GitConfig | Reason::GitHooks))
+        })
     }
 
-    fn may_pass(&mut self, caller: Caller, at: At, follow: bool, need: Need) -> Result<bool> {
-        let path = if at.path == 0 { Vec::new() } else { caller.path(at.path)? };
-        if path.is_empty() {
-            return Ok(true);
-        }
-        let path = match self.locate(caller, at.folder, &path, follow, need) {
+    /// `None` for a descriptor, and where the caller's memory is closed, as it is before a command's exec.
+    fn path_of(&mut self, caller: Caller, at: At, follow: bool, need: Need) -> Option<PathBuf> {
+        match self.locate(caller, at.folder, &caller.path(at.path).ok()?, follow, need) {
             Ok(Target::Entry(place)) => Some(place.path),
             Ok(Target::Held(_)) => None,
             Err(lost) => lost.path,
-        };
-        Ok(path.is_none_or(|path| {
-            // Whether it is one of git's guarded files is the host's to find out.
-            let (rule, allowed) = self.plan.rules.settle(need.access(), &path);
-            allowed || rule.is_some_and(|rule| matches!(rule.reason, Reason::GitConfig | Reason::GitHooks))
-        }))
+        }
     }
+}
+
+fn is_pointer(path: &Path) -> bool {
+    path.ends_with(".git") && path.is_file()
 }

@@ -148,8 +148,8 @@ impl<'a> Broker<'a> {
 
     fn carry_out(&mut self, caller: Caller, number: i64, args: [u64; 6]) -> Result<Reply> {
         let call = calls::decode(number, args);
-        let is_routed = number == libc::SYS_connect;
-        if self.setup.is_in_guest() && call.map_or(Ok(!is_routed), |call| self.is_for_the_host(caller, call))? {
+        let is_guests_own = matches!(number, libc::SYS_connect | libc::SYS_prlimit64 | libc::SYS_close);
+        if self.setup.is_in_guest() && call.map_or(!is_guests_own, |call| self.is_for_the_host(caller, call)) {
             return Ok(Reply::Pass);
         }
         if let Some(reply) = call.and_then(|call| self.look_past_link(caller, number, args, call)) {

@@ -207,8 +207,20 @@ impl Broker<'_> {
         if self.mediation.shared_host && is_terminal(&place.path) {
             return self.open_terminal(caller, place, open);
         }
-        self.may_read(caller, &place.path, place.stat().is_ok())?;
+        let verdict = self.may_read(caller, &place.path, place.stat().is_ok());
+        verdict.or_else(|errno| if self.is_mask_on_the_way(place) { Ok(()) } else { Err(errno) })?;
         self.open_existing(caller, place, open)
+    }
+
+    /// The empty folder that stands for a hidden one with a grant in it. A VM's file server opens each folder it passes.
+    fn is_mask_on_the_way(&self, place: &Place) -> bool {
+        let is_mask = |mount: rustix::fs::StatFs| {
+            mount.f_type as u64 == libc::TMPFS_MAGIC as u64 && mount.f_flags as u64 & libc::ST_RDONLY != 0
+        };
+        !self.mediation.shared_host
+            && self.plan.rules.below(&place.path).any(|rule| rule.path != place.path && !rule.effect.denies())
+            && place.kind() == Some(FileType::Directory)
+            && place.hold().and_then(rustix::fs::fstatfs).is_ok_and(is_mask)
     }
 
     /// Beyond what is hidden, the broker can read no more than its mounts and its Landlock domain let it.

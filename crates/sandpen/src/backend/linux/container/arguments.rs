@@ -14,11 +14,14 @@ use crate::backend::linux::runtime::Runtime;
 use crate::backend::linux::sys::entry;
 
 const FOR_BOTH: &str = "run --rm --pull=never --read-only --cap-drop=all --security-opt=no-new-privileges \
-    --security-opt=label=disable --ipc=private --init=false --log-driver=none --no-healthcheck --workdir=/ \
+    --security-opt=label=disable --ipc=private --uts=host --init=false --log-driver=none --no-healthcheck --workdir=/ \
     --label=sandpen --env=LD_PRELOAD=";
 /// These undo what Podman would add of the host's or the image's by itself.
 const FOR_PODMAN: &str = "--pid=private --read-only-tmpfs=false --image-volume=ignore --http-proxy=false \
     --env-host=false --systemd=false";
+
+/// runc passes all the mounts' paths in one netlink attribute, whose length has 16 bits.
+const MOST_PATH_BYTES: usize = 60_000;
 
 pub fn of(
     engine: Engine,
@@ -42,6 +45,10 @@ pub fn of(
         let limit = getrlimit(resource);
         let [soft, hard] = [limit.current, limit.maximum].map(|limit| limit.unwrap_or(most).min(most));
         words.push(format!("--ulimit={name}={soft}:{hard}"));
+    }
+    let length = |source: &Source| if let Source::Host { path, .. } = source { path.as_os_str().len() + 1 } else { 1 };
+    if stage.mounts.iter().map(|(_, source)| length(source)).sum::<usize>() > MOST_PATH_BYTES {
+        return Err(io::Error::other(format!("an engine takes {MOST_PATH_BYTES} bytes of paths; grant fewer paths")));
     }
     for (path, source) in &stage.mounts {
         words.push(match source {

@@ -67,7 +67,7 @@ pub fn start(setup: &mut Setup, handles: Handles, context: &Context) -> Step<Sta
     let unavailable = |message| Failure { message, unavailable: true };
     let (engine, program) = engine(setup.plan.walls.container.engine).map_err(unavailable)?;
     let runtime = Runtime::of_this_program().doing("find this program's files")?;
-    let stage = Stage::new(setup, &runtime).doing("prepare the container's mounts")?;
+    let stage = Stage::new(setup, &runtime).doing("prepare the container's mounts in sandpen's cache")?;
     let door = stage.listen().doing("listen for the container")?;
     let mut command = Command::new("/bin/sh");
     command.args(["-c", THEN_CLEAR_UP]).arg(stage.folder.path()).arg(program);

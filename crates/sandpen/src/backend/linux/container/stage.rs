@@ -49,11 +49,14 @@ impl Stage {
         fs::create_dir(stage.root())?;
         // The engine would make these itself, but as a user whose files ours may be unable to remove.
         for (path, source) in &stage.mounts {
-            let is_file = matches!(source, Source::Host { path, .. } if !path.is_dir());
-            stage
-                .make(path, |place| if is_file { File::create(place).map(drop) } else { fs::create_dir_all(place) })?;
+            stage.make(path, |place| match source {
+                Source::Host { path, .. } if !path.is_dir() => File::create(place).map(drop),
+                Source::Memory => mount_point(place, 0o1777),
+                _ => fs::create_dir_all(place),
+            })?;
         }
-        for folder in ["/dev", "/proc", "/sys", "/run"].map(Path::new).into_iter().chain([&*plan.home]) {
+        stage.make(Path::new("/dev"), |place| mount_point(place, 0o755))?;
+        for folder in ["/proc", "/sys", "/run"].map(Path::new).into_iter().chain([&*plan.home]) {
             stage.make(folder, |place| fs::create_dir_all(place))?;
         }
         for link in &layout.links {
@@ -134,6 +137,11 @@ impl Stage {
         }
         fs::create_dir_all(place.parent().unwrap_or(&folder)).and_then(|()| make(&place))
     }
+}
+
+/// runc gives a tmpfs the mode of its mount point, whatever was asked, and it may belong to another user.
+fn mount_point(place: &Path, mode: u32) -> io::Result<()> {
+    fs::create_dir_all(place).and_then(|()| fs::set_permissions(place, fs::Permissions::from_mode(mode)))
 }
 
 fn read_only(path: PathBuf) -> Source {

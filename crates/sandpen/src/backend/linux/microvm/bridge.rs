@@ -158,7 +158,7 @@ impl Bridge {
             Ok(Progress::NotStarted { errno }) => {
                 Some(format!("cannot run QEMU: {}", io::Error::from_raw_os_error(errno)))
             }
-            Ok(Progress::NoFolder) | Err(_) => Some("the sandbox around QEMU has ended".into()),
+            Ok(Progress::NoFolder) | Err(_) => Some("QEMU's sandbox has ended".into()),
         }
     }
 

@@ -63,7 +63,7 @@ fn boot(setup: &Setup) -> Boot {
         kernel: Kernel { landlock: 0, listener: true, killable: true, takes_fds: true },
         reads: setup.plan.broker && setup.plan.trace_reads,
         times: false,
-        access: false,
+        access: true,
         sockets: false,
         ..setup.mediation
     };

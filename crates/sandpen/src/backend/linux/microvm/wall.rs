@@ -49,6 +49,11 @@ pub fn start(setup: &Setup, parts: &Parts, lock: Option<OwnedFd>) -> Step<Wall> 
     let mut plan = Plan::clone(&setup.plan);
     (plan.backend, plan.trace_reads) = (Backend::Namespaces, false);
     plan.rules.add(Rule::built_in(kernel.clone(), Found::File, Effect::Read, Reason::System));
+    // sandpen's own folders may have been made since the plan was. QEMU passes through a hidden one only if it is masked.
+    let is_new = |rule: &&Rule| rule.effect == Effect::Hide && rule.found == Found::Nothing && rule.path.is_dir();
+    for rule in setup.plan.rules.literal().filter(is_new) {
+        plan.rules.add(Rule { found: Found::Folder, ..rule.clone() });
+    }
     if kvm {
         plan.rules.add(Rule::built_in(KVM.into(), Found::File, Effect::Device, Reason::System));
     }
