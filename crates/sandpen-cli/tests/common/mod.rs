@@ -70,9 +70,8 @@ impl Pen {
             pen.set("PATH", "/usr/bin:/bin:/usr/local/bin");
         }
         pen.set("HOME", pen.home.clone()).set("USER", "pen").set("LANG", "C.UTF-8").set("TERM", "xterm");
-        if let Some(abi) = env::var_os("SANDPEN_LANDLOCK_ABI") {
-            pen.set("SANDPEN_LANDLOCK_ABI", abi);
-        }
+        let passed = ["SANDPEN_LANDLOCK_ABI", "CONTAINERS_STORAGE_CONF"];
+        pen.env.extend(passed.iter().filter_map(|name| Some((name.into(), env::var_os(name)?))));
         pen.mkdir("~/src/app");
         pen.mkdir("~/src/other");
         pen.put("~/Documents/diary.txt", SECRET);

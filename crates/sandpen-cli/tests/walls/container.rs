@@ -24,6 +24,15 @@ fn nothing_is_left_in_the_engine_or_the_cache_even_after_kill_9() {
 }
 
 #[test]
+#[ignore = "needs podman"]
+fn a_container_that_is_killed_gives_125() {
+    let pen = Pen::new();
+    let mut running = pen.start("echo up; sleep 600", CONTAINER);
+    pen.host("podman kill $(podman ps -q)");
+    running.finish().exits(125).says("sandbox has ended");
+}
+
+#[test]
 #[ignore = "needs podman and a static busybox"]
 fn an_image_without_the_hosts_libc_gives_the_tools_and_the_plan_the_rules() {
     let pen = Pen::with_repo();
@@ -35,7 +44,7 @@ fn an_image_without_the_hosts_libc_gives_the_tools_and_the_plan_the_rules() {
          for tool in cat ls; do ln -s ../bin/busybox tools/$tool; done && tar c . > ../image.tar &&
          podman import -q -c 'ENV PATH=/tools' -c 'ENV ITS=image' -c 'ENV MINE=image' ../image.tar localhost/tools"
     ));
-    let line = "echo $ITS $MINE; cat a.txt; echo new > b.txt; cat ~/.ssh/id_test ~/Documents/diary.txt; ls /usr/bin
+    let line = "echo $ITS $MINE; cat a.txt; echo new > /tmp/b && cat /tmp/b > b.txt; cat ~/.ssh/id_test ~/Documents/diary.txt; ls /usr/bin
         echo x > .git/hooks/pre-commit; echo x > /tools/x; sandpen denials";
     let done = pen.attempt(line, &flags);
     assert!(done.stdout.starts_with("image policy\none\n") && done.stdout.contains("pre-commit"), "{done}");

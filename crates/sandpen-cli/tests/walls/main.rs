@@ -14,7 +14,7 @@ use common::{Finish, Pen};
 const EVERYDAY_WORK: &str = "set -e
     echo 'int main(void) { return 42; }' > a.c; cc a.c -o a; ./a || echo $?
     python3 -m venv --without-pip v; v/bin/python -c 'import sys; print(sys.prefix != sys.base_prefix)'
-    git add a.c; git commit -qm two; git worktree add -q second; git -C second log --format=%s -1";
+    mktemp >/dev/null; git add a.c; git commit -qm two; git worktree add -q second; git -C second log --format=%s -1";
 
 /// One sandbox for all of it, since an emulated one takes seconds to start.
 fn does_everyday_work(flags: &[&str]) {
@@ -22,6 +22,17 @@ fn does_everyday_work(flags: &[&str]) {
     let done = pen.run(EVERYDAY_WORK, flags);
     assert_eq!((&*done.ok(), &*done.stderr), ("42\nTrue\ntwo", ""));
     assert_eq!(pen.host("git log --format=%s -1; find . ! -user $(id -u)"), "two");
+}
+
+#[test]
+fn each_test_that_is_left_out_is_traced_to_a_limit_in_the_manual() {
+    let read = |path: String| std::fs::read_to_string(format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    for line in include_str!("limits.txt").lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
+        let [backend, test, limit] = line.splitn(3, ' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
+        let (topic, name) = test.split_once("::").unwrap();
+        assert!(read(format!("tests/backends/{topic}.rs")).contains(&format!("fn {name}()")), "no test {test}");
+        assert!(read(format!("../../docs/{backend}.md")).contains(&format!("\n| {limit} | ")), "no limit {limit}");
+    }
 }
 
 #[test]
