@@ -4,6 +4,7 @@
 variables+=(GRADLE_USER_HOME="$home/.gradle")
 
 prepare() {
+  need_java
   need_conda gradle
   # Gradle caches only what came from a server.
   put build.gradle <<'END'

@@ -1,9 +1,8 @@
 # Java with Maven: JUnit tests and an install, with plugins from the host's ~/.m2.
 # shellcheck shell=bash disable=SC2154
 
-# Debian's packaged repository fills it: install maven, default-jdk-headless, junit4, libsurefire-java and
-# libmaven-{compiler,install,jar,resources}-plugin-java.
 prepare() {
+  need_java
   local packaged=/usr/share/maven-repo plugin versions plugins=''
   for plugin in compiler install jar resources surefire; do
     versions=("$packaged/org/apache/maven/plugins/maven-$plugin-plugin"/[0-9]*.[0-9]*)
