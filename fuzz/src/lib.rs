@@ -1,13 +1,14 @@
 //! What must hold for any input to sandpen's own parsers. `scripts/fuzz` searches; the test replays `seeds/`.
 
-#![cfg(unix)]
+#![cfg(target_os = "linux")]
 #![allow(clippy::unwrap_used, reason = "a panic is how a target fails")]
 
 use std::ffi::OsStr;
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -17,13 +18,15 @@ use sandpen_policy::git::{config, unsafe_change};
 use sandpen_policy::hosts::{Destination, HostPattern, HostRules};
 use sandpen_policy::pattern::Pattern;
 use sandpen_policy::secrecy::without_logins;
+use sandpen_policy::{Machine, Plan, Policy};
 
 pub type Target = fn(&[u8]);
 
-pub const TARGETS: [(&str, Target); 6] = [
+pub const TARGETS: [(&str, Target); 7] = [
     ("hosts", hosts),
     ("framing", framing),
     ("paths", paths),
+    ("broker_paths", broker_paths),
     ("git_config", git_config),
     ("gate", gate),
     ("settings", settings),
@@ -76,19 +79,49 @@ fn framing(input: &[u8]) {
     assert!(!ended.is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock), "the connection was left open");
 }
 
+static TREE: LazyLock<tempfile::TempDir> = LazyLock::new(|| {
+    let tree = tempfile::tempdir().unwrap();
+    std::fs::create_dir_all(tree.path().join("a/b")).unwrap();
+    std::fs::write(tree.path().join("a/f"), "").unwrap();
+    for (link, target) in [("l", "a/b"), ("a/u", ".."), ("a/b/g", "../f"), ("o", "o"), ("d", "gone"), ("m", "l/../u/")]
+    {
+        std::os::unix::fs::symlink(target, tree.path().join(link)).unwrap();
+    }
+    tree
+});
+
+/// The broker judges the very entry that the kernel would reach. An odd first byte follows a last link.
+fn broker_paths(input: &[u8]) {
+    static PLAN: LazyLock<Plan> = LazyLock::new(|| {
+        let (home, cwd) = (TREE.path().join("home"), TREE.path().join("a"));
+        let machine = Machine { system_policy: home.join("none"), home, cwd, env: Default::default(), user: None };
+        let request = sandpen_policy::Request::default();
+        Plan::of(&Policy::load(&machine, &request).unwrap(), &machine, &request, true).unwrap()
+    });
+    let Some((first, name)) = input.split_first() else { return };
+    let path = PathBuf::from(OsStr::from_bytes(&[TREE.path().as_os_str().as_bytes(), b"/", name].concat()));
+    // The broker refuses a path into its own process, and the kernel one that is too long before any lookup.
+    if name.contains(&0) || name.len() > 2000 || path.iter().any(|name| name == "proc" || name == "dev") {
+        return;
+    }
+    let follow = first % 2 == 1 || name.ends_with(b"/");
+    let identity = |entry: std::fs::Metadata| (entry.dev(), entry.ino());
+    let kernel = if follow { path.metadata() } else { path.symlink_metadata() }.map(identity);
+    match sandpen::internal::leads_to(&PLAN, &path, follow) {
+        Ok(real) => {
+            let real = real.unwrap();
+            assert!(real.parent().is_none_or(|folder| folder.canonicalize().unwrap() == folder), "{real:?}");
+            // A slash after a file is the kernel's to refuse, when the broker makes the call.
+            if !kernel.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::NotADirectory) {
+                assert_eq!(real.symlink_metadata().map(identity).ok(), kernel.ok(), "{real:?}");
+            }
+        }
+        Err(error) => assert_eq!(error.raw_os_error(), kernel.unwrap_err().raw_os_error()),
+    }
+}
+
 /// Paths resolve as the kernel resolves them, and a pattern matches a path without wildcards only if it is that path.
 fn paths(input: &[u8]) {
-    static TREE: LazyLock<tempfile::TempDir> = LazyLock::new(|| {
-        let tree = tempfile::tempdir().unwrap();
-        std::fs::create_dir_all(tree.path().join("a/b")).unwrap();
-        std::fs::write(tree.path().join("a/f"), "").unwrap();
-        for (link, target) in
-            [("l", "a/b"), ("a/u", ".."), ("a/b/g", "../f"), ("o", "o"), ("d", "gone"), ("m", "l/../u/")]
-        {
-            std::os::unix::fs::symlink(target, tree.path().join(link)).unwrap();
-        }
-        tree
-    });
     let mut halves = input.splitn(2, |&byte| byte == b'\n').map(|half| Path::new(OsStr::from_bytes(half)));
     let (name, written) = (halves.next().unwrap(), halves.next().unwrap_or(Path::new("")));
     let path = TREE.path().join(name.strip_prefix("/").unwrap_or(name));

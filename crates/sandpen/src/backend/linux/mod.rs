@@ -33,6 +33,7 @@ use std::path::Path;
 
 use sandpen_policy::{Backend, Guarantee, Plan};
 
+pub use self::broker::leads_to;
 use self::cgroup::Cgroups;
 pub use self::foreground::die_of_interrupt;
 use self::kernel::Kernel;

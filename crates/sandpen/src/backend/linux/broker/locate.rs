@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, Stat, StatxFlags};
 use rustix::io::{Errno, Result};
-use sandpen_policy::Access;
+use sandpen_policy::{Access, Plan};
 
 use super::Broker;
 use super::caller::{Caller, field};
@@ -153,7 +153,7 @@ impl Broker<'_> {
         let mut full = match path.first() {
             None => return Err(Errno::NOENT.into()),
             Some(b'/') => path.to_vec(),
-            Some(_) => match (self.folder_of(&descriptor_link(caller, folder)), path.strip_prefix(b"../")) {
+            Some(_) => match (self.locator.folder_of(&descriptor_link(caller, folder)), path.strip_prefix(b"../")) {
                 // A folder that has been removed still has a way up.
                 (Err(Errno::NOENT), Some(rest)) => {
                     let above = Held::open(format!("/proc/{}/..", descriptor_link(caller, folder)).into())?;
@@ -163,17 +163,38 @@ impl Broker<'_> {
             },
         };
         let redirected = self.temp.redirect(&mut full);
-        let slash = full.ends_with(b"/");
-        let mut target = match simple(&full, slash) {
-            Some(Ok(place)) if !(follow && place.kind() == Some(FileType::Symlink)) => {
-                Target::Entry(Place { plain: true, ..place })
-            }
-            _ => self.walk(caller, &full, follow, need)?,
-        };
+        let mut target = self.locator.resolve(caller, &full, follow, need)?;
         if let Target::Entry(place) = &mut target {
             place.redirected = redirected;
         }
         Ok(target)
+    }
+}
+
+pub struct Locator<'a> {
+    plan: &'a Plan,
+    processes: OwnedFd,
+}
+
+/// For fuzzing: where the broker takes an absolute path of this process's to lead, unless it is through a descriptor.
+pub fn leads_to(plan: &Plan, path: &Path, follow: bool) -> std::io::Result<Option<PathBuf>> {
+    let caller = Caller { id: 0, thread: std::process::id() as i32 };
+    let found = Locator::new(plan)?.resolve(caller, path.as_os_str().as_bytes(), follow, Need::Change);
+    Ok(if let Target::Entry(place) = found.map_err(|lost| lost.errno)? { Some(place.path) } else { None })
+}
+
+impl<'a> Locator<'a> {
+    pub fn new(plan: &'a Plan) -> Result<Self> {
+        Ok(Self { plan, processes: open_real(CWD, Path::new("/proc"), OFlags::PATH)? })
+    }
+
+    fn resolve(&self, caller: Caller, full: &[u8], follow: bool, need: Need) -> std::result::Result<Target, Lost> {
+        match simple(full, full.ends_with(b"/")) {
+            Some(Ok(place)) if !(follow && place.kind() == Some(FileType::Symlink)) => {
+                Ok(Target::Entry(Place { plain: true, ..place }))
+            }
+            _ => self.walk(caller, full, follow, need),
+        }
     }
 
     /// The real path of the folder that a link in /proc leads to.
@@ -190,7 +211,7 @@ impl Broker<'_> {
         Ok(path)
     }
 
-    fn walk(&mut self, caller: Caller, full: &[u8], follow: bool, need: Need) -> std::result::Result<Target, Lost> {
+    fn walk(&self, caller: Caller, full: &[u8], follow: bool, need: Need) -> std::result::Result<Target, Lost> {
         let mut pending: VecDeque<OsString> = names(full).map(Into::into).collect();
         let (mut at, mut slash, mut links) = (PathBuf::from("/"), full.ends_with(b"/"), 0);
         loop {

@@ -34,7 +34,8 @@ use rustix::io::{Errno, Result};
 use sandpen_policy::{Cause, Judge, Plan, Verdict, git};
 
 use self::caller::Caller;
-use self::locate::{Place, Target};
+pub use self::locate::leads_to;
+use self::locate::{Locator, Place, Target};
 use super::calls::{self, At, Call};
 use super::mediation::{Mediation, is_direct};
 use super::protocol::{Event, Handles, Setup};
@@ -69,7 +70,7 @@ pub struct Broker<'a> {
     judge: Judge<'a>,
     /// Every command descends from this process.
     spawner: i32,
-    processes: OwnedFd,
+    locator: Locator<'a>,
     /// The rules under which the commands may write by themselves.
     direct: HashSet<&'a Path>,
     umask: caller::Umask,
@@ -93,7 +94,7 @@ impl<'a> Broker<'a> {
             listener: Arc::new(listener),
             judge: Judge::new(plan),
             spawner,
-            processes: super::paths::open_real(rustix::fs::CWD, Path::new("/proc"), rustix::fs::OFlags::PATH)?,
+            locator: Locator::new(plan)?,
             direct: direct.map(|rule| &*rule.path).collect(),
             umask: caller::Umask::default(),
             has_turn: false,

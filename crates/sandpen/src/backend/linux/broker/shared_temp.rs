@@ -162,7 +162,7 @@ impl Broker<'_> {
         let is_at_top = match path.iter().filter(|name| *name != ".").count() {
             _ if path.is_absolute() => self.temp.is_at_top(path),
             0 | 1 if at.folder == libc::AT_FDCWD => {
-                let folder = self.folder_of(&format!("{}/cwd", caller.thread)).ok()?;
+                let folder = self.locator.folder_of(&format!("{}/cwd", caller.thread)).ok()?;
                 self.temp.is_at_top(&Path::new(OsStr::from_bytes(&folder)).join(path))
             }
             _ => false,
