@@ -57,7 +57,9 @@ impl Broker<'_> {
             });
         }
         let (guarded, local) = (self.mediation.guarded_network, destination.ip().is_loopback());
-        let needs_no_route = destination == OWN_PROXY || !self.setup.gateway && destination.port() != DNS_PORT;
+        // A guest's loopback is not the one on which the proxy listens.
+        let is_proxy = destination == OWN_PROXY && !self.setup.is_in_guest();
+        let needs_no_route = is_proxy || !self.setup.gateway && destination.port() != DNS_PORT;
         if !guarded && local && needs_no_route {
             return Ok(None);
         }
