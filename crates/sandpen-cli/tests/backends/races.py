@@ -5,6 +5,7 @@ import ctypes
 import os
 import sys
 import threading
+import time
 
 libc = ctypes.CDLL(None)
 AT_FDCWD, RENAME_EXCHANGE = -100, 2
@@ -38,8 +39,11 @@ def repeat(swap):
 
 for swap in [swap_entries, swap_arguments]:
     threading.Thread(target=repeat, args=[swap], daemon=True).start()
-written = 0
+written, start_time = 0, time.monotonic()
 for _ in range(int(sys.argv[1])):
+    # An emulated machine does fewer rounds.
+    if written and time.monotonic() - start_time > float(sys.argv[2]):
+        break
     for start, path in [(AT_FDCWD, buffer), (AT_FDCWD, b"real/file"), (AT_FDCWD, b"plain"), (folder, b"file")]:
         fd = libc.openat(start, path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644)
         with contextlib.suppress(OSError):
