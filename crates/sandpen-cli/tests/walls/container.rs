@@ -41,7 +41,7 @@ fn an_image_without_the_hosts_libc_gives_the_tools_and_the_plan_the_rules() {
     let busybox = std::env::var("SANDPEN_TEST_BUSYBOX").unwrap();
     pen.host(&format!(
         "cd ~/src/other && mkdir bin tools && cp {busybox} bin/busybox && ln -s busybox bin/sh &&
-         for tool in cat ls; do ln -s ../bin/busybox tools/$tool; done && tar c . > ../image.tar &&
+         for tool in cat ls; do ln -s ../bin/busybox tools/$tool; done && tar c --owner 0 --group 0 . > ../image.tar &&
          podman import -q -c 'ENV PATH=/tools' -c 'ENV ITS=image' -c 'ENV MINE=image' ../image.tar localhost/tools"
     ));
     let line = "echo $ITS $MINE; cat a.txt; echo new > /tmp/b && cat /tmp/b > b.txt; cat ~/.ssh/id_test ~/Documents/diary.txt; ls /usr/bin
