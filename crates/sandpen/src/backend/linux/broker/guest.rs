@@ -22,8 +22,8 @@ impl Broker<'_> {
                 let changes = flags & (libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC) != 0;
                 let need = if changes { Need::Change } else { Need::Read };
                 let path = find(at, flags & (libc::O_NOFOLLOW | libc::O_EXCL) == 0, need);
-                // Git rewrites a submodule's pointer in place. 9p opens and truncates apart, and the host refuses each.
-                if flags & libc::O_TRUNC != 0 && path.as_ref().is_some_and(|path| is_pointer(path)) {
+                // 9p opens and truncates apart, and the host refuses each.
+                if flags & libc::O_TRUNC != 0 && path.as_ref().is_some_and(|path| is_judged_by_content(path)) {
                     return false;
                 }
                 ([path, None], need)
@@ -73,6 +73,7 @@ impl Broker<'_> {
     }
 }
 
-fn is_pointer(path: &Path) -> bool {
-    path.ends_with(".git") && path.is_file()
+/// Git rewrites a submodule's pointer in place, and libraries a config.
+fn is_judged_by_content(path: &Path) -> bool {
+    (path.ends_with(".git") || path.ends_with(".git/config")) && path.is_file()
 }

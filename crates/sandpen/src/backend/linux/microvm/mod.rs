@@ -58,10 +58,12 @@ fn refusals(plan: &Plan) -> Result<(), String> {
 
 fn boot(setup: &Setup) -> Boot {
     let layout = Layout::of(&setup.plan, &setup.mediation);
+    // A pattern may match a link, and links are followed in the guest.
+    let hides_by_pattern = setup.plan.rules.patterns().iter().any(|rule| rule.effect == Effect::Hide);
     let mediation = Mediation {
         // The guest's broker only reports, so it needs no Landlock.
         kernel: Kernel { landlock: 0, listener: true, killable: true, takes_fds: true },
-        reads: setup.plan.broker && setup.plan.trace_reads,
+        reads: setup.plan.broker && (setup.plan.trace_reads || hides_by_pattern),
         times: false,
         access: true,
         sockets: false,
