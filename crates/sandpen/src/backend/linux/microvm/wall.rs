@@ -50,8 +50,10 @@ pub fn start(setup: &Setup, parts: &Parts, lock: Option<OwnedFd>) -> Step<Wall> 
     (plan.backend, plan.trace_reads) = (Backend::Namespaces, false);
     plan.rules.add(Rule::built_in(kernel.clone(), Found::File, Effect::Read, Reason::System));
     // sandpen's own folders may have been made since the plan was. QEMU passes through a hidden one only if it is masked.
-    let is_new = |rule: &&Rule| rule.effect == Effect::Hide && rule.found == Found::Nothing && rule.path.is_dir();
-    for rule in setup.plan.rules.literal().filter(is_new) {
+    let is_absent = |rule: &Rule| rule.effect == Effect::Hide && rule.pattern.is_none() && rule.found == Found::Nothing;
+    let made: Vec<_> = setup.plan.rules.literal().filter(|rule| is_absent(rule) && rule.path.is_dir()).collect();
+    plan.retain_rules(|rule| !(is_absent(rule) && made.iter().any(|made| made.path == rule.path)));
+    for rule in made {
         plan.rules.add(Rule { found: Found::Folder, ..rule.clone() });
     }
     if kvm {
