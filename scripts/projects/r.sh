@@ -8,10 +8,11 @@ prepare() {
   echo 'export(twice)' >twice/NAMESPACE
   echo 'twice <- function(x) 2 * x' | put twice/R/twice.R
   echo 'stopifnot(unlist(parallel::mclapply(1:2, twice::twice)) == c(2, 4))' | put twice/tests/twice.R
-  fetch Rscript -e 'dir.create(Sys.getenv("R_LIBS_USER"), recursive = TRUE)'
 }
 
 check() {
+  # Its name has R's version, which another project's packages may have changed.
+  outside Rscript -e 'dir.create(Sys.getenv("R_LIBS_USER"), FALSE, TRUE)'
   inside 'R CMD build twice'
   inside 'Rscript -e "install.packages(\"twice_1.0.tar.gz\", Sys.getenv(\"R_LIBS_USER\"), NULL)"'
   inside 'Rscript twice/tests/twice.R'
