@@ -61,12 +61,14 @@ pub fn is_datagram(socket: &OwnedFd) -> Result<bool> {
     Ok(sockopt::socket_type(socket)? == SocketType::DGRAM)
 }
 
-/// The type and flags for a socket that the broker makes. It could not see a datagram's address, so there are none: a
-/// packet socket serves for pairs, and for asking about interfaces.
-fn substitute(family: u64, kind: u64) -> (AddressFamily, SocketType, SocketFlags) {
+/// The type and flags for a socket that the broker makes. It could not see a datagram's address, so there are none
+/// where that matters: a packet socket serves for pairs, and for asking about interfaces.
+fn substitute(family: u64, kind: u64, guarded_network: bool) -> (AddressFamily, SocketType, SocketFlags) {
     let flags = SocketFlags::from_bits_truncate(kind as u32) | SocketFlags::CLOEXEC;
     match (family as i32, kind as i32 & 0xf) {
-        (libc::AF_UNIX | libc::AF_INET | libc::AF_INET6, libc::SOCK_DGRAM | libc::SOCK_RAW) => {
+        (family @ (libc::AF_UNIX | libc::AF_INET | libc::AF_INET6), libc::SOCK_DGRAM | libc::SOCK_RAW)
+            if guarded_network || family == libc::AF_UNIX =>
+        {
             (AddressFamily::UNIX, SocketType::SEQPACKET, flags)
         }
         (family, kind) => (AddressFamily::from_raw(family as u16), SocketType::from_raw(kind as u32), flags),
@@ -110,7 +112,7 @@ impl Broker<'_> {
         if lock(&self.sockets.kept).len() >= SWEEP_AT.max(2 * self.sockets.after_sweep) {
             self.sweep();
         }
-        let (made_family, made_kind, flags) = substitute(family, kind);
+        let (made_family, made_kind, flags) = substitute(family, kind, self.mediation.guarded_network);
         let protocol = std::num::NonZeroU32::new(protocol as u32)
             .filter(|_| made_family != AddressFamily::UNIX)
             .map(Protocol::from_raw);
@@ -120,7 +122,7 @@ impl Broker<'_> {
     }
 
     pub fn make_pair(&mut self, caller: Caller, [family, kind, _, numbers, ..]: [u64; 6]) -> Result<Reply> {
-        let (family, made_kind, flags) = substitute(family, kind);
+        let (family, made_kind, flags) = substitute(family, kind, self.mediation.guarded_network);
         let (one, other) = rustix::net::socketpair(family, made_kind, flags, None)?;
         let give = |end| self.listener.give(caller.id, end, kind as i32 & libc::SOCK_CLOEXEC != 0, None, false);
         let given = [give(one)?, give(other)?].map(|number| (number as i32).to_ne_bytes());
