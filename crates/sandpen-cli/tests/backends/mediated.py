@@ -115,6 +115,13 @@ class Datagrams(unittest.TestCase):
         with self.assertRaises(OSError), bound(AF_INET, ("127.0.0.1", 0), SOCK_DGRAM) as server:
             server.sendto(b"ping", server.getsockname())
 
+    def test_udp_arrives(self):
+        local = ("127.0.0.1", 0)
+        with bound(AF_INET, local, SOCK_DGRAM) as server, bound(AF_INET, local, SOCK_DGRAM) as client:
+            client.connect(server.getsockname())
+            client.send(b"ping")
+            self.assertEqual(server.recv(9), b"ping")
+
     def test_one_is_answered(self):
         for (family, address), (_, own) in zip(addresses(), addresses(), strict=True):
             with self.subTest(address=address):

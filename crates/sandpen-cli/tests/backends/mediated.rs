@@ -31,6 +31,6 @@ fn datagrams_work_unless_the_host_denies_pidfd_getfd() {
     } else {
         pen.put("cases.py", CASES);
         pen.ok("python3 cases.py Datagrams.test_the_sockets_are_refused_at_once", &[]);
-        pen.ok("python3 cases.py Datagrams.test_one_is_answered", &["--open-network"]);
+        pen.ok("python3 cases.py Datagrams.test_udp_arrives", &["--open-network"]);
     }
 }

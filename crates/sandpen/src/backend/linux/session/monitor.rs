@@ -1,0 +1,179 @@
+//! The launcher's end of the channels: it passes orders to the spawner, and listens to it and to the broker.
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixListener;
+use std::sync::{Arc, Mutex, OnceLock, mpsc};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags};
+use sandpen_policy::Backend;
+
+use crate::backend::linux::channel::Channel;
+use crate::backend::linux::launch::Started;
+use crate::backend::linux::protocol::{Attempt, Event, Order, Progress, Route, Wanted};
+use crate::denials::{FileDenial, Journal};
+use crate::egress::{Egress, Way};
+use crate::{Error, lock};
+
+const NOT_STARTED: i32 = -1;
+const MOST_UNPLACED: usize = 100;
+
+struct Watched {
+    news: mpsc::Sender<Progress>,
+    /// The command's number in the journal.
+    entry: u64,
+    pid: i32,
+}
+
+pub struct Shared {
+    events: Channel,
+    commands: Channel,
+    /// Held while an order is sent.
+    ordering: Mutex<()>,
+    sockets: Mutex<Channel>,
+    /// `None` once the sandbox has ended.
+    watched: Mutex<Option<HashMap<u64, Watched>>>,
+    /// Denials, by session, whose command is not known yet.
+    unplaced: Mutex<Vec<(i32, FileDenial)>>,
+    pub journal: Arc<Journal>,
+    pub egress: Arc<Egress>,
+    /// Why the init gave up, if it did.
+    failure: OnceLock<String>,
+}
+
+impl Shared {
+    pub fn new([events, commands, sockets]: [Channel; 3], journal: Arc<Journal>, egress: Arc<Egress>) -> Self {
+        Self {
+            events,
+            commands,
+            ordering: Mutex::new(()),
+            sockets: Mutex::new(sockets),
+            watched: Mutex::new(Some(HashMap::new())),
+            unplaced: Mutex::default(),
+            journal,
+            egress,
+            failure: OnceLock::new(),
+        }
+    }
+
+    /// Where the news of a command that is about to be ordered will arrive.
+    pub fn watch(&self, id: u64, entry: u64) -> Result<mpsc::Receiver<Progress>, Error> {
+        let (news, heard) = mpsc::channel();
+        lock(&self.watched).as_mut().ok_or_else(|| self.ended())?.insert(id, Watched { news, entry, pid: NOT_STARTED });
+        Ok(heard)
+    }
+
+    pub fn is_watched(&self, id: u64) -> bool {
+        lock(&self.watched).as_ref().is_some_and(|watched| watched.contains_key(&id))
+    }
+
+    pub fn monitor(&self, status: &UnixListener, alive: mpsc::Sender<()>, started: Started) {
+        let mut spawner_lives = true;
+        loop {
+            let mut ready = [self.events.as_fd(), status.as_fd(), self.commands.as_fd()]
+                .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+            let watched = if spawner_lives { 3 } else { 2 };
+            let polled = rustix::io::retry_on_intr(|| rustix::event::poll(&mut ready[..watched], None));
+            // Denials come first, so that they are in before anyone hears of an exit or asks for them.
+            match ready.iter().position(|fd| !fd.revents().is_empty()) {
+                Some(0) if self.hear_broker().is_ok() => {}
+                Some(1) => self.tell_status(status),
+                Some(2) => spawner_lives = self.hear_spawner().is_ok(),
+                _ if polled.is_ok() && ready[0].revents().is_empty() => {}
+                _ => break,
+            }
+        }
+        self.finish();
+        // An exit may have been sent just before the end.
+        while spawner_lives && self.hear_spawner().is_ok() {}
+        lock(&self.watched).take();
+        self.place_denials();
+        // Namespaces take long to go. All else is waited for: an engine then lists nothing, and a container's first
+        // process, which may reap no orphans, gets none.
+        let has_namespaces = matches!(self.journal.plan.backend, Backend::Namespaces | Backend::Bubblewrap);
+        let _alive = (!has_namespaces).then_some(alive);
+        started.reap();
+    }
+
+    fn hear_broker(&self) -> io::Result<()> {
+        match self.events.receive()?.0 {
+            Event::Denied { denial, session } => {
+                lock(&self.unplaced).push((session, denial));
+                self.place_denials();
+            }
+            Event::StartupFileChanged(path) => self.journal.startup_file_changed(path.into()),
+            Event::Connecting(attempt) => self.events.send(&self.route(attempt), &[])?,
+            Event::Failed(failure) => _ = self.failure.set(failure.message),
+            Event::Ready { .. } => return Err(io::ErrorKind::InvalidData.into()),
+        }
+        Ok(())
+    }
+
+    /// Writes each denial on its command's page. One can arrive before the news of that command's start, and then waits.
+    fn place_denials(&self) {
+        let mut unplaced = lock(&self.unplaced);
+        for (session, denial) in std::mem::take(&mut *unplaced) {
+            let watched = lock(&self.watched);
+            let commands = || watched.iter().flat_map(HashMap::values);
+            let command = commands().find(|command| command.pid == session).map(|command| command.entry);
+            let may_come = commands().count() > 1 && commands().any(|command| command.pid == NOT_STARTED);
+            drop(watched);
+            if command.is_none() && may_come && unplaced.len() < MOST_UNPLACED {
+                unplaced.push((session, denial));
+            } else {
+                self.journal.file_denied(denial, command);
+            }
+        }
+    }
+
+    fn route(&self, attempt: Attempt) -> Route {
+        match self.egress.route(attempt.destination, attempt.source_port, attempt.datagram) {
+            Way::Inside => Route::Inside,
+            Way::Refused => Route::Refused,
+            Way::Via(gateway) => Route::Via(gateway),
+        }
+    }
+
+    fn hear_spawner(&self) -> io::Result<()> {
+        let ((id, progress), _) = self.commands.receive::<(u64, Progress)>()?;
+        if let Some(watched) = lock(&self.watched).as_mut() {
+            let command = watched.get_mut(&id).ok_or(io::ErrorKind::InvalidData)?;
+            let _ = command.news.send(progress.clone());
+            match progress {
+                Progress::Started { pid } => command.pid = pid,
+                Progress::Stopped { .. } => {}
+                _ => drop(watched.remove(&id)),
+            }
+        }
+        self.place_denials();
+        Ok(())
+    }
+
+    /// Nothing is read from the command's side, and one that doesn't listen holds us up only briefly.
+    fn tell_status(&self, listener: &UnixListener) {
+        if let Ok((mut asker, _)) = listener.accept() {
+            let _ = asker
+                .set_write_timeout(Some(Duration::from_millis(200)))
+                .and_then(|()| asker.write(&self.journal.status()));
+        }
+    }
+
+    pub fn order(&self, order: &Order, fds: &[OwnedFd]) -> io::Result<()> {
+        let _turn = lock(&self.ordering);
+        self.commands.send(order, &fds.iter().map(AsFd::as_fd).collect::<Vec<_>>())
+    }
+
+    pub fn ended(&self) -> Error {
+        self.failure.get().map_or_else(Error::ended, Error::confinement)
+    }
+
+    pub fn fetch(&self, wanted: &Wanted) -> io::Result<OwnedFd> {
+        wanted.ask(&lock(&self.sockets))
+    }
+
+    pub fn finish(&self) {
+        lock(&self.sockets).finish();
+    }
+}
