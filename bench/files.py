@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import subprocess
 import sys
 import tarfile
@@ -90,7 +91,7 @@ def main(binary: str) -> None:
         build(on)
         install(on)
         interruptions(on)
-    with stage(binary, "/dev/shm") as on:
+    with stage(binary, os.environ.get("BENCH_TMPFS", "/dev/shm")) as on:
         churn(on)
 
 
