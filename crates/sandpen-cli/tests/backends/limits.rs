@@ -40,7 +40,9 @@ fn memory_is_limited_or_the_limit_is_refused() {
 #[test]
 fn processes_are_limited_or_the_limit_is_refused() {
     let threads = |count: u32| {
-        python(&format!("import _thread, time\nfor _ in range({count}): _thread.start_new_thread(time.sleep, (99,))"))
+        // Python can crash if it shuts down while a thread is starting.
+        let start = "_thread.start_new_thread(time.sleep, (99,))";
+        python(&format!("import _thread, os, time\nfor _ in range({count}): {start}\nos._exit(0)"))
     };
     holds_or_is_refused(["--processes", "20"], &threads(10), &threads(40));
 }

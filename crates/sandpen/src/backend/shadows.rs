@@ -28,7 +28,7 @@ pub fn refresh(plan: &Plan) {
             let mut entries = list();
             // A command may have left a link here, but this process is confined by now, or has removed it.
             let is_there = || !entries.is_empty() || fs::create_dir_all(&folder).is_ok();
-            let has_news = depth == 0 && is_there() || changed(&source) > changed(&folder);
+            let has_news = depth == 0 && is_there() || changed(&source) >= changed(&folder);
             if has_news && fill(&plan.rules, &folder, &source, &entries.iter().map(DirEntry::file_name).collect()) {
                 entries = list();
             }

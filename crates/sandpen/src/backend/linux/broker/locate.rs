@@ -237,7 +237,11 @@ impl<'a> Locator<'a> {
                     let target = match (is_magic, last && !slash) {
                         (true, true) => return Ok(Target::Held(Held::open(next)?)),
                         (true, false) => self.folder_of(next.to_str().ok_or(Errno::NOENT)?)?,
-                        (false, _) => rustix::fs::readlink(&next, Vec::new())?.into_bytes(),
+                        (false, _) => match rustix::fs::readlink(&next, Vec::new()) {
+                            // It is no link any more, so the same name is looked at again.
+                            Err(Errno::INVAL) => name.into_vec(),
+                            target => target?.into_bytes(),
+                        },
                     };
                     links += 1;
                     if links > MOST_LINKS {
