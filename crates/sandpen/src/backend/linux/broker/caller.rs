@@ -6,7 +6,6 @@ use std::os::unix::fs::FileExt;
 
 use rustix::io::{Errno, Result};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
-use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
 use crate::backend::linux::sys::process::{read_memory, write_memory};
 
@@ -83,32 +82,11 @@ impl Caller {
         (set("SigPnd:") | if is_main { set("ShdPnd:") } else { 0 }) & !set("SigBlk:") != 0
     }
 
-    /// Adding a descriptor wakes the caller on an idle CPU, which can cost more than all the rest of its call. It is still
-    /// in that call when the hold ends, so it never sees this.
-    pub fn hold_on_this_cpu(self) -> Option<CpuHold> {
-        let (thread, here) = (Pid::from_raw(self.thread)?, sched_getcpu());
-        let allowed = sched_getaffinity(Some(thread)).ok()?;
-        let mut only = CpuSet::new();
-        (allowed.count() > 1 && here < CpuSet::MAX_CPU && allowed.is_set(here)).then(|| only.set(here))?;
-        sched_setaffinity(Some(thread), &only).ok().map(|()| CpuHold { thread, allowed })
-    }
-
     /// A copy of one of its descriptors.
     pub fn take(self, fd: i32) -> Result<OwnedFd> {
         let open = |id| rustix::process::pidfd_open(Pid::from_raw(id).ok_or(Errno::SRCH)?, PidfdFlags::empty());
         let process = open(self.thread).or_else(|_| open(self.process()))?;
         rustix::process::pidfd_getfd(process, fd, PidfdGetfdFlags::empty())
-    }
-}
-
-pub struct CpuHold {
-    thread: Pid,
-    allowed: CpuSet,
-}
-
-impl Drop for CpuHold {
-    fn drop(&mut self) {
-        let _ = sched_setaffinity(Some(self.thread), &self.allowed);
     }
 }
 

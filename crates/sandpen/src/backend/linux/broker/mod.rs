@@ -274,11 +274,9 @@ fn send(listener: &Listener, caller: Caller, reply: Result<Reply>) {
 /// Answers with a descriptor. False if the caller did not get it.
 fn give(listener: &Listener, caller: Caller, given: Given, number: Option<u32>) -> bool {
     let Given { file, close_on_exec, at_once } = given;
-    let held = caller.hold_on_this_cpu();
-    let at_once = at_once && held.is_none();
     let result = listener.give(caller.id, &file, close_on_exec, number, at_once);
     // While our copy is open for writing, running the file fails with ETXTBSY.
-    drop((file, held));
+    drop(file);
     if !at_once || result.is_err() {
         listener.answer(caller.id, result);
     }
