@@ -4,7 +4,7 @@
 
 use std::io::{self, PipeReader, PipeWriter, Read};
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use libc::{
@@ -29,6 +29,8 @@ pub struct Foreground {
     /// this waits until the command is stopped for using it.
     wants_terminal: AtomicBool,
     has_terminal: AtomicBool,
+    /// The launcher's own stops whose SIGCONT has not been read yet.
+    own_stops: AtomicUsize,
     /// In place of `terminal`, for a command in a container or a VM.
     relay: Option<Arc<Relay>>,
     signals: PipeReader,
@@ -50,6 +52,7 @@ impl Foreground {
             terminal: terminal.transpose()?,
             wants_terminal: streams[..2].iter().all(is_ours).into(),
             has_terminal: false.into(),
+            own_stops: 0.into(),
             relay: relay.transpose()?,
             signals,
             catching: Some((Caught::new(&PASSED_ON, writer.as_fd()), writer)).into(),
@@ -81,16 +84,23 @@ impl Foreground {
     fn pass_on(&self, signal: i32, command: &Remote) {
         self.relay.iter().filter(|_| signal == SIGWINCH).for_each(|relay| relay.resize());
         match signal {
+            SIGCONT if self.own_stops.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1)).is_ok() => {}
             SIGCONT => self.resume(command),
             // Outside the launcher's session, the kernel would drop it.
             SIGTSTP if self.terminal.is_none() && self.relay.is_none() => {
                 command.signal(SIGSTOP, true);
-                signals::send_uncaught(std::process::id() as i32, SIGTSTP);
+                self.stop(std::process::id() as i32, SIGTSTP);
                 self.resume(command);
             }
             // A terminal sends these to a whole job.
             _ => command.signal(signal, matches!(signal, SIGHUP | SIGINT | SIGQUIT | SIGTSTP | SIGWINCH)),
         }
+    }
+
+    /// The caller resumes the command. Passing the SIGCONT on as well could come late, and undo the next Ctrl-Z.
+    fn stop(&self, target: i32, signal: i32) {
+        self.own_stops.fetch_add(1, SeqCst);
+        signals::send_uncaught(target, signal);
     }
 
     fn launcher_has_terminal(&self) -> bool {
@@ -113,7 +123,7 @@ impl Foreground {
 
     pub fn stopped(&self, signal: i32, command: &Remote) {
         if let Some(relay) = &self.relay {
-            relay.while_stopped(|| signals::send_uncaught(0, SIGTSTP));
+            relay.while_stopped(|| self.stop(0, SIGTSTP));
             return self.resume(command);
         } else if self.terminal.is_none() {
             return;
@@ -123,7 +133,7 @@ impl Foreground {
         if !(for_terminal && self.launcher_has_terminal()) {
             // If the command had the terminal, the rest of the launcher's job has not seen the Ctrl-Z.
             let target = if self.take_terminal_back() { 0 } else { std::process::id() as i32 };
-            signals::send_uncaught(target, if for_terminal { signal } else { SIGTSTP });
+            self.stop(target, if for_terminal { signal } else { SIGTSTP });
         }
         self.resume(command);
     }
