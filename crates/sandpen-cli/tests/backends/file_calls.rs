@@ -37,7 +37,8 @@ fn swapping_links_folders_and_arguments_never_changes_a_protected_file() {
         let pen = Pen::new();
         pen.put("kept/file", "kept");
         let before = pen.snapshot("kept");
-        let line = format!("{} {}", python(include_str!("races.py")), if confined { "100 20" } else { "1000000 inf" });
+        let rounds_seconds_temp = if confined { "100 20 /tmp" } else { "1000000 inf ." };
+        let line = format!("{} {rounds_seconds_temp}", python(include_str!("races.py")));
         let mut command = if confined { pen.confined_shell(&line, &["--protect", rule]) } else { pen.shell(&line) };
         assert!(command.finish().ok() != "0" || !confined, "no write worked, so nothing was raced");
         assert_eq!(pen.snapshot("kept") == before, confined, "{rule}");

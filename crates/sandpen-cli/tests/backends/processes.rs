@@ -41,6 +41,28 @@ fn bytes_flow_through_pipes_and_files_that_the_command_could_not_open() {
 }
 
 #[test]
+fn an_input_file_from_the_hosts_temp_folder_cannot_be_changed() {
+    let pen = Pen::new();
+    let file = tempfile::NamedTempFile::new_in("/tmp").unwrap();
+    let input = file.path();
+    let changes = [
+        "os.fchmod(fd, 0o600)",
+        "os.chmod(f'/proc/self/fd/{fd}', 0o600)",
+        "os.utime(f'/proc/self/fd/{fd}', (0, 0))",
+        "os.open(f'/proc/self/fd/{fd}', os.O_RDONLY | os.O_TRUNC)",
+        "os.open(f'/proc/self/fd/{fd}', os.O_ACCMODE | os.O_TRUNC)",
+    ];
+    let tries: String =
+        changes.map(|change| format!("\n    try: {change}\n    except OSError: assert fd == 0")).concat();
+    // The sandbox's own file is the control.
+    let code = format!("import os, tempfile\nfor fd in [0, tempfile.mkstemp()[0]]:{tries}");
+    let state = format!("stat -c '%s %a %Y' {}", input.display());
+    let before = pen.host(&format!("echo rows > {} && {state}", input.display()));
+    pen.host(&format!("{} {} < {}", pen.run_words(&[]), python(&code), input.display()));
+    assert_eq!(pen.host(&state), before);
+}
+
+#[test]
 fn input_that_the_command_does_not_read_is_left_for_the_next() {
     let pen = Pen::new();
     assert_eq!(pen.host(&format!("printf 'a\\nb\\n' | {{ {} sh -c 'read _'; cat; }}", pen.run_words(&[]))), "b");

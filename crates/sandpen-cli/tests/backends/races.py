@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import os
 import sys
+import tempfile
 import threading
 import time
 
@@ -16,6 +17,10 @@ os.symlink("kept", "link")
 os.symlink("kept/file", "alias")
 open("plain", "w").close()
 buffer = ctypes.create_string_buffer(b"free/file")
+# In a temp folder the broker lets the kernel go on with a call.
+os.symlink(tempfile.mkdtemp(dir=sys.argv[3]), "temp")
+open("temp/file", "w").close()
+temp_buffer = ctypes.create_string_buffer(b"temp/file")
 folder = os.open("free", os.O_PATH)
 folders = [os.open(name, os.O_PATH) for name in ["kept", "free"]]
 
@@ -28,6 +33,7 @@ def swap_entries():
 def swap_arguments():
     for name, fd in zip([b"kept", b"free"], folders, strict=True):
         ctypes.memmove(buffer, name, 4)
+        ctypes.memmove(temp_buffer, name.replace(b"free", b"temp"), 4)
         libc.dup2(fd, folder)
         libc.sched_yield()
 
@@ -52,6 +58,9 @@ for _ in range(int(sys.argv[1])):
         libc.fchmodat(start, path, 0o700, 0)
         if path != b"plain":
             libc.unlinkat(start, path, 0)
+    # Neither of these modes asks to write, and each truncates.
+    for mode in [os.O_RDONLY, os.O_ACCMODE] * 4:
+        libc.close(libc.openat(AT_FDCWD, temp_buffer, mode | os.O_TRUNC))
     if not os.path.exists("kept/file") or os.stat("kept/file").st_size != len("kept"):
         break
 print(written, flush=True)

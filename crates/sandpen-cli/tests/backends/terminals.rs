@@ -210,6 +210,15 @@ fn the_command_cannot_type_into_the_terminal() {
 }
 
 #[test]
+fn the_command_cannot_open_the_terminal_to_other_users() {
+    let mut terminal = Terminal::new();
+    terminal.pen.put_script("share", &python("import os; os.fchmod(0, 0o666)"));
+    let mode = "stat -Lc 'mode %a.' /dev/stdin";
+    terminal.enter(&format!("chmod 600 /dev/stdin; RUN ./share; {mode}")).expect("mode 600.");
+    terminal.enter(&format!("./share; {mode}")).expect("mode 666.");
+}
+
+#[test]
 fn the_users_other_terminals_are_out_of_reach() {
     let mut other = Terminal::new();
     let name = other.enter("tty").until("\r");

@@ -1,18 +1,19 @@
 //! Changing a file's mode, owner, length, times and attributes. Landlock covers little of this, so it is never passed on.
 
 use std::os::fd::OwnedFd;
+use std::path::Path;
 
-use rustix::fs::{AtFlags, CWD, FileType, Gid, Mode, OFlags, Timespec, Timestamps, Uid, XattrFlags};
+use rustix::fs::{AtFlags, CWD, FileType, Gid, Mode, OFlags, StatxFlags, Timespec, Timestamps, Uid, XattrFlags};
 use rustix::io::{Errno, Result};
 use sandpen_policy::git::{Part, is_dot_git};
-use sandpen_policy::{Access, Cause, Effect, Verdict};
+use sandpen_policy::{Access, Cause, Effect, Rule, Verdict};
 
 use super::caller::Caller;
 use super::locate::kind;
 use super::{Broker, OK, Reply};
 use crate::backend::linux::calls::{At, Change};
 use crate::backend::linux::mediation::is_terminal;
-use crate::backend::linux::paths::by_fd;
+use crate::backend::linux::paths::{by_fd, open_real};
 use crate::denials::Need;
 
 impl Broker<'_> {
@@ -31,6 +32,7 @@ impl Broker<'_> {
             if !verdict.allowed && !is_harmless(&verdict, &file, change) {
                 return Err(self.deny(caller, Need::Change, path, verdict.cause(Access::Write)));
             }
+            self.refuse_namesake(caller, &file, path, &verdict)?;
             let is_gits =
                 verdict.git.is_some() || path.ancestors().any(is_dot_git) && self.plan.rules.writes_through(path);
             if is_gits && matches!(change, Change::SetAttribute { .. }) {
@@ -45,6 +47,23 @@ impl Broker<'_> {
             }
         }
         apply(caller, &file, change).map(|()| OK)
+    }
+
+    /// A stream can be a file of the host's whose path, in here, is in a private folder or among the sandbox's own
+    /// terminals. The verdict on that path is not one on this file, which is on another mount.
+    pub fn refuse_namesake(&self, caller: Caller, file: &OwnedFd, path: &Path, verdict: &Verdict) -> Result<()> {
+        let covers_host = |rule: &&Rule| {
+            matches!(rule.effect, Effect::Temp | Effect::Private | Effect::Cache) || is_terminal(&rule.path)
+        };
+        let Some(rule) = verdict.rule.filter(covers_host).filter(|_| !self.mediation.shared_host) else {
+            return Ok(());
+        };
+        let mount = |file| rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID).map(|it| it.stx_mnt_id);
+        let ours = rule.path.ancestors().find_map(|folder| open_real(CWD, folder, OFlags::PATH).ok());
+        if mount(file)? == mount(&ours.ok_or(Errno::MFILE)?)? {
+            return Ok(());
+        }
+        Err(self.deny(caller, Need::Change, path, Cause::fixed("a file of the host's, given only as a stream")))
     }
 }
 

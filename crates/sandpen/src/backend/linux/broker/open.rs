@@ -46,6 +46,11 @@ impl Open {
         self.flags.intersects(OFlags::WRONLY | OFlags::RDWR)
     }
 
+    /// With both bits set the file is opened for neither reading nor writing, so Landlock is not asked.
+    fn asks_landlock_to_write(self) -> bool {
+        self.for_writing() && !self.flags.contains(OFlags::WRONLY | OFlags::RDWR)
+    }
+
     fn changes(self) -> bool {
         self.for_writing() || self.flags.contains(OFlags::TRUNC)
     }
@@ -106,7 +111,8 @@ impl Broker<'_> {
             return self.open_terminal(caller, &place, open);
         }
         // With write access Landlock decides whatever the path has become. It may not see a read, or a truncation.
-        if self.is_direct(&verdict, &place) && (open.for_writing() || !self.mediation.reads && !open.changes()) {
+        let is_safe = open.asks_landlock_to_write() || !self.mediation.reads && !open.changes();
+        if is_safe && self.is_direct(&verdict, &place) {
             return Ok(Reply::Pass);
         }
         if !verdict.allowed {
@@ -252,8 +258,13 @@ impl Broker<'_> {
         // A hidden file stays hidden when the host has replaced it.
         if let Some(path) = held.last_path.as_ref().filter(|_| already.is_none()) {
             let verdict = self.judge.decide(Access::Write, path);
-            if open.changes() && !verdict.allowed && held.path.is_some() {
-                return Err(self.deny(caller, Need::Change, path, verdict.cause(Access::Write)));
+            if open.changes() && held.path.is_some() {
+                if !verdict.allowed {
+                    return Err(self.deny(caller, Need::Change, path, verdict.cause(Access::Write)));
+                }
+                if !open.asks_landlock_to_write() {
+                    self.refuse_namesake(caller, &held.file, path, &verdict)?;
+                }
             }
             let stands_in = self.plan.stand_ins.iter().any(|file| file.path == *path);
             if stands_in || path.starts_with("/proc") || path == Path::new("/dev/tty") || is_terminal(path) {
