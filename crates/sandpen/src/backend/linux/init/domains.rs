@@ -41,9 +41,12 @@ pub fn confine(setup: &Setup, streams: &[OwnedFd]) -> Step<Option<Ruleset>> {
     // The broker makes the connections that are allowed, so the commands need no right to any port.
     let coarse_reads = if mediation.shared_host { reads } else { 0 };
     let network = if mediation.guarded_network { since(4, TCP) } else { 0 };
+    // The broker passes on no truncation without a write. Handling that right too would make the kernel walk up to
+    // the root at each open in the workspace, even for reading.
+    let strict_changes = if mediation.files { changes & !TRUNCATE } else { changes };
     let domains = Domains {
         coarse: Ruleset::new(changes | coarse_reads, 0, since(6, SCOPES)).doing("make a Landlock ruleset")?,
-        strict: Ruleset::new(changes | reads, network, since(6, SCOPES)).doing("make a Landlock ruleset")?,
+        strict: Ruleset::new(strict_changes | reads, network, since(6, SCOPES)).doing("make a Landlock ruleset")?,
         split: shut.iter().flat_map(|path| path.ancestors().skip(1)).collect(),
         shut,
         reads: reads != 0,
