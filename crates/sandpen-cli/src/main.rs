@@ -83,6 +83,9 @@ enum OnlyRun {
 
 fn parse() -> Result<Cli, clap::Error> {
     let arguments = srt::arguments();
+    if let Some(run) = arguments.get(1..).and_then(run::Run::without_flags) {
+        return Ok(Cli::Run(run));
+    }
     OnlyRun::try_parse_from(&arguments)
         .map(|OnlyRun::Run(run)| Cli::Run(run))
         .or_else(|_| Cli::try_parse_from(&arguments))
@@ -129,6 +132,22 @@ fn carry_out(command: Cli) -> anyhow::Result<u8> {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "sandpen", &mut script);
             show(String::from_utf8(script)?).map(|()| 0)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_without_flags_means_what_the_parser_makes_of_it() {
+        let forms: [&[&str]; 5] =
+            [&["--"], &["--", "ls", "-l"], &["--", "--", "--quiet"], &["-c", "ls -l"], &["-c", ""]];
+        for form in forms {
+            let words: Vec<_> = ["sandpen", "run"].iter().chain(form).map(std::ffi::OsString::from).collect();
+            let OnlyRun::Run(parsed) = OnlyRun::parse_from(&words);
+            assert!(run::Run::without_flags(&words[1..]) == Some(parsed), "{form:?}");
         }
     }
 }

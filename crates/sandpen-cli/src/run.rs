@@ -16,7 +16,7 @@ use crate::report::{Report, ReportFile};
 const INTERRUPT: i32 = 2;
 const SCREENFUL: usize = 12;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default, PartialEq)]
 pub struct Run {
     /// Run this shell line
     #[arg(short = 'c', value_name = "LINE", conflicts_with = "program", allow_hyphen_values = true)]
@@ -35,6 +35,19 @@ pub struct Run {
 }
 
 impl Run {
+    /// The usual forms, `run -- PROGRAM…` and `run -c LINE`, need no parser.
+    pub fn without_flags(words: &[OsString]) -> Option<Self> {
+        match words {
+            [run, dashes, program @ ..] if run == "run" && dashes == "--" => {
+                Some(Self { program: program.into(), ..Self::default() })
+            }
+            [run, flag, line] if run == "run" && flag == "-c" && !line.as_encoded_bytes().starts_with(b"-") => {
+                Some(Self { line: Some(line.clone()), ..Self::default() })
+            }
+            _ => None,
+        }
+    }
+
     pub fn run(self) -> anyhow::Result<u8> {
         let mut request = self.options.request();
         request.outputs.extend(self.report.clone());
@@ -68,6 +81,8 @@ pub fn confined_with(
     report: &mut Report,
     ready: impl FnOnce(&Sandbox),
 ) -> u8 {
+    #[cfg(target_os = "linux")]
+    internal::use_one_heap();
     let run = |sandbox: Sandbox, report: &mut Report| {
         (report.backend, report.unenforced) = (Some(sandbox.backend()), sandbox.unenforced());
         sandbox.notices().iter().filter(|_| !quiet).for_each(say);

@@ -64,7 +64,7 @@ pub mod internal {
     pub use crate::approval::gate::build as build_gate;
     pub use crate::approval::{Ask, ask_about_commands_on_terminal};
     #[cfg(target_os = "linux")]
-    pub use crate::backend::linux::{die_of_interrupt, leads_to};
+    pub use crate::backend::linux::{die_of_interrupt, leads_to, use_one_heap};
     pub use crate::backend::native;
     pub use crate::backend::platform::BACKENDS;
     pub use crate::backend::{WALLS, missing_for};

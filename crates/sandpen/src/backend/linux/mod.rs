@@ -42,6 +42,7 @@ use self::mediation::Mediation;
 pub(super) use self::paths::open_real;
 use self::protocol::Setup;
 use self::run_folder::RunFolder;
+pub use self::sys::process::use_one_heap;
 use super::{Context, Running, Unavailable, shadows};
 use crate::egress::{Egress, Network};
 use crate::{Error, caches, inside};
