@@ -1,6 +1,6 @@
 //! The certificate authorities that the launcher trusts: for the gateway's own TLS, and as copies for programs inside.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -21,6 +21,7 @@ use crate::verifier::Verifier;
 use crate::{Inside, Variables, limits};
 
 const MAIN: &str = "SSL_CERT_FILE";
+const MAIN_FILE: &str = "ssl_cert_file.pem";
 const FOLDERS: &str = "SSL_CERT_DIR";
 /// Adds to Node's own roots, where all the others replace a tool's roots.
 const NODE: &str = "NODE_EXTRA_CA_CERTS";
@@ -57,8 +58,10 @@ const END: &str = "-----END CERTIFICATE-----";
 /// Read before the command starts, so that it can't add an authority of its own later.
 #[derive(Default)]
 pub struct Trust {
-    /// Certificates as PEM, by the variable that named them.
-    bundles: BTreeMap<&'static str, String>,
+    /// The bundle that each variable names. Often ten of them name the same one.
+    bundles: BTreeMap<&'static str, PathBuf>,
+    /// Each bundle's certificates, as PEM.
+    contents: BTreeMap<PathBuf, String>,
     system_folders: Vec<PathBuf>,
     /// The certificates in the other folders of `SSL_CERT_DIR`, by their hashed names.
     folder_files: BTreeMap<PathBuf, String>,
@@ -85,15 +88,21 @@ impl Trust {
 
     /// Takes a tool's own setting for a bundle, unless its variable has already named one.
     pub(crate) fn add_bundle(&mut self, variable: &'static str, path: &Path) {
-        let certificates = match path.is_dir() {
-            true => Ok(read_folder(path).into_values().collect()),
-            false => read_text(path).map(|text| certificates_in(&text)),
-        };
-        match certificates {
-            Ok(pem) if pem.is_empty() => self.notices.push(format!("{variable}: no PEM certificate in {path:?}")),
-            Ok(pem) => drop(self.bundles.entry(variable).or_insert(pem)),
-            Err(error) => self.notices.push(format!("{variable}: {error}")),
+        if self.bundles.contains_key(variable) {
+            return;
         }
+        if let Entry::Vacant(unread) = self.contents.entry(path.into()) {
+            let certificates = match path.is_dir() {
+                true => Ok(read_folder(path).into_values().collect()),
+                false => read_text(path).map(|text| certificates_in(&text)),
+            };
+            match certificates {
+                Ok(pem) if !pem.is_empty() => _ = unread.insert(pem),
+                Ok(_) => return self.notices.push(format!("{variable}: no PEM certificate in {path:?}")),
+                Err(error) => return self.notices.push(format!("{variable}: {error}")),
+            }
+        }
+        self.bundles.insert(variable, path.into());
     }
 
     /// Bundles that were named and could not be used.
@@ -104,8 +113,12 @@ impl Trust {
     /// Gives each tool inside the roots that it had outside, and the sandbox's own authority if there is one.
     pub fn show(&self, authority: Option<&str>, inside: &mut Inside) {
         let own = authority.unwrap_or_default();
-        for (variable, pem) in &self.bundles {
-            inside.add_file(variable, &format!("{}.pem", variable.to_ascii_lowercase()), [pem, own].concat().into());
+        for (number, (path, pem)) in self.contents.iter().enumerate() {
+            let is_main = self.bundles.get(MAIN) == Some(path);
+            let name = PathBuf::from(if is_main { MAIN_FILE.into() } else { format!("bundle-{number}.pem") });
+            let variables = self.bundles.iter().filter(|(_, named)| *named == path);
+            inside.path_variables.extend(variables.map(|(variable, _)| ((*variable).to_owned(), name.clone())));
+            inside.files.insert(name, [pem, own].concat().into());
         }
         if !self.folder_files.is_empty() {
             let copies =
@@ -121,7 +134,9 @@ impl Trust {
         inside.add_file("SANDPEN_CA_FILE", "authority.pem", own.into());
         inside.path_variables.entry(NODE.to_owned()).or_insert_with(|| "authority.pem".into());
         if !self.bundles.contains_key(MAIN) {
-            inside.add_file(MAIN, "ssl_cert_file.pem", [&system_bundle(), "\n", own].concat().into());
+            let mut bundle = system_bundle();
+            bundle.extend_from_slice(["\n", own].concat().as_bytes());
+            inside.add_file(MAIN, MAIN_FILE, bundle);
         }
         // A `cafile` in any of npm's files would shut out Node's roots, and with them the sandbox's authority.
         if inside.path_variables.contains_key(NPM_SETTINGS) && !self.bundles.contains_key(NPM) {
@@ -130,7 +145,7 @@ impl Trust {
             inside.add_file(NPM, "npm_config_cafile.pem", both);
         }
         for variable in BUNDLE_VARIABLES.iter().filter(|variable| **variable != NPM) {
-            inside.path_variables.entry((*variable).to_owned()).or_insert_with(|| "ssl_cert_file.pem".into());
+            inside.path_variables.entry((*variable).to_owned()).or_insert_with(|| MAIN_FILE.into());
         }
     }
 
@@ -143,11 +158,12 @@ impl Trust {
     }
 
     fn client_config(&self) -> Result<ClientConfig, rustls::Error> {
-        let system = if self.bundles.contains_key(MAIN) { String::new() } else { system_bundle() };
+        let system = if self.bundles.contains_key(MAIN) { Vec::new() } else { system_bundle() };
         let in_folders: Vec<_> = self.system_folders.iter().flat_map(|path| read_folder(path).into_values()).collect();
         let mut trusted = Vec::new();
-        for pem in self.bundles.values().chain(self.folder_files.values()).chain(&in_folders).chain([&system]) {
-            trusted.extend(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten());
+        let named = self.contents.values().chain(self.folder_files.values()).chain(&in_folders);
+        for pem in named.map(String::as_bytes).chain([&*system]) {
+            trusted.extend(CertificateDer::pem_slice_iter(pem).flatten());
         }
         let builder = ClientConfig::builder_with_provider(provider());
         let builder = builder.with_safe_default_protocol_versions()?.dangerous();
@@ -175,9 +191,9 @@ fn read_folder(folder: &Path) -> BTreeMap<PathBuf, String> {
 }
 
 /// On Linux one file has them all, and needs no parsing.
-fn system_bundle() -> String {
-    let file = SYSTEM_BUNDLES.iter().filter(|_| cfg!(target_os = "linux")).find_map(|at| read_text(Path::new(at)).ok());
-    file.unwrap_or_else(|| rustls_native_certs::load_native_certs().certs.iter().map(as_pem).collect())
+fn system_bundle() -> Vec<u8> {
+    let file = SYSTEM_BUNDLES.iter().filter(|_| cfg!(target_os = "linux")).find_map(|at| std::fs::read(at).ok());
+    file.unwrap_or_else(|| rustls_native_certs::load_native_certs().certs.iter().map(as_pem).collect::<String>().into())
 }
 
 fn as_pem(certificate: &CertificateDer) -> String {

@@ -147,3 +147,20 @@ fn the_launchers_bundle_is_shown_without_its_private_key() {
         assert_eq!(shown, made.cert.pem().replace('\r', "") + "OWN");
     }
 }
+
+#[test]
+fn variables_that_name_one_bundle_share_one_copy_and_others_keep_their_own() {
+    let folder = tempfile::tempdir().unwrap();
+    let [company, other] = ["company", "other"].map(|name| {
+        let pem = rcgen::generate_simple_self_signed([format!("{name}.test")]).unwrap().cert.pem().replace('\r', "");
+        std::fs::write(folder.path().join(name), &pem).unwrap();
+        (folder.path().join(name).display().to_string(), pem)
+    });
+    let named = [("SSL_CERT_FILE", &company), ("PIP_CERT", &company), ("CURL_CA_BUNDLE", &other)];
+    let mut inside = Inside::default();
+    Trust::new(&named.map(|(variable, (path, _))| (variable.into(), path.clone())).into()).show(None, &mut inside);
+    assert_eq!(inside.files.len(), 2);
+    for (variable, (_, pem)) in named {
+        assert_eq!(inside.files[&inside.path_variables[variable]], pem.as_bytes(), "{variable}");
+    }
+}
