@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::common::{Finish, Pen, Running, SECRET, eventually};
+use crate::common::{Finish, Pen, Running, SECRET, eventually, text};
 use crate::support::python;
 
 fn signal(running: &Running, signal: Signal) {
@@ -60,6 +60,16 @@ fn an_input_file_from_the_hosts_temp_folder_cannot_be_changed() {
     let before = pen.host(&format!("echo rows > {} && {state}", input.display()));
     pen.host(&format!("{} {} < {}", pen.run_words(&[]), python(&code), input.display()));
     assert_eq!(pen.host(&state), before);
+}
+
+#[test]
+fn an_input_file_below_a_private_cache_cannot_be_written() {
+    let pen = Pen::new();
+    pen.put("cache/input", "rows");
+    let run = pen.run_words(&["--cache", text(&pen.path("cache"))]);
+    let write = "echo changed > /dev/stdin; : > /tmp/own && echo changed 3< /tmp/own > /dev/fd/3 && cat /tmp/own";
+    assert_eq!(pen.host(&format!("{run} sh -c '{write}' < cache/input")), "changed");
+    assert_eq!(pen.read("cache/input"), "rows");
 }
 
 #[test]

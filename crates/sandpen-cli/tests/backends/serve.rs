@@ -16,7 +16,10 @@ pub struct Served {
 
 impl Served {
     pub fn start(pen: &Pen, flags: &[&str]) -> Self {
-        let server = pen.subcommand("serve", flags).start();
+        Self::connect(pen.subcommand("serve", flags).start())
+    }
+
+    fn connect(server: Running) -> Self {
         let mut served = Self { server, seen: Vec::new(), answer: Value::Null, last_id: 0 };
         let ready = served.until(|_| true);
         assert_eq!(ready["type"], "ready", "{ready}");
@@ -117,6 +120,19 @@ fn a_command_gets_a_terminal_of_its_own_that_can_be_resized_and_interrupted() {
             .as_str()
             .is_some_and(|data| BASE64_STANDARD.decode(data).unwrap().escape_ascii().to_string().contains("31 99"))
     });
+    served.call(json!({"type": "input", "process": process, "data": BASE64_STANDARD.encode("\x03")}));
+    assert_eq!(served.wait(process)["signal"], 2);
+}
+
+#[test]
+fn ctrl_c_works_on_a_commands_terminal_though_the_server_ignores_it() {
+    let pen = Pen::new();
+    let serve = pen.subcommand("serve", &[]);
+    let mut ignoring = pen.shell(r#"trap '' INT; exec "$0" "$@""#);
+    let mut served = Served::connect(ignoring.arg(serve.get_program()).args(serve.get_args()).start());
+    let line = "echo ready; exec sleep 20";
+    let process = served.spawn(json!({"command": line, "terminal": {"rows": 24, "columns": 80}}));
+    served.until(|event| event["type"] == "output");
     served.call(json!({"type": "input", "process": process, "data": BASE64_STANDARD.encode("\x03")}));
     assert_eq!(served.wait(process)["signal"], 2);
 }

@@ -186,6 +186,21 @@ fn a_prompt_finds_the_terminal_only_if_one_of_the_commands_streams_is_on_it() {
 }
 
 #[test]
+fn a_process_without_a_terminal_does_not_get_the_launchers_by_odd_flags() {
+    let mut terminal = Terminal::new();
+    let code = "import os
+os.open('/dev/tty', os.O_RDONLY | os.O_TRUNC)
+if os.fork(): os._exit(os.waitstatus_to_exitcode(os.wait()[1]))
+os.setsid()
+for flags in [os.O_RDWR, os.O_RDONLY | os.O_TRUNC, os.O_ACCMODE]:
+    try: os.open('/dev/tty', flags)
+    except OSError: continue
+    os._exit(3)";
+    terminal.pen.put_script("detach", &python(code));
+    terminal.enter("RUN ./detach").ends_with(0);
+}
+
+#[test]
 fn the_terminal_has_a_name_and_modes() {
     let mut terminal = Terminal::new();
     terminal.enter("RUN sh -c 'stty raw && stty -raw && echo named > $(tty)'").expect("named").ends_with(0);

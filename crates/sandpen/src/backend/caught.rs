@@ -26,6 +26,13 @@ pub fn restore(signal: c_int, action: &libc::sigaction) {
     unsafe { libc::sigaction(signal, action, std::ptr::null_mut()) };
 }
 
+/// For a command with a new terminal, whose keys must work though the launcher was started with `&` or `nohup`.
+pub fn heed_terminal() {
+    for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU] {
+        set_action(signal, libc::SIG_DFL);
+    }
+}
+
 static PIPE: AtomicI32 = AtomicI32::new(-1);
 
 extern "C" fn note(signal: c_int) {

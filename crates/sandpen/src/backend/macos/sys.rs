@@ -139,6 +139,7 @@ pub fn prepare_child(command: &mut std::process::Command, attachment: Attachment
         }
         if attachment == Attachment::OwnTerminal {
             rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
+            crate::backend::caught::heed_terminal();
         }
         Ok(())
     };

@@ -135,6 +135,9 @@ impl Broker<'_> {
         if creates || open.flags.contains(OFlags::TMPFILE) {
             return self.create(caller, &place, open, creates);
         }
+        if place.path == Path::new("/dev/tty") {
+            return self.open_own_terminal(caller, open);
+        }
         if open.flags & OFlags::ACCMODE != OFlags::WRONLY && !self.plan.rules.allows(Access::Read, &place.path) {
             return Err(Errno::ACCESS);
         }
@@ -262,9 +265,7 @@ impl Broker<'_> {
                 if !verdict.allowed {
                     return Err(self.deny(caller, Need::Change, path, verdict.cause(Access::Write)));
                 }
-                if !open.asks_landlock_to_write() {
-                    self.refuse_namesake(caller, &held.file, path, &verdict)?;
-                }
+                self.refuse_namesake(caller, &held.file, path, &verdict)?;
             }
             let stands_in = self.plan.stand_ins.iter().any(|file| file.path == *path);
             if stands_in || path.starts_with("/proc") || path == Path::new("/dev/tty") || is_terminal(path) {

@@ -75,6 +75,7 @@ impl Program<'_> {
             Attachment::OwnTerminal => {
                 rustix::process::setsid()?;
                 rustix::process::ioctl_tiocsctty(&self.streams[0])?;
+                crate::backend::caught::heed_terminal();
             }
             Attachment::Job { stream, foreground } => {
                 rustix::process::setpgid(None, None)?;
