@@ -1,5 +1,6 @@
 //! The file rules that the layers ask for.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::builder::{Builder, matching};
@@ -9,7 +10,7 @@ use crate::layers::{Layer, Source};
 use crate::pattern::{Pattern, spread};
 use crate::resolve::Resolved;
 use crate::text::other_spellings;
-use crate::{Effect, Error, Found, Reason, Result, Rule, Rules};
+use crate::{Access, Effect, Error, Found, Reason, Result, Rule, Rules};
 
 fn asked(layer: &Layer, found: &Resolved, effect: Effect) -> Rule {
     Rule { layer: layer.name.clone().into(), ..Rule::built_in(found.path.clone(), found.found, effect, Reason::Asked) }
@@ -56,6 +57,30 @@ impl Builder<'_> {
         }
         self.firm = firm;
         Ok(())
+    }
+
+    /// A private folder can't be laid inside one of the host's without making it there.
+    pub fn drop_caches_without_a_place(&mut self) {
+        let rules = &self.plan.rules;
+        let is_hosts = |folder: &Path| {
+            rules.settle(Access::Read, folder).0.is_some_and(|rule| matches!(rule.effect, Effect::Read | Effect::Write))
+        };
+        let has_no_place = |rule: &&Rule| {
+            (rule.reason, rule.effect) == (Reason::Asked, Effect::Private) && rule.path.parent().is_some_and(is_hosts)
+        };
+        let caches: BTreeMap<_, _> =
+            rules.literal().filter(has_no_place).map(|rule| (rule.path.clone(), rule.clone())).collect();
+        if caches.is_empty() {
+            return;
+        }
+        self.plan.retain_rules(|rule| rule.effect != Effect::Private || !caches.contains_key(&rule.path));
+        for cache in caches.into_values() {
+            let path = cache.shown();
+            self.plan.notices.push(format!("{path} does not exist, so it can't be written; make it, to have a cache"));
+            if self.plan.rules.writes_through(&cache.path) {
+                self.plan.rules.add(Rule { effect: Effect::Protect, ..cache });
+            }
+        }
     }
 
     fn locate(&self, layer: &Layer, path: &Path) -> Result<PathBuf> {

@@ -149,6 +149,7 @@ impl Plan {
         builder.system_secrets();
         builder.environment()?;
         builder.state_folders()?;
+        builder.drop_caches_without_a_place();
         let mut plan = builder.plan;
         plan.egress.hosts.intranet = request.intranet.clone();
         plan.withhold_judge_key(policy, machine);

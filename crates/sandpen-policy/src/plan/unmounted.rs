@@ -43,20 +43,25 @@ impl Plan {
                 self.env.insert("GRADLE_RO_DEP_CACHE".into(), hosts.into());
             }
         }
-        let asked =
-            |rule: &&Rule| rule.reason == Reason::Asked && matches!(rule.effect, Effect::Cache | Effect::Private);
-        for rule in self.rules.literal().filter(asked) {
-            self.notices.push(format!(
-                "the {} back end can't make {} private, so it is read-only",
-                self.backend,
-                rule.shown()
-            ));
-        }
+        let is_asked_cache = |rule: &&Rule| {
+            rule.reason == Reason::Asked
+                && matches!(rule.effect, Effect::Cache | Effect::Private)
+                && !self.rules.writes_through(&rule.path)
+        };
+        let asked: Vec<_> = self.rules.literal().filter(is_asked_cache).cloned().collect();
         self.rules.replace_effects(|rule| match rule.effect {
             Effect::Cache => Some(Effect::Read),
             Effect::Private => None,
             other => Some(other),
         });
+        for rule in asked {
+            let (backend, path) = (self.backend, rule.shown());
+            self.notices.push(format!("the {backend} back end can't make {path} private, so it is read-only"));
+            // `read` takes no write away, so a writable folder around it would reach the host's files.
+            if self.rules.writes_through(&rule.path) {
+                self.rules.add(Rule { effect: Effect::Protect, ..rule });
+            }
+        }
         self.shadows.iter_mut().for_each(|shadow| shadow.in_use = true);
     }
 
