@@ -5,7 +5,8 @@
 use std::io::{self, PipeReader, PipeWriter, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Condvar, Mutex};
+use std::time::Duration;
 
 use libc::{
     SIGALRM, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2, SIGWINCH,
@@ -21,6 +22,8 @@ use crate::backend::caught::Caught;
 use crate::lock;
 
 const PASSED_ON: [i32; 10] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGTSTP, SIGCONT];
+/// A command that was stopped already gives no word of a second stop.
+const TIME_TO_STOP: Duration = Duration::from_secs(2);
 
 pub struct Foreground {
     /// The launcher's terminal, if one of the command's streams is on it.
@@ -31,6 +34,8 @@ pub struct Foreground {
     has_terminal: AtomicBool,
     /// The launcher's own stops whose SIGCONT has not been read yet.
     own_stops: AtomicUsize,
+    /// Whether a command outside the launcher's session has yet to stop.
+    stopping: (Mutex<bool>, Condvar),
     /// In place of `terminal`, for a command in a container or a VM.
     relay: Option<Arc<Relay>>,
     signals: PipeReader,
@@ -53,6 +58,7 @@ impl Foreground {
             wants_terminal: streams[..2].iter().all(is_ours).into(),
             has_terminal: false.into(),
             own_stops: 0.into(),
+            stopping: Default::default(),
             relay: relay.transpose()?,
             signals,
             catching: Some((Caught::new(&PASSED_ON, writer.as_fd()), writer)).into(),
@@ -88,13 +94,21 @@ impl Foreground {
             SIGCONT => self.resume(command),
             // Outside the launcher's session, the kernel would drop it.
             SIGTSTP if self.terminal.is_none() && self.relay.is_none() => {
-                command.signal(SIGSTOP, true);
+                self.stop_detached(command);
                 self.stop(std::process::id() as i32, SIGTSTP);
                 self.resume(command);
             }
             // A terminal sends these to a whole job.
             _ => command.signal(signal, matches!(signal, SIGHUP | SIGINT | SIGQUIT | SIGTSTP | SIGWINCH)),
         }
+    }
+
+    /// Until it has stopped, the command could read what is typed at the shell's prompt.
+    fn stop_detached(&self, command: &Remote) {
+        let (stopping, changed) = &self.stopping;
+        *lock(stopping) = true;
+        command.signal(SIGSTOP, true);
+        drop(changed.wait_timeout_while(lock(stopping), TIME_TO_STOP, |stopping| *stopping));
     }
 
     /// The caller resumes the command. Passing the SIGCONT on as well could come late, and undo the next Ctrl-Z.
@@ -126,7 +140,8 @@ impl Foreground {
             relay.while_stopped(|| self.stop(0, SIGTSTP));
             return self.resume(command);
         } else if self.terminal.is_none() {
-            return;
+            *lock(&self.stopping.0) = false;
+            return self.stopping.1.notify_all();
         }
         let for_terminal = matches!(signal, SIGTTIN | SIGTTOU);
         self.wants_terminal.fetch_or(for_terminal, SeqCst);
