@@ -88,8 +88,10 @@ impl Drop for Terminal {
     }
 }
 
-/// Answers each line that it reads, in capitals.
-const ECHOER: &str = r#"python3 -ISc 'print("ready", flush=True)
+/// Answers each line that it reads, in capitals. Python's own handler would miss a Ctrl-C that comes just before a read.
+const ECHOER: &str = r#"python3 -ISc 'import signal as s
+if s.getsignal(s.SIGINT) != s.SIG_IGN: s.signal(s.SIGINT, s.SIG_DFL)
+print("ready", flush=True)
 while True: print(input().upper(), flush=True)'"#;
 
 fn echoer(terminal: &Terminal) {
