@@ -150,6 +150,13 @@ impl Rules {
         }
     }
 
+    /// For a cache that is no longer private: a writable folder around it would reach the host's files.
+    pub(crate) fn protect_if_written_through(&mut self, cache: Rule) {
+        if self.writes_through(&cache.path) {
+            self.add(Rule { effect: Effect::Protect, ..cache });
+        }
+    }
+
     /// The rules without a pattern. A folder comes before what is in it.
     pub fn literal(&self) -> impl Iterator<Item = &Rule> {
         self.by_path.values().flatten()

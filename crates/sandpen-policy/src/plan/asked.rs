@@ -10,7 +10,7 @@ use crate::layers::{Layer, Source};
 use crate::pattern::{Pattern, spread};
 use crate::resolve::Resolved;
 use crate::text::other_spellings;
-use crate::{Access, Effect, Error, Found, Reason, Result, Rule, Rules};
+use crate::{Effect, Error, Found, Reason, Result, Rule, Rules};
 
 fn asked(layer: &Layer, found: &Resolved, effect: Effect) -> Rule {
     Rule { layer: layer.name.clone().into(), ..Rule::built_in(found.path.clone(), found.found, effect, Reason::Asked) }
@@ -61,15 +61,14 @@ impl Builder<'_> {
 
     /// A private folder can't be laid inside one of the host's without making it there.
     pub fn drop_caches_without_a_place(&mut self) {
-        let rules = &self.plan.rules;
         let is_hosts = |folder: &Path| {
-            rules.settle(Access::Read, folder).0.is_some_and(|rule| matches!(rule.effect, Effect::Read | Effect::Write))
+            self.seen_by(folder).is_some_and(|rule| matches!(rule.effect, Effect::Read | Effect::Write))
         };
         let has_no_place = |rule: &&Rule| {
             (rule.reason, rule.effect) == (Reason::Asked, Effect::Private) && rule.path.parent().is_some_and(is_hosts)
         };
         let caches: BTreeMap<_, _> =
-            rules.literal().filter(has_no_place).map(|rule| (rule.path.clone(), rule.clone())).collect();
+            self.plan.rules.literal().filter(has_no_place).map(|rule| (rule.path.clone(), rule.clone())).collect();
         if caches.is_empty() {
             return;
         }
@@ -77,9 +76,7 @@ impl Builder<'_> {
         for cache in caches.into_values() {
             let path = cache.shown();
             self.plan.notices.push(format!("{path} does not exist, so it can't be written; make it, to have a cache"));
-            if self.plan.rules.writes_through(&cache.path) {
-                self.plan.rules.add(Rule { effect: Effect::Protect, ..cache });
-            }
+            self.plan.rules.protect_if_written_through(cache);
         }
     }
 

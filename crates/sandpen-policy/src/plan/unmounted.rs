@@ -57,10 +57,7 @@ impl Plan {
         for rule in asked {
             let (backend, path) = (self.backend, rule.shown());
             self.notices.push(format!("the {backend} back end can't make {path} private, so it is read-only"));
-            // `read` takes no write away, so a writable folder around it would reach the host's files.
-            if self.rules.writes_through(&rule.path) {
-                self.rules.add(Rule { effect: Effect::Protect, ..rule });
-            }
+            self.rules.protect_if_written_through(rule);
         }
         self.shadows.iter_mut().for_each(|shadow| shadow.in_use = true);
     }
