@@ -1,12 +1,14 @@
 //! Starting the init: in a copy of this process if it has one thread, and otherwise by running this program again.
 
 use std::fs;
-use std::os::fd::OwnedFd;
-use std::process::{Child, Command};
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, WaitOptions};
 use sandpen_policy::Backend;
 
+use super::bubblewrap::Bwrap;
 use super::channel::Channel;
 use super::init::{self, Doing, Step, forbidden};
 use super::protocol::{Event, Handles, Setup};
@@ -42,42 +44,61 @@ impl Started {
     }
 }
 
-/// `network` is a socket in the network that the init is to join.
-pub fn start(setup: &Setup, handles: Handles, network: Option<OwnedFd>) -> Step<Started> {
-    let single = SingleThreaded::check();
-    let mut command = match (setup.plan.backend, single.filter(|_| network.is_none())) {
-        (Backend::Bubblewrap, _) => super::bubblewrap::command(setup)?,
+/// What is there for the init before it starts.
+#[derive(Default)]
+pub struct Given {
+    /// A socket in the network that it is to join.
+    pub network: Option<OwnedFd>,
+    pub bwrap: Option<Bwrap>,
+}
+
+pub fn start(setup: &Setup, handles: Handles, given: Given) -> Step<Started> {
+    let network = given.network.as_ref();
+    let init = match (setup.plan.backend, SingleThreaded::check().filter(|_| network.is_none())) {
+        (Backend::Bubblewrap, _) => super::bubblewrap::start(setup, given.bwrap, network)?,
         (_, Some(single)) => return fork(setup, handles, single).map(Started::Forked),
-        (_, None) => (Command::new("/proc/self/exe"), Vec::new()),
+        (_, None) => Again::start(Command::new("/proc/self/exe"), &[], network)?,
     };
-    if !entry::is_in_program() {
-        let cause =
-            std::io::Error::other("sandpen is in a loaded library, not in the program; run the sandpen binary instead");
-        return Err(cause).doing("start this program again");
-    }
-    let (ours, theirs) = Channel::pair().doing("make a channel")?;
-    let (program, inherited) = &mut command;
-    program
-        .env_clear()
-        .env(entry::VARIABLE, "1")
-        .envs(std::env::var_os("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH", path)));
-    program.stdin(OwnedFd::from(theirs)).stdout(std::process::Stdio::null()).stderr(std::process::Stdio::piped());
-    std::os::unix::process::CommandExt::process_group(program, 0);
-    if single.is_some() {
-        // No other thread can start a program meanwhile, and without a hook the start copies no memory.
-        let keep_open = |fd| rustix::io::fcntl_setfd(fd, rustix::io::FdFlags::empty());
-        inherited.iter().try_for_each(keep_open).doing("pass descriptors on")?;
-    } else if !inherited.is_empty() {
-        super::sys::process::inherit(program, inherited);
-    }
-    if let Some(socket) = &network {
-        super::sys::join::join_network(program, socket).doing("find the sandbox's network")?;
-    }
-    let child = program.spawn().doing(format_args!("run {}", program.get_program().display()))?;
-    drop(command);
     // If this fails the child is gone, and its last words say why.
-    let _ = ours.send(setup, &handles.borrowed());
-    Ok(Started::Program(child))
+    let _ = init.channel.send(setup, &handles.borrowed());
+    Ok(Started::Program(init.child))
+}
+
+/// This program, started again to be an init. It waits for its setup.
+pub struct Again {
+    child: Child,
+    channel: Channel,
+}
+
+impl Again {
+    pub fn start(mut program: Command, inherited: &[BorrowedFd], network: Option<&OwnedFd>) -> Step<Self> {
+        if !entry::is_in_program() {
+            let cause = "sandpen is in a loaded library, not in the program; run the sandpen binary instead";
+            return Err(std::io::Error::other(cause)).doing("start this program again");
+        }
+        let (channel, theirs) = Channel::pair().doing("make a channel")?;
+        program
+            .env_clear()
+            .env(entry::VARIABLE, "1")
+            .envs(std::env::var_os("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH", path)));
+        program.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::piped()).process_group(0);
+        if SingleThreaded::check().is_some() {
+            // No other thread can start a program meanwhile, and without a hook the start copies no memory.
+            let keep_open = |fd| rustix::io::fcntl_setfd(fd, rustix::io::FdFlags::empty());
+            inherited.iter().try_for_each(keep_open).doing("pass descriptors on")?;
+        } else if !inherited.is_empty() {
+            super::sys::process::inherit(&mut program, inherited);
+        }
+        if let Some(socket) = network {
+            super::sys::join::join_network(&mut program, socket).doing("find the sandbox's network")?;
+        }
+        let child = program.spawn().doing(format_args!("run {}", program.get_program().display()))?;
+        Ok(Self { child, channel })
+    }
+
+    pub fn cancel(mut self) {
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+    }
 }
 
 /// Runs before `main` in the program that `start` ran again.

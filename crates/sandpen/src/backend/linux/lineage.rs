@@ -10,6 +10,7 @@ use rustix::event::epoll;
 use sandpen_policy::files::children;
 use sandpen_policy::{Backend, Plan};
 
+use super::launch::Given;
 use super::mediation::Mediation;
 use super::protocol::Setup;
 use super::session::Resources;
@@ -52,13 +53,14 @@ impl Lineage {
         (setup.mediation, setup.plan) = (Mediation::new(plan, setup.mediation.kernel), plan.clone());
         // Brokers take turns by this lock, so each needs a descriptor of its own.
         let (in_use, lock) = caches::prepare(plan).map(|claim| (claim.in_use, claim.all.into())).unzip();
+        let network = (setup.has_mounts() && !plan.open_network).then(|| first.socket(false, true)).transpose()?;
         let resources = Resources {
             streams: Vec::new(),
             doors: copies(&self.doors)?,
             lock,
             held: (Default::default(), None, in_use),
             ports: self.ports.as_ref().map(OwnedFd::try_clone).transpose()?,
-            network: (setup.has_mounts() && !plan.open_network).then(|| first.socket(false, true)).transpose()?,
+            given: Given { network, bwrap: None },
         };
         Ok((setup, resources))
     }

@@ -34,6 +34,7 @@ use std::path::Path;
 use sandpen_policy::{Backend, Guarantee, Plan};
 
 pub use self::broker::leads_to;
+use self::bubblewrap::Bwrap;
 use self::cgroup::Cgroups;
 pub use self::foreground::die_of_interrupt;
 use self::kernel::Kernel;
@@ -57,6 +58,8 @@ pub fn start(backend: Backend, context: &Context) -> Result<Result<Running, Unav
         Ok(gaps) => gaps,
         Err(unavailable) => return Ok(Err(unavailable)),
     };
+    // It loads while the plan is made. If it fails to, a second try says why.
+    let bwrap = (backend == Backend::Bubblewrap).then(Bwrap::ahead_of_plan).flatten();
     let mut plan = context.plan(backend, !gaps.contains_key(&Guarantee::GitGuard))?;
     if !asked && plan.broker {
         plan.notices.push("the landlock back end can't hold its rules without the broker, so that stays on".into());
@@ -111,7 +114,8 @@ pub fn start(backend: Backend, context: &Context) -> Result<Result<Running, Unav
     let doors = cgroups.doors().map_err(Error::io("open the sandbox's cgroup"))?;
     setup.cgroups = doors.len();
     let held = (cgroups, run_folder, in_use);
-    let mut resources = session::Resources { streams, doors, lock, held, ports: None, network: None };
+    let given = launch::Given { network: None, bwrap };
+    let mut resources = session::Resources { streams, doors, lock, held, ports: None, given };
     let has_generations = context.hooks.takes_grants && BACKENDS.contains(&backend);
     let lineage = has_generations.then(|| lineage::Lineage::begin(&mut setup, &mut resources));
     session::open(

@@ -81,19 +81,21 @@ fn serve(setup: &Setup, handles: &Handles, parent: Option<Channel>, single: Sing
     // Root stays root in a VM, whose walls are outside it.
     if !setup.is_in_guest() {
         drop_capabilities(keeps_file_rights(setup))?;
-        shadows::refresh(&setup.plan);
     }
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).doing("hide the broker's memory")?;
     rustix::process::set_child_subreaper(Some(rustix::process::getpid())).doing("adopt orphans")?;
 
-    // The launcher gets ready while the spawner does. If that fails, no command can be started.
-    announce(setup, handles, notices, status).doing("answer the launcher")?;
     let (ours, theirs) = Channel::pair().doing("make a channel")?;
     let spawner = single.fork(0, || {
         rustix::process::umask(umask);
         spawner::run(setup, handles, strict, theirs)
     });
     let spawner = spawner.doing("start the spawner")?;
+    // The shadows and the launcher get ready while the spawner does. If that fails, no command can be started.
+    if !setup.is_in_guest() {
+        shadows::refresh(&setup.plan);
+    }
+    announce(setup, handles, notices, status).doing("answer the launcher")?;
     process::replace_fd(handles.commands.as_fd(), null.as_fd());
     let spawner_ended = rustix::process::pidfd_open(spawner, PidfdFlags::empty()).doing("watch the spawner")?;
     let limit = rustix::process::getrlimit(Resource::Nofile);

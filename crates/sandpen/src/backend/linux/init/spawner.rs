@@ -33,30 +33,31 @@ pub fn run(setup: &Setup, handles: &Handles, strict: Option<Ruleset>, init: Chan
     };
     let (orders, ordered) = mpsc::channel::<Program>();
     let (started, starts) = mpsc::channel();
-    let (filtered, filter_result) = mpsc::channel();
-    // Only this thread is filtered: the other must be able to end the commands when the broker is dead.
-    let starter = move || {
+    let (filtered, filter_result) = mpsc::channel::<Result<Option<OwnedFd>, Errno>>();
+    let init = &init;
+    let server = move || {
+        let listener = filter_result.recv().unwrap_or(Err(Errno::IO)).doing("install the seccomp filter");
+        let (confined, listener) = listener.map_or_else(|failure| (Err(failure), None), |listener| (Ok(()), listener));
+        let told = init.send(&confined, &listener.iter().map(AsFd::as_fd).collect::<Vec<_>>());
+        drop(listener);
+        // The other thread must outlive the commands, which die with it.
+        let mut spawner = Spawner { setup, handles, orders, starts, running: HashMap::new() };
+        if confined.is_ok() && told.is_ok() {
+            let _ = spawner.serve(&children, init);
+        }
+        family::end_all(setup.has_mounts() || setup.mediation.kernel.landlock >= 6);
+        process::exit(0)
+    };
+    std::thread::scope(|scope| {
+        if let Err(failure) = std::thread::Builder::new().spawn_scoped(scope, server).doing("start a thread") {
+            return drop(init.send(&Step::<()>::Err(failure), &[]));
+        }
+        // Only this thread is filtered: the other must be able to end the commands when the broker is dead.
         let listener = install_filter(&setup.mediation);
         let failed = listener.is_err();
         if filtered.send(listener).is_ok() && !failed {
             ordered.iter().for_each(|program| _ = started.send(program.start()));
         }
-    };
-    std::thread::scope(|scope| {
-        let listener = std::thread::Builder::new()
-            .spawn_scoped(scope, starter)
-            .doing("start a thread")
-            .and_then(|_| filter_result.recv().unwrap_or(Err(Errno::IO)).doing("install the seccomp filter"));
-        let (confined, listener) = listener.map_or_else(|failure| (Err(failure), None), |listener| (Ok(()), listener));
-        let told = init.send(&confined, &listener.iter().map(AsFd::as_fd).collect::<Vec<_>>());
-        drop(listener);
-        // Its thread must outlive the commands, which die with it.
-        let mut spawner = Spawner { setup, handles, orders, starts, running: HashMap::new() };
-        if confined.is_ok() && told.is_ok() {
-            let _ = spawner.serve(&children, &init);
-        }
-        family::end_all(setup.has_mounts() || setup.mediation.kernel.landlock >= 6);
-        process::exit(0)
     })
 }
 

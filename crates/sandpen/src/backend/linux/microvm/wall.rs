@@ -73,7 +73,7 @@ pub fn start(setup: &Setup, parts: &Parts, lock: Option<OwnedFd>) -> Step<Wall> 
         ports: None,
         lock,
     };
-    let init = launch::start(&own, handles, None)?;
+    let init = launch::start(&own, handles, launch::Given::default())?;
     let run_qemu = || {
         let runtime = Runtime::of_this_program().doing("find this program's files")?;
         let initramfs = parts.initramfs(&runtime).doing("pack the guest's first files")?;

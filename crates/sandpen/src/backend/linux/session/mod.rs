@@ -19,7 +19,7 @@ use self::monitor::Shared;
 use super::cgroup::Cgroups;
 use super::channel::Channel;
 use super::foreground::Foreground;
-use super::launch::{self, Started};
+use super::launch::{self, Given, Started};
 use super::lineage::Lineage;
 use super::protocol::{Event, Failure, Handles, Order, Progress, Setup, Spec, Wanted};
 use super::run_folder::RunFolder;
@@ -38,8 +38,7 @@ pub struct Resources {
     pub lock: Option<OwnedFd>,
     pub held: Held,
     pub ports: Option<OwnedFd>,
-    /// A socket in the network to join.
-    pub network: Option<OwnedFd>,
+    pub given: Given,
 }
 
 /// What the launcher holds while the sandbox runs: its cgroups, its run folder, and its claim on the caches.
@@ -83,7 +82,7 @@ fn start(
     resources: Resources,
     origin: Origin,
 ) -> Result<Result<Session, Unavailable>, Error> {
-    let Resources { streams, doors, lock, held, ports, network } = resources;
+    let Resources { streams, doors, lock, held, ports, given } = resources;
     let pair = || Channel::pair().map_err(Error::io("make a channel"));
     let ((events, their_events), (commands, their_commands), (sockets, their_sockets)) = (pair()?, pair()?, pair()?);
     let handles = Handles {
@@ -98,7 +97,7 @@ fn start(
     let started = match (setup.plan.backend, &origin) {
         (Backend::Container, Origin::First(context)) => super::container::start(&mut setup, handles, context),
         (Backend::Microvm, _) => super::microvm::start(&setup, handles),
-        _ => launch::start(&setup, handles, network),
+        _ => launch::start(&setup, handles, given),
     };
     let ready = started.and_then(|started| match events.receive() {
         Ok((Event::Ready { notices }, mut fds)) if !fds.is_empty() => {

@@ -1,6 +1,6 @@
 //! Making processes, and reaching into them.
 
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::Command;
@@ -139,7 +139,7 @@ pub fn use_one_heap() {
 }
 
 /// Lets a program inherit these descriptors.
-pub fn inherit(command: &mut Command, fds: &[OwnedFd]) {
+pub fn inherit(command: &mut Command, fds: &[BorrowedFd]) {
     let fds: Vec<RawFd> = fds.iter().map(AsRawFd::as_raw_fd).collect();
     // SAFETY: `fcntl` is safe between `fork` and `exec`, and takes only integers here.
     unsafe {

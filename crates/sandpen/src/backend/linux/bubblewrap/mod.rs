@@ -1,0 +1,78 @@
+//! Starting the init through the system's `bwrap`, for hosts that let only that program make namespaces.
+
+mod arguments;
+
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::PathBuf;
+use std::process::Command;
+
+use rustix::fs::MemfdFlags;
+
+use self::arguments::Arguments;
+use super::channel::Channel;
+use super::init::{Doing, Step};
+use super::launch::Again;
+use super::paths::by_fd;
+use super::protocol::{Failure, Setup};
+
+/// Few plans show more files than this with other content.
+const USUAL_FILES: usize = 12;
+
+pub fn find() -> Step<PathBuf> {
+    let message = "there is no /usr/bin/bwrap that belongs to root; install the bubblewrap package";
+    super::runtime::installed("bwrap").ok_or_else(|| Failure { message: message.into(), unavailable: true })
+}
+
+/// A `bwrap` that waits for its arguments. It is killed if they never come.
+pub struct Bwrap {
+    init: Option<Again>,
+    /// It reads this to the end before it reads `arguments`.
+    gate: Channel,
+    arguments: File,
+    /// For the contents that the arguments name.
+    files: Vec<File>,
+}
+
+impl Bwrap {
+    pub fn ahead_of_plan() -> Option<Self> {
+        Self::load(USUAL_FILES, None).ok()
+    }
+
+    fn load(files: usize, network: Option<&OwnedFd>) -> Step<Self> {
+        let in_memory = || rustix::fs::memfd_create("file", MemfdFlags::CLOEXEC).map(File::from).doing("make a file");
+        let (arguments, files) = (in_memory()?, (0..files).map(|_| in_memory()).collect::<Step<Vec<_>>>()?);
+        let (gate, their_gate) = Channel::pair().doing("make a channel")?;
+        let this_program = OwnedFd::from(File::open("/proc/self/exe").doing("open this program")?);
+        let lists = [their_gate.as_fd(), arguments.as_fd()];
+        let mut command = Command::new(find()?);
+        command.args(["--unshare-user", "--unshare-pid", "--unshare-ipc", "--as-pid-1", "--cap-drop", "ALL"]);
+        command.args(lists.iter().flat_map(|list| ["--args".into(), list.as_raw_fd().to_string()]));
+        command.arg("--").arg(by_fd(&this_program));
+        let inherited: Vec<_> = files.iter().map(AsFd::as_fd).chain(lists).chain([this_program.as_fd()]).collect();
+        Ok(Self { init: Some(Again::start(command, &inherited, network)?), gate, arguments, files })
+    }
+
+    fn instruct(mut self, arguments: &Arguments) -> io::Result<Again> {
+        // bwrap reads from our position, so if this process is killed half-way, it finds nothing.
+        let fill = |mut file: &File, content: &[u8]| file.write_all(content).and_then(|()| file.rewind());
+        self.files.iter().zip(&arguments.files).try_for_each(|(file, content)| fill(file, content))?;
+        fill(&self.arguments, &arguments.list(&self.files)?)?;
+        self.gate.finish();
+        self.init.take().ok_or_else(|| io::ErrorKind::NotFound.into())
+    }
+}
+
+impl Drop for Bwrap {
+    fn drop(&mut self) {
+        self.init.take().map(Again::cancel);
+    }
+}
+
+pub fn start(setup: &Setup, loaded: Option<Bwrap>, network: Option<&OwnedFd>) -> Step<Again> {
+    let arguments = Arguments::of(setup);
+    let files = arguments.files.len();
+    let bwrap = loaded.filter(|bwrap| bwrap.files.len() >= files).map_or_else(|| Bwrap::load(files, network), Ok)?;
+    bwrap.instruct(&arguments).doing("run bwrap")
+}
