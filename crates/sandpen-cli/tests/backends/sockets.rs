@@ -4,7 +4,7 @@ use std::net::{TcpListener, UdpSocket};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
 
-use crate::common::{Pen, text};
+use crate::common::{Finish, Pen, text};
 use crate::support::{denial, python, words};
 
 fn with_sockets(code: &str) -> String {
@@ -96,6 +96,42 @@ fn the_hosts_loopback_is_reachable_only_with_open_network() {
 }
 
 #[test]
+fn a_server_on_an_ipv4_address_in_ipv6_form_opens_no_way_to_the_hosts_ipv6_one() {
+    let server = TcpListener::bind("[::1]:0").unwrap();
+    let port = server.local_addr().unwrap().port();
+    let code = format!(
+        "s = socket(AF_INET6); s.bind(('::ffff:0.0.0.0', {port})); s.listen()
+create_connection(('127.0.0.1', {port})); print('own'); create_connection(('::1', {port}))"
+    );
+    assert_eq!(Pen::new().denied(&with_sockets(&code), &[]).stdout, "own\n");
+}
+
+#[test]
+fn a_port_that_a_server_inside_has_given_up_is_the_hosts_again() {
+    let ways = [
+        "s.shutdown(SHUT_RDWR)",
+        "s.shutdown(SHUT_RDWR); s.connect_ex(other.getsockname())",
+        "import ctypes; ctypes.CDLL(None).connect(s.fileno(), bytes(16), 16) and s.shutdown(SHUT_RDWR)",
+    ];
+    let pen = Pen::new();
+    for way in ways {
+        let code = format!(
+            "s, other = [create_server(('127.0.0.1', 0)) for _ in 'ab']; at = s.getsockname()
+{way}
+print(at[1], flush=True); input(); create_connection(at)"
+        );
+        for (mut command, status) in
+            [(pen.confined_shell(&with_sockets(&code), &[]), 1), (pen.shell(&with_sockets(&code)), 0)]
+        {
+            let mut running = command.start();
+            let _hosts = TcpListener::bind(format!("127.0.0.1:{}", running.line())).unwrap();
+            running.send("");
+            running.finish().exits(status);
+        }
+    }
+}
+
+#[test]
 fn no_datagram_reaches_the_hosts_loopback() {
     let (pen, server) = (Pen::new(), UdpSocket::bind("127.0.0.1:0").unwrap());
     let to = format!("('127.0.0.1', {})", server.local_addr().unwrap().port());
@@ -140,7 +176,7 @@ fn one_sandbox_cannot_reach_anothers_server() {
     let pen = Pen::new();
     let serve = "t = create_server(('127.0.0.1', 0)); u = create_server('s', family=AF_UNIX)\n\
                  print(t.getsockname()[1], flush=True); input()";
-    let mut server = crate::common::Finish::start(&mut pen.confined_shell(&with_sockets(serve), &[]));
+    let mut server = pen.confined_shell(&with_sockets(serve), &[]).start();
     let port = server.line();
     pen.attempt(&with_sockets(&format!("create_connection(('127.0.0.1', {port}))")), &[]).exits(1);
     pen.denied(&connect("s"), &[]);

@@ -3,11 +3,12 @@
 //! An epoll set is a list of open files that doesn't keep them open: the kernel drops an entry with the last descriptor.
 
 use std::collections::HashMap;
+use std::mem::MaybeUninit;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::PathBuf;
 
-use rustix::event::epoll;
+use rustix::event::{Timespec, epoll};
 use rustix::io::{Errno, Result};
 
 #[derive(Debug, PartialEq)]
@@ -21,6 +22,13 @@ pub enum Own {
     },
     Abstract(Vec<u8>),
     Terminal(PathBuf),
+}
+
+impl Own {
+    /// A server that was shut down has given up its port, and one of the host's may have taken it.
+    pub fn lasts(&self, hung_up: bool) -> bool {
+        !(hung_up && matches!(self, Self::Port { datagram: false, .. }))
+    }
 }
 
 #[derive(Default)]
@@ -37,12 +45,8 @@ impl Alive {
             None => epoll::create(epoll::CreateFlags::CLOEXEC)?,
         };
         self.count += 1;
-        match epoll::add(self.set.insert(set), file, epoll::EventData::new_u64(self.count), epoll::EventFlags::ONESHOT)
-        {
-            Ok(()) => self.entries.insert(self.count, own),
-            Err(Errno::EXIST) => None,
-            Err(errno) => return Err(errno),
-        };
+        enter(self.set.insert(set), file, self.count)?;
+        self.entries.insert(self.count, own);
         if self.count.is_multiple_of(256) {
             self.forget_closed();
         }
@@ -56,15 +60,45 @@ impl Alive {
         }
     }
 
+    pub fn note_hang_ups(&self) {
+        self.set.iter().for_each(note_hang_ups);
+    }
+
     fn forget_closed(&mut self) {
-        let ids = self.set.iter().flat_map(entries_of);
-        self.entries = ids.filter_map(|id| self.entries.remove_entry(&id)).collect();
+        let mut before = std::mem::take(&mut self.entries);
+        for Entry { data, hung_up } in self.set.iter().flat_map(entries_of) {
+            self.entries.extend(before.remove_entry(&data).filter(|(_, own)| own.lasts(hung_up)));
+        }
     }
 }
 
-/// The data of each entry in an epoll set.
-pub fn entries_of(set: &OwnedFd) -> Vec<u64> {
+pub struct Entry {
+    pub data: u64,
+    pub hung_up: bool,
+}
+
+/// Lists a file anew, whether or not it was listed.
+pub fn enter(set: &OwnedFd, file: impl AsFd, data: u64) -> Result<()> {
+    let (data, flags) = (epoll::EventData::new_u64(data), epoll::EventFlags::ONESHOT);
+    match epoll::add(set, &file, data, flags) {
+        Err(Errno::EXIST) => epoll::modify(set, &file, data, flags),
+        added => added,
+    }
+}
+
+/// The entries wait for nothing else, and the kernel disarms each one that it reports.
+pub fn note_hang_ups(set: &OwnedFd) {
+    let mut events = [MaybeUninit::uninit(); 64];
+    while epoll::wait(set, &mut events, Some(&Timespec::default())).is_ok_and(|(_, room)| room.is_empty()) {}
+}
+
+pub fn entries_of(set: &OwnedFd) -> Vec<Entry> {
+    note_hang_ups(set);
     let list = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", set.as_raw_fd())).unwrap_or_default();
-    let entries = list.split("data:").skip(1);
-    entries.filter_map(|rest| u64::from_str_radix(rest.split_whitespace().next()?, 16).ok()).collect()
+    let entry = |line: &str| {
+        let field = |name| u64::from_str_radix(line.split_once(name)?.1.split_whitespace().next()?, 16).ok();
+        let is_armed = field("events:")? & u64::from(epoll::EventFlags::HUP.bits()) != 0;
+        Some(Entry { data: field("data:")?, hung_up: !is_armed })
+    };
+    list.lines().filter_map(entry).collect()
 }

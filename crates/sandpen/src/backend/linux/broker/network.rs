@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use rustix::io::{Errno, Result};
 use rustix::net::{AddressFamily, sockopt};
 
-use super::alive::Own;
+use super::alive::{self, Own};
 use super::caller::Caller;
 use super::sockets::{family_of, is_datagram};
 use super::{Broker, shared_ports};
@@ -116,11 +116,12 @@ impl Broker<'_> {
         let inode = rustix::fs::fstat(socket)?.st_ino;
         let address = parse(&net::local_address(socket)?).ok_or(Errno::INVAL)?;
         let datagram = is_datagram(socket)?;
-        let is_known = self.own.has(&|own| matches!(own, Own::Port { inode: known, .. } if *known == inode));
-        if is_known || datagram && self.shares_port(address.port(), inode) {
+        if self.has_port(inode) || datagram && self.shares_port(address.port(), inode) {
             return Ok(());
         }
-        let own = Own::Port { address, datagram, both: sockopt::ipv6_v6only(socket) == Ok(false), inode };
+        // An IPv6 socket that is bound to an IPv4 address takes only that.
+        let both = address.is_ipv6() && sockopt::ipv6_v6only(socket) == Ok(false);
+        let own = Own::Port { address, datagram, both, inode };
         self.handles.ports.iter().for_each(|set| shared_ports::add(set, socket, &own));
         self.own.add(socket, own)
     }
@@ -134,7 +135,17 @@ impl Broker<'_> {
         let mut others = on_port
             .map(|row| row.get(9).and_then(|inode| inode.parse().ok()).unwrap_or(0))
             .filter(|&other: &u64| other != inode);
-        others.any(|other| !self.own.has(&|own| matches!(own, Own::Port { inode, .. } if *inode == other)))
+        others.any(|other| !self.has_port(other))
+    }
+
+    fn has_port(&mut self, socket: u64) -> bool {
+        self.own.has(&|own| matches!(own, Own::Port { inode, .. } if *inode == socket))
+    }
+
+    /// To be called before a socket may listen or connect anew, which would hide that it had stopped listening.
+    pub fn note_stopped_servers(&mut self) {
+        self.own.note_hang_ups();
+        self.handles.ports.iter().for_each(alive::note_hang_ups);
     }
 }
 

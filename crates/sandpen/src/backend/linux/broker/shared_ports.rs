@@ -6,9 +6,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 
-use rustix::event::epoll;
-
-use super::alive::{Own, entries_of};
+use super::alive::{Entry, Own, enter, entries_of};
 
 const DATAGRAM: u64 = 1 << 48;
 const BOTH: u64 = 1 << 49;
@@ -24,16 +22,17 @@ pub fn add(set: &OwnedFd, socket: &OwnedFd, own: &Own) {
     };
     let flags = family | (u64::from(datagram) * DATAGRAM) | (u64::from(both) * BOTH);
     let data = flags | u64::from(address.port()) << 32 | u64::from(ip);
-    let _ = epoll::add(set, socket, epoll::EventData::new_u64(data), epoll::EventFlags::ONESHOT);
+    let _ = enter(set, socket, data);
 }
 
 pub fn all(set: &OwnedFd) -> impl Iterator<Item = Own> {
-    entries_of(set).into_iter().map(|data| {
+    entries_of(set).into_iter().filter_map(|Entry { data, hung_up }| {
         let ip: IpAddr = match data & IPV6 {
             0 => Ipv4Addr::from_bits(data as u32).into(),
             _ => Ipv6Addr::from_bits((data as u32).into()).into(),
         };
         let address = SocketAddr::new(ip, (data >> 32) as u16);
-        Own::Port { address, datagram: data & DATAGRAM != 0, both: data & BOTH != 0, inode: 0 }
+        let own = Own::Port { address, datagram: data & DATAGRAM != 0, both: data & BOTH != 0, inode: 0 };
+        own.lasts(hung_up).then_some(own)
     })
 }

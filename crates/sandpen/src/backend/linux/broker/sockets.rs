@@ -133,6 +133,13 @@ impl Broker<'_> {
         let asked = read_address(caller, address, length)?;
         let Some(address) = self.destination(caller, fd, &asked)? else { return Ok(Reply::Pass) };
         let socket = self.socket(caller, fd)?;
+        if self.mediation.guarded_network {
+            // An address of no family would make it stop listening unnoticed.
+            if family_of(&asked) == libc::AF_UNSPEC && sockopt::socket_acceptconn(&socket)? {
+                return Err(Errno::ISCONN);
+            }
+            self.note_stopped_servers();
+        }
         // A connection that was led to the gateway's port is accepted at once, and needs no thread to wait on.
         let port = |address: &[u8]| parse(address).map(|address| address.port());
         let is_led = port(&address.bytes) != port(&asked) && !self.setup.is_in_guest();
@@ -206,6 +213,7 @@ impl Broker<'_> {
         let guarded = self.mediation.guarded_network && sockopt::socket_domain(&socket)? != AddressFamily::UNIX;
         if guarded {
             net::keep_on_loopback(&socket)?;
+            self.note_stopped_servers();
         }
         rustix::net::listen(&socket, backlog as i32)?;
         if guarded {

@@ -66,7 +66,7 @@ impl Bwrap {
 
 impl Drop for Bwrap {
     fn drop(&mut self) {
-        self.init.take().map(Again::cancel);
+        self.init.take().into_iter().for_each(Again::cancel);
     }
 }
 
