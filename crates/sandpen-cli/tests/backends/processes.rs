@@ -132,6 +132,35 @@ fn signals_for_the_launcher_reach_the_command() {
 }
 
 #[test]
+fn a_stop_is_undone_by_a_continue_that_comes_before_it_is_carried_out() {
+    let pen = Pen::new();
+    // A command that is stopped already keeps the launcher waiting for word of its stop.
+    let stopped = "(until grep -q '^State:.T' /proc/$$/status; do sleep 0.01; done; echo) & kill -STOP $$; echo on";
+    let mut command = pen.confined_shell(stopped, &[]);
+    let mut running = std::os::unix::process::CommandExt::process_group(&mut command, 0).start();
+    running.line();
+    signal(&running, Signal::TSTP);
+    std::thread::sleep(std::time::Duration::from_millis(200));
+    signal(&running, Signal::CONT);
+    assert_eq!(running.finish().ok(), "on");
+}
+
+#[test]
+fn a_launcher_without_a_terminal_stops_with_its_command_and_goes_on_with_it() {
+    let pen = Pen::new();
+    let mut command = pen.confined_shell("echo; cat", &[]);
+    let mut running = std::os::unix::process::CommandExt::process_group(&mut command, 0).start();
+    running.line();
+    for word in ["one", "two"] {
+        signal(&running, Signal::TSTP);
+        assert!(eventually(|| pen.read(&format!("/proc/{}/status", running.child.id())).contains("State:\tT")));
+        signal(&running, Signal::CONT);
+        running.send(word);
+        assert_eq!(running.line(), word);
+    }
+}
+
+#[test]
 fn nothing_outlives_the_command() {
     let pen = Pen::new();
     pen.start(&format!("{STRAGGLERS}; read _; exit 3"), &[]).finish().exits(3);

@@ -2,7 +2,7 @@
 //!
 //! The command is a process group of its own, so that `kill 0` stays inside and an inner shell can hand the terminal back.
 
-use std::io::{self, PipeReader, PipeWriter, Read};
+use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Condvar, Mutex};
@@ -11,6 +11,7 @@ use std::time::Duration;
 use libc::{
     SIGALRM, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2, SIGWINCH,
 };
+use rustix::io::retry_on_intr;
 use rustix::process::getpgrp;
 use rustix::termios::{tcgetpgrp, tcsetpgrp};
 
@@ -79,9 +80,15 @@ impl Foreground {
         let job = Arc::new(self);
         let passing = job.clone();
         std::thread::Builder::new().spawn(move || {
-            let mut signal = [0];
-            while (&passing.signals).read_exact(&mut signal).is_ok() {
-                passing.pass_on(signal[0].into(), &command);
+            let mut bytes = [0; 64];
+            while let Ok(count @ 1..) = retry_on_intr(|| rustix::io::read(&passing.signals, &mut bytes)) {
+                let signals: Vec<i32> = bytes[..count].iter().map(|&byte| byte.into()).collect();
+                for (index, &signal) in signals.iter().enumerate() {
+                    // As in the kernel, a stop that has not been carried out yet is dropped.
+                    if !(signal == SIGTSTP && signals[index..].contains(&SIGCONT)) {
+                        passing.pass_on(signal, &command);
+                    }
+                }
             }
         })?;
         Ok(job)
@@ -94,8 +101,8 @@ impl Foreground {
             SIGCONT => self.resume(command),
             // Outside the launcher's session, the kernel would drop it.
             SIGTSTP if self.terminal.is_none() && self.relay.is_none() => {
-                self.stop_detached(command);
-                self.stop(std::process::id() as i32, SIGTSTP);
+                self.own_stops.fetch_add(1, SeqCst);
+                signals::stop_after(SIGTSTP, || self.stop_detached(command));
                 self.resume(command);
             }
             // A terminal sends these to a whole job.

@@ -58,6 +58,17 @@ pub fn send(target: i32, signal: c_int) -> Result<(), Errno> {
     check(unsafe { libc::kill(target, signal) }).map(drop)
 }
 
+/// Stops this process once `first` is done, unless a SIGCONT comes meanwhile: for that the kernel drops the signal.
+pub fn stop_after(signal: c_int, first: impl FnOnce()) {
+    let caught = while_blocked(signal, || {
+        // SAFETY: the call takes only an integer.
+        unsafe { libc::raise(signal) };
+        first();
+        set_action(signal, libc::SIG_DFL)
+    });
+    restore(signal, &caught);
+}
+
 /// Sends a signal that this process catches, and takes its default action too.
 pub fn send_uncaught(target: i32, signal: c_int) {
     let caught = set_action(signal, libc::SIG_DFL);
