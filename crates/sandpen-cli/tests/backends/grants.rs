@@ -163,3 +163,13 @@ fn a_grant_of_thousands_of_paths_works_or_is_refused_by_name() {
         assert_eq!(done.ok(), "last");
     }
 }
+
+#[test]
+fn dozens_of_files_can_be_hidden_in_a_readable_folder() {
+    let pen = Pen::new();
+    let files: Vec<_> = (0..30).map(|n| format!("~/src/other/{n}")).collect();
+    let flags: Vec<_> = files.iter().flat_map(|file| ["--hide", file]).chain(["--read", "~/src/other"]).collect();
+    pen.all_hidden(&files.iter().map(String::as_str).collect::<Vec<_>>(), &flags);
+    pen.put("~/src/other/shown", "plain");
+    assert_eq!(pen.ok("cat ~/src/other/shown", &flags), "plain");
+}

@@ -3,8 +3,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use crate::common::{Finish, Pen, SECRET, backend, text};
-use crate::support::python;
+use crate::common::{Finish, Pen, backend, text};
 
 #[test]
 fn the_back_end_that_was_named_runs_and_enforces_everything() {
@@ -67,68 +66,6 @@ fn links_and_proc_lead_to_nothing_more() {
         "cat /proc/$PPID/root$HOME/Documents/diary.txt",
     ];
     pen.all_denied(&lines, &[]);
-}
-
-#[test]
-fn temp_folders_work_and_end_with_the_run() {
-    let pen = Pen::new();
-    let name = pen.root.file_name().unwrap().display();
-    let line = format!(
-        "set -e; for place in /tmp/{name} \"$(mktemp -d)/x\"; do
-             mkdir $place; echo kept > $place/file; mv $place/file $place/moved; cat $place/moved >&2; echo $place
-         done
-         printf '#!/bin/sh\\n' > /tmp/{name}/run; chmod +x /tmp/{name}/run; /tmp/{name}/run"
-    );
-    let done = pen.run(&line, &[]);
-    assert_eq!(done.stderr, "kept\nkept\n");
-    assert!(done.ok().lines().all(|place| !pen.exists(place)), "{done}");
-    let shared = "from multiprocessing.shared_memory import *; m = SharedMemory(create=True, size=9); m.buf[0] = 7\n\
-                  n = SharedMemory(m.name); print(n.buf[0]); m.unlink()";
-    assert_eq!(pen.ok(&python(shared), &[]), "7");
-}
-
-#[test]
-fn what_is_made_in_a_temp_folder_is_a_plain_file_or_folder() {
-    let pen = Pen::new();
-    let name = format!("{}-made", pen.root.file_name().unwrap().display());
-    let line = format!(
-        "set -e; for top in /tmp /var/tmp /dev/shm; do t=$top/{name}
-             mkdir -p $t/a/b; echo one > $t/a/b/f; test ! -L $t; find $t -type f | grep -q .
-             cp -r $t copy; rm -r $t; test ! -e $t; cat copy/a/b/f; rm -r copy
-             echo two > $t; gzip $t; gunzip $t.gz; (cd $top; test $(stat -c %s {name}) = 4); mv $t moved; cat moved
-         done
-         mkdir {name}; echo three > {name}/f; tar c {name} | tar x -C /tmp; cp -r {name} /tmp/
-         cat /tmp/{name}/f; ls /tmp | grep -q {name}"
-    );
-    assert_eq!(pen.ok(&line, &[]), "one\ntwo\n".repeat(3) + "three");
-    assert!(!pen.exists(&format!("/tmp/{name}")));
-    assert_eq!(pen.subcommand("why", &["write", &format!("/tmp/{name}")]).finish().code, Some(0));
-}
-
-#[test]
-fn other_programs_temp_files_are_out_of_reach() {
-    let (pen, theirs) = (Pen::new(), tempfile::tempdir_in("/tmp").unwrap());
-    let file = pen.put(text(&theirs.path().join("file")), SECRET);
-    pen.all_denied(&["cat", "echo x >>", "rm"].map(|verb| format!("{verb} {}", text(&file))), &[]);
-}
-
-#[test]
-fn a_copy_to_a_temp_name_that_the_host_has_can_be_read_back_or_fails() {
-    let (pen, theirs) = (Pen::new(), tempfile::NamedTempFile::new_in("/tmp").unwrap());
-    let name = text(theirs.path()).trim_start_matches("/tmp/");
-    pen.put(name, "ours");
-    let done = pen.attempt(&format!("cp {name} /tmp/ || exit 7; cat /tmp/{name}"), &[]);
-    assert!(done.code == Some(7) || done.stdout == "ours", "{done}");
-    assert_eq!(pen.read(text(theirs.path())), "");
-}
-
-#[test]
-fn a_workspace_in_tmp_is_written_through() {
-    let (mut pen, folder) = (Pen::new(), tempfile::tempdir_in("/tmp").unwrap());
-    pen.workspace = pen.mkdir(text(&folder.path().join("app")));
-    pen.ok("echo made > file && mktemp", &[]);
-    assert_eq!(pen.read("file"), "made\n");
-    pen.denied("touch ../beside", &[]);
 }
 
 #[test]

@@ -32,5 +32,6 @@ mod profiles;
 mod serve;
 mod sockets;
 mod support;
+mod temp;
 mod terminals;
 mod toolchains;

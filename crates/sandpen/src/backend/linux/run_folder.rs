@@ -54,6 +54,11 @@ pub fn private_twin(run: &Path, shared: &Path) -> PathBuf {
     run.join(unmounted::TEMP).join(shared.to_string_lossy().replace('/', "."))
 }
 
+/// Whether `path` is such a folder, of any sandbox.
+pub fn is_twin_of(path: &Path, shared: &Path) -> bool {
+    path.ancestors().nth(2).is_some_and(|run| unmounted::is_run_folder(run) && path == private_twin(run, shared))
+}
+
 /// The links that lead there go first, since only the folder's content names them.
 fn clear(run: &Path) {
     for twin in children(&run.join(unmounted::TEMP)) {

@@ -85,6 +85,16 @@ impl Place {
         Ok(Self { path, folder, name, redirected: false, plain: false, entry: OnceCell::new() })
     }
 
+    /// The real path, with the end that the caller gave it, so that the kernel still has the same answer.
+    fn real_spelling(&self) -> Vec<u8> {
+        let end: &[u8] = match self.name.as_bytes() {
+            b"." | b"./" | b".." | b"../" => b"/.",
+            [.., b'/'] => b"/",
+            _ => b"",
+        };
+        [self.path.as_os_str().as_bytes(), end].concat()
+    }
+
     pub fn stat(&self) -> Result<Stat> {
         let name = self.name.as_bytes().strip_suffix(b"/").unwrap_or(self.name.as_bytes());
         *self.entry.get_or_init(|| rustix::fs::statat(&self.folder, name, AtFlags::SYMLINK_NOFOLLOW))
@@ -162,8 +172,17 @@ impl Broker<'_> {
                 (start, _) => [&start?, &b"/"[..], path].concat(),
             },
         };
-        let redirected = self.temp.redirect(&mut full);
+        let mut redirected = self.temp.redirect(&mut full);
         let mut target = self.locator.resolve(caller, &full, follow, need)?;
+        // A link, `..` or a doubled slash may have led to the top of a temp folder.
+        if let Target::Entry(place) = &target
+            && self.mediation.shared_host
+        {
+            let mut real = place.real_spelling();
+            if real != full && self.temp.redirect(&mut real) {
+                (target, redirected) = (self.locator.resolve(caller, &real, follow, need)?, true);
+            }
+        }
         if let Target::Entry(place) = &mut target {
             place.redirected = redirected;
         }

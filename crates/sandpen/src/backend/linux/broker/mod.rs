@@ -235,6 +235,7 @@ impl<'a> Broker<'a> {
 
     fn report(&self, caller: Caller, need: Need, path: &Path, cause: Cause) {
         if need != Need::Read || self.plan.trace_reads {
+            let cause = cause.grantable.then(|| self.temp.cause(path)).flatten().unwrap_or(cause);
             let denial = FileDenial { need, path: path.into(), cause };
             self.tell(&Event::Denied { denial, session: caller.session() });
         }

@@ -6,18 +6,20 @@
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use rustix::io::Result;
+use sandpen_policy::catalog::SOUGHT_ABOVE;
 use sandpen_policy::files::present;
-use sandpen_policy::{Access, Effect, Reason};
+use sandpen_policy::{Access, Cause, Effect, Reason};
 
 use super::caller::Caller;
 use super::locate::{Place, Target};
 use super::{Broker, OK, Reply};
 use crate::backend::linux::calls::{At, Call, link_status};
 use crate::backend::linux::protocol::Setup;
-use crate::backend::linux::run_folder::private_twin;
+use crate::backend::linux::run_folder::{is_twin_of, private_twin};
 use crate::backend::linux::sys::raw_status;
 use crate::denials::Need;
 
@@ -38,6 +40,11 @@ pub struct SharedTemp {
 
 fn is_link_to(link: &Path, target: &Path) -> bool {
     link.read_link().is_ok_and(|found| found == target)
+}
+
+/// With a link by this name, the command would choose what the host's tools run in every folder below.
+fn is_sought(link: &Path) -> bool {
+    link.file_name().is_some_and(|name| SOUGHT_ABOVE.iter().any(|sought| name.eq_ignore_ascii_case(sought)))
 }
 
 impl SharedTemp {
@@ -94,7 +101,20 @@ impl SharedTemp {
 
     /// Whether the host has something by this name. A link to `target` may be another generation's.
     fn is_taken(&self, link: &Path, target: &Path) -> bool {
-        !self.links.contains_key(link) && present(link) && !is_link_to(link, target)
+        is_sought(link) || !self.links.contains_key(link) && present(link) && !is_link_to(link, target)
+    }
+
+    /// The reason for a denial that only sharing these folders brings about. No grant is a fit answer to it.
+    pub fn cause(&self, path: &Path) -> Option<Cause> {
+        let is_kept_free = |at: &Path| is_sought(at) && self.is_at_top(at) && !present(at);
+        let is_twin = |at: &Path| self.folders.iter().any(|folder| is_twin_of(at, &folder.shared));
+        path.ancestors().find_map(|at| match () {
+            () if is_kept_free(at) => {
+                Some(Cause::fixed("the host's tools would find this name; use a folder below it"))
+            }
+            () if is_twin(at) => Some(Cause::fixed("another sandbox has this temp name; use another, or $TMPDIR")),
+            () => None,
+        })
     }
 
     /// Makes and removes links for the names that the last call touched.
@@ -105,7 +125,7 @@ impl SharedTemp {
                 if is_link_to(&link, &target) {
                     let _ = std::fs::remove_file(link);
                 }
-            } else if !self.links.contains_key(&link) && std::os::unix::fs::symlink(&target, &link).is_ok() {
+            } else if !is_sought(&link) && !self.links.contains_key(&link) && symlink(&target, &link).is_ok() {
                 self.links.insert(link, target);
             }
         }
