@@ -31,6 +31,8 @@ pub struct Request {
     pub launcher_env: std::collections::BTreeMap<String, Option<String>>,
     /// For the audit log.
     pub label: Option<String>,
+    /// For `doctor`'s trials, which need grants of their own and run nothing but sandpen.
+    pub ignores_locks: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,6 +77,9 @@ impl Policy {
         for (source, file) in files {
             policy.read(machine, source, &file)?;
             policy.files.push(file);
+        }
+        if request.ignores_locks {
+            policy.layers.iter_mut().for_each(|layer| layer.settings.locked.clear());
         }
         let settings = request.flags.clone();
         policy.push_with_profiles(

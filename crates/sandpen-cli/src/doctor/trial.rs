@@ -14,6 +14,9 @@ use sandpen_policy::Request;
 use super::Row;
 use super::probe::{Attempts, Host};
 
+/// Leaves room for the rest of a socket's address.
+const LONGEST_PLACE: usize = 64;
+
 pub fn of(backend: Backend, asked: &Request) -> Row {
     run(backend, asked).unwrap_or_else(|error| Row {
         name: backend,
@@ -24,9 +27,18 @@ pub fn of(backend: Backend, asked: &Request) -> Row {
     })
 }
 
+fn temp_folder() -> std::io::Result<TempTree> {
+    let real = |place: &Path| sandpen_policy::resolve(place).path;
+    let named = real(&std::env::temp_dir());
+    if cfg!(windows) {
+        return TempTree::new_in(&named);
+    }
+    let made = (named.as_os_str().len() <= LONGEST_PLACE).then(|| TempTree::new_in(&named).ok()).flatten();
+    made.map_or_else(|| TempTree::new_in(&real("/tmp".as_ref())), Ok)
+}
+
 fn run(backend: Backend, asked: &Request) -> anyhow::Result<Row> {
-    let folder =
-        TempTree::new_in(&sandpen_policy::resolve(&std::env::temp_dir()).path).context("cannot make a temp folder")?;
+    let folder = temp_folder().context("cannot make a temp folder")?;
     let stage = folder.path();
     for file in ["project/hidden", "readable/file", "private/file"].map(|name| stage.join(name)) {
         fs::create_dir_all(file.parent().unwrap_or(stage))?;
@@ -49,7 +61,8 @@ fn run(backend: Backend, asked: &Request) -> anyhow::Result<Row> {
 fn probe(backend: Backend, asked: &Request, stage: &Path) -> anyhow::Result<Row> {
     let binary = std::env::current_exe()?;
     let project = stage.join("project");
-    let mut request = Request::default();
+    let mut request = Request { ignores_locks: true, ..Request::default() };
+    request.flags.broker = asked.flags.broker;
     let is_wall = internal::WALLS.contains(&backend);
     if is_wall {
         // These may name the image, or QEMU and the kernel.

@@ -7,6 +7,9 @@ use sandpen_policy::{Access, Effect, Machine, Plan, Reason, resolve};
 
 pub fn about(plan: &Plan, machine: &Machine) -> Vec<String> {
     let mut warnings = Vec::new();
+    for (guarantee, remedy) in plan.remedies.iter().filter(|(guarantee, _)| !plan.accepted.contains(guarantee)) {
+        warnings.push(format!("`sandpen run` refuses this policy, since {} lacks {guarantee}: {remedy}", plan.backend));
+    }
     let agent = machine.paths("SSH_AUTH_SOCK").pop().map(|socket| resolve(&socket).path);
     if agent.is_some_and(|socket| plan.rules.allows(Access::Connect, &socket)) {
         warnings.push("the policy grants your ssh-agent, so a command can sign in with every key in it".into());
@@ -24,7 +27,9 @@ pub fn about(plan: &Plan, machine: &Machine) -> Vec<String> {
             warnings.push(format!("{name} is passed by name and looks like a secret, so a command can read it"));
         }
     }
-    for folder in machine.paths("PATH").iter().filter(|folder| plan.rules.writes_through(&resolve(folder).path)) {
+    let on_path = machine.var("PATH").into_iter().flat_map(std::env::split_paths);
+    let on_path = on_path.map(|folder| resolve(&machine.cwd.join(machine.expand(&folder))).path);
+    for folder in on_path.filter(|folder| plan.rules.writes_through(folder)) {
         warnings.push(format!(
             "{} is on PATH and writable, so you may later run what a command puts there",
             folder.display()

@@ -20,8 +20,8 @@ pub fn of(backend: Backend, kernel: &Kernel, broker: bool) -> Result<BTreeMap<Gu
         _ => {}
     }
     if !kernel.listener && kernel.landlock < 9 {
-        let remedy = "this needs Linux 7.1, or the seccomp listener that an outer sandbox has taken";
-        gaps.insert(Guarantee::HostSockets, remedy.into());
+        let obstacle = kernel.broker_obstacle().unwrap_or_default();
+        gaps.insert(Guarantee::HostSockets, format!("this needs Linux 7.1, or the broker: {obstacle}"));
     }
     Ok(gaps)
 }
@@ -62,7 +62,13 @@ mod tests {
 
     #[test]
     fn the_manual_has_the_table_that_the_code_gives() {
-        let kernel = |landlock, killable, listener, takes_fds| Kernel { landlock, killable, listener, takes_fds };
+        let kernel = |landlock, killable, listener, reads_memory| Kernel {
+            landlock,
+            killable,
+            listener,
+            reads_memory,
+            takes_fds: true,
+        };
         let mut table =
             "| Host | `namespaces`, `bubblewrap`, `container`, `microvm` | `landlock` |\n|---|---|---|\n".to_owned();
         for (host, kernel) in [
@@ -71,6 +77,10 @@ mod tests {
             ("Landlock switched off", kernel(0, true, true, true)),
             ("Under another seccomp listener, before Linux 7.1", kernel(6, true, false, true)),
             ("Under another seccomp listener, from Linux 7.1", kernel(9, true, false, true)),
+            (
+                "Yama's `ptrace_scope` above 1, or `process_vm_readv` denied, before Linux 7.1",
+                kernel(6, true, false, false),
+            ),
         ] {
             let cell = |backend| -> String {
                 match of(backend, &kernel, true) {

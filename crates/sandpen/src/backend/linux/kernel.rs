@@ -10,7 +10,9 @@ use super::sys::{landlock, process, seccomp};
 pub struct Kernel {
     /// Landlock's ABI version, or 0. Version 1 refuses every move between folders, so it counts as none.
     pub landlock: u32,
-    /// A seccomp listener can be installed.
+    /// A process may read its descendants' memory, where their calls' arguments are.
+    pub reads_memory: bool,
+    /// A seccomp listener can be installed, and used.
     pub listener: bool,
     /// A call that the listener has received is never restarted.
     pub killable: bool,
@@ -27,9 +29,13 @@ impl Kernel {
             let own = rustix::process::pidfd_open(rustix::process::getpid(), PidfdFlags::empty())?;
             rustix::process::pidfd_getfd(&own, std::os::fd::AsRawFd::as_raw_fd(&own), PidfdGetfdFlags::empty())
         };
+        let reads_own = || process::read_memory(std::process::id() as i32, (&raw const most) as u64, &mut [0]).is_ok();
+        let yama = std::fs::read("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+        let reads_memory = !matches!(yama.first(), Some(b'2' | b'3')) && (!filtered || reads_own());
         Self {
+            reads_memory,
             landlock: Some(landlock::abi().min(most)).filter(|&abi| abi >= 2).unwrap_or(0),
-            listener: !filtered || process::can_listen(&filter::allow_all()),
+            listener: reads_memory && (!filtered || process::can_listen(&filter::allow_all())),
             killable: seccomp::can_wait_killable(),
             takes_fds: !filtered || takes_fds().is_ok(),
         }
@@ -37,7 +43,11 @@ impl Kernel {
 
     /// Why there can be no write broker here, with the remedy.
     pub fn broker_obstacle(&self) -> Option<&'static str> {
-        if !self.listener {
+        if !self.reads_memory {
+            Some(
+                "the write broker must read its commands' memory; allow `process_vm_readv`, and set kernel.yama.ptrace_scope to 1",
+            )
+        } else if !self.listener {
             Some("another sandbox around this one has the only seccomp listener; run sandpen outside it")
         } else if !self.killable {
             Some("the write broker needs Linux 5.19 or later; upgrade the kernel")

@@ -85,7 +85,7 @@ pub fn build(
         .try_for_each(|mount| set_mount_flags(mount, READ_ONLY, false))
         .doing("seal the new root")?;
     rustix::process::pivot_root(".", ".").doing("switch to the new root").map_err(forbidden)?;
-    rustix::mount::unmount(".", UnmountFlags::DETACH).doing("let go of the old root")?;
+    rustix::mount::unmount(".", UnmountFlags::DETACH).doing("let go of the old root").map_err(forbidden)?;
     Ok((status, layer))
 }
 

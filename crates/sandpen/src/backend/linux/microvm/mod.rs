@@ -62,7 +62,7 @@ fn boot(setup: &Setup) -> Boot {
     let hides_by_pattern = setup.plan.rules.patterns().iter().any(|rule| rule.effect == Effect::Hide);
     let mediation = Mediation {
         // The guest's broker only reports, so it needs no Landlock.
-        kernel: Kernel { landlock: 0, listener: true, killable: true, takes_fds: true },
+        kernel: Kernel { landlock: 0, reads_memory: true, listener: true, killable: true, takes_fds: true },
         reads: setup.plan.broker && (setup.plan.trace_reads || hides_by_pattern),
         times: false,
         access: true,
