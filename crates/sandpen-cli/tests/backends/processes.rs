@@ -161,6 +161,23 @@ fn a_launcher_without_a_terminal_stops_with_its_command_and_goes_on_with_it() {
 }
 
 #[test]
+fn a_stop_that_the_kernel_drops_leaves_the_next_continue_to_be_passed_on() {
+    let pen = Pen::new();
+    pen.put("job", "trap 'echo continued' CONT; echo; while :; do sleep 0.05; done");
+    let confined = pen.confined_shell(". ./job", &[]);
+    // In a session of its own, the launcher's group is an orphan.
+    let mut command = pen.program("setsid");
+    let mut running = command.arg(confined.get_program()).args(confined.get_args()).start();
+    running.line();
+    for sent in [Signal::TSTP, Signal::CONT] {
+        signal(&running, sent);
+        assert_eq!(running.line(), "continued");
+    }
+    signal(&running, Signal::TERM);
+    running.finish();
+}
+
+#[test]
 fn nothing_outlives_the_command() {
     let pen = Pen::new();
     pen.start(&format!("{STRAGGLERS}; read _; exit 3"), &[]).finish().exits(3);

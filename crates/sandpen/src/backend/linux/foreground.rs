@@ -2,6 +2,7 @@
 //!
 //! The command is a process group of its own, so that `kill 0` stays inside and an inner shell can hand the terminal back.
 
+use std::collections::VecDeque;
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -11,7 +12,7 @@ use std::time::Duration;
 use libc::{
     SIGALRM, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2, SIGWINCH,
 };
-use rustix::io::retry_on_intr;
+use rustix::io::{ioctl_fionread, retry_on_intr};
 use rustix::process::getpgrp;
 use rustix::termios::{tcgetpgrp, tcsetpgrp};
 
@@ -80,13 +81,12 @@ impl Foreground {
         let job = Arc::new(self);
         let passing = job.clone();
         std::thread::Builder::new().spawn(move || {
-            let mut bytes = [0; 64];
-            while let Ok(count @ 1..) = retry_on_intr(|| rustix::io::read(&passing.signals, &mut bytes)) {
-                let signals: Vec<i32> = bytes[..count].iter().map(|&byte| byte.into()).collect();
-                for (index, &signal) in signals.iter().enumerate() {
+            let mut waiting = VecDeque::new();
+            while passing.read_signals(&mut waiting) {
+                while let Some(signal) = waiting.pop_front() {
                     // As in the kernel, a stop that has not been carried out yet is dropped.
-                    if !(signal == SIGTSTP && signals[index..].contains(&SIGCONT)) {
-                        passing.pass_on(signal, &command);
+                    if !(signal == SIGTSTP && waiting.contains(&SIGCONT)) {
+                        passing.pass_on(signal, &command, &mut waiting);
                     }
                 }
             }
@@ -94,15 +94,27 @@ impl Foreground {
         Ok(job)
     }
 
-    fn pass_on(&self, signal: i32, command: &Remote) {
+    /// False once no more can come.
+    fn read_signals(&self, waiting: &mut VecDeque<i32>) -> bool {
+        let mut bytes = [0; 64];
+        let count = retry_on_intr(|| rustix::io::read(&self.signals, &mut bytes)).unwrap_or(0);
+        waiting.extend(bytes[..count].iter().map(|&byte| i32::from(byte)));
+        count > 0
+    }
+
+    fn pass_on(&self, signal: i32, command: &Remote, waiting: &mut VecDeque<i32>) {
         self.relay.iter().filter(|_| signal == SIGWINCH).for_each(|relay| relay.resize());
         match signal {
             SIGCONT if self.own_stops.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1)).is_ok() => {}
             SIGCONT => self.resume(command),
             // Outside the launcher's session, the kernel would drop it.
             SIGTSTP if self.terminal.is_none() && self.relay.is_none() => {
-                self.own_stops.fetch_add(1, SeqCst);
-                signals::stop_after(SIGTSTP, || self.stop_detached(command));
+                signals::stop_if(SIGTSTP, || {
+                    self.stop_detached(command);
+                    while ioctl_fionread(&self.signals).is_ok_and(|count| count > 0) && self.read_signals(waiting) {}
+                    !waiting.contains(&SIGCONT)
+                });
+                // No SIGCONT follows where the kernel has dropped the stop, as it does in an orphaned group.
                 self.resume(command);
             }
             // A terminal sends these to a whole job.

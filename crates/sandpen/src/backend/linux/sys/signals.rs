@@ -58,13 +58,12 @@ pub fn send(target: i32, signal: c_int) -> Result<(), Errno> {
     check(unsafe { libc::kill(target, signal) }).map(drop)
 }
 
-/// Stops this process once `first` is done, unless a SIGCONT comes meanwhile: for that the kernel drops the signal.
-pub fn stop_after(signal: c_int, first: impl FnOnce()) {
+/// Stops this process if `still_wanted` says so, unless a SIGCONT comes meanwhile: for that the kernel drops the signal.
+pub fn stop_if(signal: c_int, still_wanted: impl FnOnce() -> bool) {
     let caught = while_blocked(signal, || {
         // SAFETY: the call takes only an integer.
         unsafe { libc::raise(signal) };
-        first();
-        set_action(signal, libc::SIG_DFL)
+        set_action(signal, if still_wanted() { libc::SIG_DFL } else { libc::SIG_IGN })
     });
     restore(signal, &caught);
 }
