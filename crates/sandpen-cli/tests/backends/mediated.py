@@ -1,6 +1,7 @@
 """Socket and signal calls that the broker carries out on older kernels. Each must work as it does unconfined."""
 
 import asyncio
+import ctypes
 import errno
 import os
 import signal
@@ -10,7 +11,7 @@ import sys
 import tempfile
 import threading
 import unittest
-from socket import AF_INET, AF_UNIX, SOCK_DGRAM
+from socket import AF_INET, AF_INET6, AF_UNIX, SO_BINDTODEVICE, SOCK_DGRAM, SOL_SOCKET
 
 
 def addresses():
@@ -130,6 +131,17 @@ class Datagrams(unittest.TestCase):
                     data, sender = server.recvfrom(9)
                     server.sendmsg([data, b"!"], [], 0, sender)
                     self.assertEqual(client.recv(9), b"ping!")
+
+    def test_one_is_answered_after_a_disconnect(self):
+        for family, host in [(AF_INET, "127.0.0.1"), (AF_INET6, "::1")]:
+            with bound(family, (host, 0), SOCK_DGRAM) as server, socket.socket(family, SOCK_DGRAM) as client:
+                client.connect(server.getsockname())
+                device = client.getsockopt(SOL_SOCKET, SO_BINDTODEVICE, 16)
+                self.assertEqual(ctypes.CDLL(None).connect(client.fileno(), bytes(16), 16), 0)
+                self.assertEqual(client.getsockopt(SOL_SOCKET, SO_BINDTODEVICE, 16), device)
+                client.sendto(b"ping", server.getsockname())
+                server.sendto(*server.recvfrom(9))
+                self.assertEqual(client.recv(9), b"ping")
 
 
 class Signals(unittest.TestCase):

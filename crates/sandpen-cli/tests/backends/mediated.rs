@@ -27,7 +27,7 @@ fn datagrams_work_unless_the_host_denies_pidfd_getfd() {
     let pen = Pen::new();
     let probe = "import ctypes, os; print(ctypes.CDLL(None).syscall(438, os.pidfd_open(os.getpid()), 1, 0) > 0)";
     if pen.host(&format!("python3 -c '{probe}'")) == "True" {
-        works_outside_and_inside("Datagrams.test_one_is_answered");
+        works_outside_and_inside("Datagrams.test_one_is_answered Datagrams.test_one_is_answered_after_a_disconnect");
     } else {
         pen.put("cases.py", CASES);
         pen.ok("python3 cases.py Datagrams.test_the_sockets_are_refused_at_once", &[]);

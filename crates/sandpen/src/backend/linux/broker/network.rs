@@ -46,6 +46,18 @@ fn local_port(socket: &OwnedFd, family: AddressFamily) -> Result<u16> {
     port()
 }
 
+/// For a datagram socket. The kernel would take it off the loopback, and free a port that counts as the sandbox's own.
+pub fn disconnect(socket: &OwnedFd, no_address: &[u8]) -> Result<()> {
+    let address = || parse(&net::local_address(socket)?).ok_or(Errno::INVAL);
+    let port = address()?.port();
+    net::connect(socket, no_address)?;
+    net::keep_on_loopback(socket)?;
+    match address()? {
+        now if now.port() == port => Ok(()),
+        now => net::bind(socket, &encode(SocketAddr::new(now.ip(), port), sockopt::socket_domain(socket)?)).map(drop),
+    }
+}
+
 impl Broker<'_> {
     /// The address to use in place of `destination`, if it must be another, or must be pinned down.
     pub fn route(&mut self, caller: Caller, fd: u64, mut destination: SocketAddr) -> Result<Option<Vec<u8>>> {

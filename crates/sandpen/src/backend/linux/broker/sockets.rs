@@ -10,7 +10,7 @@ use rustix::net::{AddressFamily, Protocol, SocketFlags, SocketType, sockopt};
 
 use super::alive::Own;
 use super::caller::Caller;
-use super::network::parse;
+use super::network::{disconnect, parse};
 use super::unix::{self, path_in};
 use super::{Broker, Given, OK, Reply};
 use crate::backend::linux::family;
@@ -134,9 +134,13 @@ impl Broker<'_> {
         let Some(address) = self.destination(caller, fd, &asked)? else { return Ok(Reply::Pass) };
         let socket = self.socket(caller, fd)?;
         if self.mediation.guarded_network {
-            // An address of no family would make it stop listening unnoticed.
-            if family_of(&asked) == libc::AF_UNSPEC && sockopt::socket_acceptconn(&socket)? {
-                return Err(Errno::ISCONN);
+            if family_of(&asked) == libc::AF_UNSPEC {
+                // It would stop listening unnoticed.
+                if sockopt::socket_acceptconn(&socket)? {
+                    return Err(Errno::ISCONN);
+                } else if is_datagram(&socket)? && sockopt::socket_domain(&socket)? != AddressFamily::UNIX {
+                    return disconnect(&socket, &address.bytes).map(|()| OK);
+                }
             }
             self.note_stopped_servers();
         }
