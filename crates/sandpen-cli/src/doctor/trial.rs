@@ -34,7 +34,8 @@ fn temp_folder() -> std::io::Result<TempTree> {
         return TempTree::new_in(&named);
     }
     let made = (named.as_os_str().len() <= LONGEST_PLACE).then(|| TempTree::new_in(&named).ok()).flatten();
-    made.map_or_else(|| TempTree::new_in(&real("/tmp".as_ref())), Ok)
+    let new_in = |place: &str| TempTree::new_in(&real(place.as_ref()));
+    made.map_or_else(|| new_in("/tmp").or_else(|_| new_in("/var/tmp")), Ok)
 }
 
 fn run(backend: Backend, asked: &Request) -> anyhow::Result<Row> {
