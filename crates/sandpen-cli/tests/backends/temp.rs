@@ -80,15 +80,30 @@ fn a_new_temp_name_can_be_reached_by_any_way() {
 }
 
 #[test]
+fn a_new_temp_folder_is_a_folder_by_any_way() {
+    let pen = Pen::new();
+    let name = pen.root.file_name().unwrap().display();
+    let line = format!(
+        "set -e; ln -s /tmp folder; up=$(pwd | sed 's,/[^/]*,../,g')
+         for way in folder ${{up}}tmp /etc/../tmp; do t=$way/{name}
+             mkdir /tmp/{name}; echo kept > $t/f; test ! -L $t; tar cP $t | tar tP | grep -q /f$
+             cp -r $t copy; rm -r $t; test ! -e $t; cat copy/f; rm -r copy
+             mkdir $t; python3 -c 'import shutil, sys; shutil.rmtree(sys.argv[1])' $t
+         done"
+    );
+    assert_eq!(pen.ok(&line, &[]), ["kept"; 3].join("\n"));
+}
+
+#[test]
 fn the_hosts_tools_find_no_settings_of_the_commands_above_a_temp_folder() {
     let pen = Pen::new();
     let name = pen.root.file_name().unwrap().display();
     let line = format!(
         "git init -q /dev/shm/{name} || exit; cd /dev/shm/{name}
-         git init -q /dev/shm; cp -r .git ..; mkdir ../.cargo /dev/shm/.cargo; touch ../.git; echo; read _"
+         git init -q /dev/shm; cp -r .git ..; mkdir ../.cargo /dev/shm/.cargo; touch ../.git /dev/shm/.yarnrc; echo; read _"
     );
     let mut running = pen.start(&line, &[]);
-    assert!(!pen.exists("/dev/shm/.git") && !pen.exists("/dev/shm/.cargo"));
+    assert!([".git", ".cargo", ".yarnrc"].iter().all(|name| !pen.exists(&format!("/dev/shm/{name}"))));
     let done = running.finish();
     assert!(!done.shows("--write"), "{done}");
 }

@@ -141,6 +141,10 @@ impl SharedTemp {
     fn is_at_top(&self, path: &Path) -> bool {
         self.folders.iter().any(|folder| path.strip_prefix(&folder.shared).is_ok_and(|rest| rest.iter().count() < 2))
     }
+
+    fn has_link_named(&self, name: &OsStr) -> bool {
+        !self.links.is_empty() && self.folders.iter().any(|folder| self.links.contains_key(&folder.shared.join(name)))
+    }
 }
 
 impl Broker<'_> {
@@ -175,11 +179,12 @@ impl Broker<'_> {
         (place.redirected && self.plan.rules.allows(Access::Read, &place.path)).then_some(place)
     }
 
-    /// The caller's path, if it ends at the top of a temp folder. Most don't, and this is all that they cost.
+    /// The caller's path, if it may end at the top of a temp folder. Most don't, and this is all that they cost.
     fn in_temp(&self, caller: Caller, at: At) -> Option<Vec<u8>> {
         let bytes = caller.path(at.path).ok()?;
         let path = Path::new(OsStr::from_bytes(&bytes));
         let is_at_top = match path.iter().filter(|name| *name != ".").count() {
+            _ if path.file_name().is_some_and(|name| self.temp.has_link_named(name)) => true,
             _ if path.is_absolute() => self.temp.is_at_top(path),
             0 | 1 if at.folder == libc::AT_FDCWD => {
                 let folder = self.locator.folder_of(&format!("{}/cwd", caller.thread)).ok()?;
