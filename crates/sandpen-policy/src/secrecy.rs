@@ -1,19 +1,25 @@
 //! What looks like a secret, by its name or by its value.
 
-use crate::catalog::{SECRET_FRAGMENTS, SECRET_PREFIXES, SECRET_WORDS};
+use std::net::Ipv4Addr;
+
+use crate::catalog::{DIGEST_WORDS, SECRET_FRAGMENTS, SECRET_PREFIXES, SECRET_WORDS};
 
 pub fn secret_name(name: &str) -> bool {
     let joined: String = name.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect();
+    // In camel case only the last word counts: `keyAlias` and `authType` are settings.
+    let last = name.rfind(|c: char| c.is_ascii_uppercase()).filter(|&at| at > 0).map(|at| &name[at..]);
+    let last = last.map(|word| word.trim_end_matches(|c: char| c.is_ascii_digit()));
+    let mut words = name.split(|c: char| !c.is_ascii_alphabetic()).chain(last);
     SECRET_FRAGMENTS.iter().any(|fragment| joined.contains(fragment))
-        || name.ends_with("Key")
-        || name
-            .split(|c: char| !c.is_ascii_alphabetic())
-            .any(|word| SECRET_WORDS.iter().any(|secret| word.eq_ignore_ascii_case(secret)))
+        || joined.ends_with("pwd")
+        || words.any(|word| SECRET_WORDS.iter().any(|secret| word.eq_ignore_ascii_case(secret)))
 }
 
 pub fn secret_value(value: &str) -> bool {
     let token = |word: &str| word.len() >= 20 && SECRET_PREFIXES.iter().any(|prefix| word.starts_with(prefix));
-    let assigns = |word: &str| word.split_once('=').is_some_and(|(name, value)| !value.is_empty() && secret_name(name));
+    let assigns = |word: &str| {
+        word.split_once('=').is_some_and(|(name, value)| !value.is_empty() && secret_name(last_name(name)))
+    };
     value.contains("PRIVATE KEY-----")
         || value.contains("Bearer ")
         || without_logins(value) != value
@@ -21,32 +27,126 @@ pub fn secret_value(value: &str) -> bool {
         || value.split(|c: char| !c.is_ascii_alphanumeric() && c != '-' && c != '_').any(token)
 }
 
-/// The text with `user:password@` taken out of each URL. A bare user stays for ssh, where it is never a token.
+/// The words of an address or a path before a name mean nothing.
+pub(crate) fn last_name(name: &str) -> &str {
+    name.rsplit(['/', ':']).find(|part| !part.is_empty()).unwrap_or(name)
+}
+
+/// What may be shown of a setting's value. `None` if nothing may.
+pub fn shown_value(name: &str, value: &str) -> Option<String> {
+    if is_switch(value) {
+        return Some(value.into());
+    }
+    let mut plain = without_logins(value);
+    // A proxy needs no scheme, and its password no escapes.
+    if name.to_ascii_lowercase().ends_with("proxy")
+        && !plain.contains("://")
+        && let Some((_, host)) = plain.rsplit_once('@')
+    {
+        plain = host.into();
+    }
+    (!secret_name(name) && !secret_value(&plain) && !passes_a_secret(&plain)).then_some(plain)
+}
+
+/// No token is this short, whatever its name.
+pub(crate) fn is_switch(value: &str) -> bool {
+    ["", "true", "false", "yes", "no", "on", "off", "0", "1"].iter().any(|word| value.eq_ignore_ascii_case(word))
+}
+
+/// As `--password WORD` and `X-Api-Key: WORD` do in a command line.
+fn passes_a_secret(text: &str) -> bool {
+    let words = || text.split_whitespace().map(|word| word.trim_matches(['"', '\'']));
+    words().zip(words().skip(1)).any(|(name, value)| {
+        let is_login = matches!(name, "-u" | "--user") && value.contains(':') && !value.contains('$');
+        let is_named = (name.starts_with("--") && !name.contains('=') || name.ends_with(':')) && secret_name(name);
+        is_login || is_named && !value.starts_with(['-', '$'])
+    })
+}
+
+/// Whether a value has a word that no person made up, and the setting's name doesn't explain it.
+pub fn looks_random(name: &str, value: &str) -> bool {
+    let is_random = |word: &str| {
+        let word = word.trim_matches(['"', '\'']);
+        let word = word.split_once('=').map(|(_, rest)| rest).filter(|rest| rest.len() > 2).unwrap_or(word);
+        let mut runs = word.split(|c: char| !c.is_ascii_alphanumeric());
+        let is_base64 = word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/=_-".contains(&byte));
+        // Stores name their folders by hashes.
+        let is_path = word.starts_with(['/', '~', '.', '$']) || word.starts_with('-') && word.contains('/');
+        let is_uuid = word.split('-').map(str::len).eq([8, 4, 4, 4, 12]);
+        !is_path && (is_uuid || runs.any(|run| is_jumble(run, false)) || is_base64 && is_jumble(word, true))
+    };
+    let is_digest = || {
+        let name = name.trim_end_matches(|c: char| c.is_ascii_digit());
+        let (lower, last) = (name.to_ascii_lowercase(), name.rfind(|c: char| c.is_ascii_uppercase()).unwrap_or(0));
+        let words = [lower.rsplit(['.', '_', '-']).next().unwrap_or_default(), &lower[last..]];
+        words.iter().any(|word| DIGEST_WORDS.contains(word))
+    };
+    value.split(|c: char| c.is_whitespace() || c == ',').any(is_random) && !is_digest()
+}
+
+/// Words and version numbers keep to one kind of character for longer than chance does.
+fn is_jumble(text: &str, needs_both_cases: bool) -> bool {
+    let kinds = || text.bytes().filter(u8::is_ascii_alphanumeric).map(|c| (c.is_ascii_digit(), c.is_ascii_uppercase()));
+    let [digit, upper, lower] = [(true, false), (false, true), (false, false)];
+    let length = kinds().count();
+    if length < 20 || needs_both_cases && ![upper, lower].iter().all(|kind| kinds().any(|other| other == *kind)) {
+        return false;
+    }
+    let changes = kinds().zip(kinds().skip(1)).filter(|(a, b)| a != b && (*a, *b) != (upper, lower)).count();
+    let is_hex = length >= 32 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    is_hex || changes * if kinds().any(|kind| kind == digit) && !needs_both_cases { 4 } else { 3 } >= length
+}
+
+/// The text with `user:password@` taken out of each address. A bare user stays for ssh, where it is never a token.
 pub fn without_logins(text: &str) -> String {
+    if !text.contains('@') {
+        return text.into();
+    }
     let mut pieces = text.split("://");
-    let mut clean = pieces.next().unwrap_or_default().to_owned();
+    let mut clean = without_bare_logins(pieces.next().unwrap_or_default());
     for piece in pieces {
-        let word = piece.split(|c: char| c.is_whitespace() || c == '"' || c == '<').next().unwrap_or_default();
-        let login = &word[..word.len() - after_login(word).len()];
-        let is_kept = clean.ends_with("ssh") && !login.contains(':');
-        clean.push_str("://");
-        clean.push_str(if is_kept { piece } else { &piece[login.len()..] });
+        let (login, rest) = piece.split_at(login_length(piece));
+        let is_kept = (clean.ends_with("ssh") || clean.ends_with("ssh+git")) && !login.contains(':');
+        let (address, more) = rest.split_at(rest.find(char::is_whitespace).unwrap_or(rest.len()));
+        clean.extend(["://", if is_kept { login } else { "" }, address, &without_bare_logins(more)]);
     }
     clean
 }
 
-fn after_login(mut url: &str) -> &str {
-    loop {
-        let authority = url.split('/').next().unwrap_or_default();
-        let host = authority.rsplit('@').next().unwrap_or_default();
-        url = &url[authority.len() - host.len()..];
-        // What can't be a port is the start of a password with a slash in it.
-        let port = host.split_once(':').filter(|_| !host.contains(['[', '$'])).map(|(_, port)| port);
-        match url.split_once('@').filter(|_| port.is_some_and(|port| !port.bytes().all(|byte| byte.is_ascii_digit()))) {
-            Some((_, rest)) => url = rest,
-            None => return url,
-        }
-    }
+/// People don't escape their passwords, so a login can hold `/`, `@` and spaces. A path can hold `@`, too.
+fn login_length(url: &str) -> usize {
+    let word = url.split(|c: char| c.is_whitespace() || c == '"' || c == '<').next().unwrap_or_default();
+    let authority = word.split('/').next().unwrap_or_default();
+    let host = authority.rsplit('@').next().unwrap_or_default();
+    let port = host.split_once(':').filter(|_| !host.contains(['[', '$'])).map(|(_, port)| port);
+    let port = port.map(|port| port.split(['?', ',', '|', '\'', ')']).next().unwrap_or_default());
+    let is_broken = port.is_some_and(|port| port.is_empty() || !port.bytes().all(|byte| byte.is_ascii_digit()));
+    let may_go_on = !authority.is_empty() && (authority.contains(':') || !authority.contains('.'));
+    let ends = || word.match_indices('@').map(|(at, _)| at + 1);
+    let before_host = ends().rfind(|&end| may_go_on && !word[..end].contains('?') && starts_with_host(&word[end..]));
+    let in_authority = authority.len() - host.len();
+    let after_broken = || url[in_authority..].find('@').filter(|_| is_broken).map(|at| in_authority + at + 1);
+    before_host.filter(|&end| end > in_authority).or_else(after_broken).unwrap_or(in_authority)
+}
+
+/// For `user:password@host`, which must be told from `npm:name@1.2.3` and `image:tag@sha256:…`.
+fn without_bare_logins(text: &str) -> String {
+    let clean = |word: &str| {
+        let (login, host) = word.rsplit_once('@').filter(|(_, host)| starts_with_host(host))?;
+        let colon = login.find(':').filter(|&colon| colon + 1 < login.len())?;
+        let user = login[..colon].rfind(['=', '"', '\'', '(']).map_or(0, |at| at + 1);
+        (&login[user..colon] != "mailto").then(|| [&login[..user], host].concat())
+    };
+    text.split_inclusive(char::is_whitespace).map(|word| clean(word).unwrap_or_else(|| word.into())).collect()
+}
+
+fn starts_with_host(text: &str) -> bool {
+    let end = text.find(|c: char| !c.is_ascii_alphanumeric() && !"-.:".contains(c)).unwrap_or(text.len());
+    let (host, port) = text[..end].split_once(':').unwrap_or((&text[..end], ""));
+    let is_name = host
+        .rsplit_once('.')
+        .is_some_and(|(_, top)| top.len() > 1 && top != "git" && top.bytes().all(|byte| byte.is_ascii_alphabetic()));
+    is_name || host == "localhost" || host.parse::<Ipv4Addr>().is_ok() || port.parse::<u16>().is_ok()
 }
 
 #[cfg(test)]
@@ -55,7 +155,9 @@ mod tests {
 
     #[test]
     fn names_are_judged_by_their_words() {
-        for name in ["APP_TOKEN", "MODEL_API_KEY", "//r.test/:_auth", "GITHUB_PAT", "npmAuthIdent", "signingKey"] {
+        for name in
+            ["APP_TOKEN", "MODEL_API_KEY", "//r.test/:_auth", "GITHUB_PAT", "npmAuthIdent", "signingKey", "nexusPwd"]
+        {
             assert!(secret_name(name), "{name}");
         }
         for name in ["GIT_AUTHOR_NAME", "PATH", "GOPRIVATE", "KEYBOARD", "signingkey", "registry"] {
@@ -65,7 +167,7 @@ mod tests {
 
     #[test]
     fn a_password_goes_whole_whatever_it_holds() {
-        for login in ["me:pw", "me:p/w", "me:p@w", "me:p@w:x/y"] {
+        for login in ["me:pw", "me:p/w", "me:p@w", "me:p@w:x/y", "me:12/w", "to/ken", "me:p w", "me:/p/", "me:p?w#"] {
             assert_eq!(without_logins(&format!("https://{login}@a.test:8/@scope")), "https://a.test:8/@scope");
         }
     }
@@ -80,5 +182,37 @@ mod tests {
         for value in ["https://a.test/@scope/name", "ssh://git@a.test/x", "-C opt-level=3", "me@a.test"] {
             assert!(!secret_value(value), "{value}");
         }
+    }
+
+    #[test]
+    fn a_login_needs_no_scheme() {
+        assert_eq!(without_logins("-x me:pw@proxy:8080 a=me:p/w@a.test"), "-x proxy:8080 a=a.test");
+        assert_eq!(shown_value("https_proxy", "me:p w@proxy").as_deref(), Some("proxy"));
+        for text in ["npm:a@1.2.3", "git@a.test:me/x.git", "image:1@sha256:ab", "mailto:me@a.test", "file:///a@b.test"]
+        {
+            assert_eq!(without_logins(text), text);
+        }
+    }
+
+    #[test]
+    fn chance_is_told_from_words_paths_and_digests() {
+        let hex = "9f86d081884c7d659a2feaa0c55ad015a3bf4f1b";
+        for value in
+            [hex, "q7Lm2Xv9Rt4Kp8Zw3Nb6Yc", "dG9r/ZW4x+MjM0NTY3/ODkwYWJj==", "https://a.test/q7Lm2Xv9Rt4Kp8Zw3Nb6Yc/"]
+        {
+            assert!(looks_random("deploy", value), "{value}");
+        }
+        for value in [
+            "x86_64-unknown-linux-gnu-gcc-12",
+            "-XX:+HeapDumpOnOutOfMemoryError -XX:MaxMetaspaceSize=512m",
+            "org.gradle.api.internal.Log4j2ConfigurationFactory",
+            "/nix/store/9f86d081884c7d659a2feaa0c55ad015-gcc/bin/cc",
+            "claude-sonnet-4-5-20250929",
+        ] {
+            assert!(!looks_random("deploy", value), "{value}");
+        }
+        assert!(
+            ["rev", "distributionSha256Sum", "sha256", "signing.keyId"].iter().all(|name| !looks_random(name, hex))
+        );
     }
 }

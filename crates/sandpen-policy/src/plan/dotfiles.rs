@@ -7,8 +7,9 @@ use super::builder::Builder;
 use crate::catalog::{DOTFILE_VARIABLES, DOTFILES};
 use crate::files::read_small;
 use crate::git::config::{self, Entry};
+use crate::git::without_token;
 use crate::redact::redact;
-use crate::secrecy::{secret_name, secret_value, without_logins};
+use crate::secrecy::secret_value;
 use crate::{Effect, Found, Reason};
 
 impl Builder<'_> {
@@ -129,23 +130,7 @@ fn has_only_samples(path: &Path, text: &str) -> bool {
 
 fn without_tokens(entries: &[Entry], source: &[u8]) -> Option<Vec<u8>> {
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    let mut kept = Vec::new();
-    for entry in entries {
-        let (section, subsection, key) = entry.parts();
-        let value = entry.value.as_deref().map(text);
-        let plain = value.as_deref().map(without_logins);
-        let inline_helper = section == b"credential" && value.as_deref().is_some_and(|value| value.starts_with('!'));
-        let secret = section != b"alias" && secret_name(&text(key))
-            || subsection.is_some_and(|name| secret_value(&text(name)))
-            || plain.as_deref().is_some_and(secret_value);
-        if !secret && !inline_helper {
-            kept.push(if plain == value {
-                entry.clone()
-            } else {
-                Entry { name: entry.name.clone(), value: plain.map(Into::into) }
-            });
-        }
-    }
+    let kept: Vec<_> = entries.iter().filter_map(without_token).collect();
     let source = text(source);
     let mut comments = source.lines().filter_map(|line| Some(line.split_once(['#', ';'])?.1));
     let commented_out = comments.any(|comment| secret_value(&comment.replace(" = ", "=")));
