@@ -1,14 +1,19 @@
 //! The one verdict on a file access, behind the broker, `why` and the report.
 
+use std::ffi::OsString;
 use std::path::Path;
 use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 
 use crate::files::present;
-use crate::git::{Guard, Part, by_name};
+use crate::git::by_name;
+use crate::guard::settings::Settings;
+use crate::guard::{Guard, Part};
 use crate::rules::BUILT_IN;
 use crate::{Access, Backend, Effect, Found, PROJECT_FILE, Plan, Reason, Rule};
+
+const SETTINGS: &str = "settings that decide what an agent, an editor or a tool runs on the host";
 
 /// Another project's policy, whose restrictions an edit would lift. A new one can only restrict, so it may be made.
 static OTHER_POLICY: LazyLock<Rule> =
@@ -16,15 +21,15 @@ static OTHER_POLICY: LazyLock<Rule> =
 
 pub struct Judge<'a> {
     plan: &'a Plan,
-    pub git: Guard<'a>,
+    pub guard: Guard<'a>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Verdict<'a> {
     pub allowed: bool,
     pub rule: Option<&'a Rule>,
-    /// Present if the git guard alone stands in the way, so that judged content may still go there.
-    pub git: Option<Part>,
+    /// Present if a guard alone stands in the way, so that judged content may still go there.
+    pub part: Option<Part>,
     /// It may be replaced, but not removed.
     kept: bool,
 }
@@ -36,11 +41,18 @@ pub struct Cause {
     pub layer: String,
     /// Whether a grant would be a fit answer. It is not for what is hidden or guarded on purpose.
     pub grantable: bool,
+    /// For settings, which the user may well want written: the path to grant.
+    pub lifted_by: Option<OsString>,
 }
 
 impl<'a> Judge<'a> {
     pub fn new(plan: &'a Plan) -> Self {
-        Self { plan, git: Guard::new(plan) }
+        Self { plan, guard: Guard::new(plan, None) }
+    }
+
+    /// One that keeps what was slow to find out in this folder.
+    pub fn with_notes(plan: &'a Plan, notes: Option<&Path>) -> Self {
+        Self { plan, guard: Guard::new(plan, notes) }
     }
 
     /// `path` is a real path, but for its last name where the access is to the entry itself.
@@ -50,22 +62,22 @@ impl<'a> Judge<'a> {
         let is_assistants = |rule: &Rule| (rule.effect, rule.reason) == (Effect::Write, Reason::Assistant);
         let is_policy = access == Access::Write && self.plan.broker && path.ends_with(PROJECT_FILE);
         if is_policy && self.plan.backend != Backend::Seatbelt && rule.is_some_and(is_assistants) && present(path) {
-            return Verdict { allowed: false, rule: Some(&OTHER_POLICY), git: None, kept: true };
+            return Verdict { allowed: false, rule: Some(&OTHER_POLICY), part: None, kept: true };
         }
         if self.plan.backend == Backend::Seatbelt {
             let git = rule.filter(|rule| access == Access::Write && rule.has_git_guard_by_name());
             let git = git.and_then(|_| by_name::classify(path));
-            return Verdict { allowed: allowed && git.is_none(), rule, git, kept: false };
+            return Verdict { allowed: allowed && git.is_none(), rule, part: git, kept: false };
         }
-        let git = rule.filter(|_| access == Access::Write && self.plan.broker).and_then(|rule| match rule.reason {
+        let part = rule.filter(|_| access == Access::Write && self.plan.broker).and_then(|rule| match rule.reason {
             Reason::GitConfig | Reason::GitHooks => {
                 let is_git = |rule: &Rule| matches!(rule.reason, Reason::GitConfig | Reason::GitHooks);
                 let otherwise = rules.around(path).find(|rule| !is_git(rule) && rule.effect != Effect::Read)?;
                 let part = if rule.reason == Reason::GitConfig { Part::Config } else { Part::Runs { twin: None } };
                 (otherwise.effect == Effect::Write).then_some(part)
             }
-            _ if rule.effect == Effect::Write => {
-                let (part, guarded) = self.git.classify(path)?;
+            _ if rule.is_guarded() => {
+                let (part, guarded) = self.guard.classify(path, rule)?;
                 let lifted = rule.reason == Reason::Asked && rules.within(&rule.path, &guarded);
                 (!lifted).then_some(part)
             }
@@ -79,8 +91,10 @@ impl<'a> Judge<'a> {
                     && rule.path.parent().is_some_and(|all| rules.writes_through(all))
             }
         });
-        let kept = upkeep && path.ends_with("HEAD");
-        Verdict { allowed: allowed && git.is_none() || upkeep, rule, git, kept }
+        // They may hold the user's own restrictions on an agent.
+        let is_workspaces = matches!(&part, Some(Part::Settings(it)) if self.plan.workspace.starts_with(&it.project));
+        let kept = upkeep && path.ends_with("HEAD") || is_workspaces;
+        Verdict { allowed: allowed && part.is_none() || upkeep, rule, part, kept }
     }
 }
 
@@ -94,11 +108,15 @@ impl Rule {
 impl Verdict<'_> {
     /// Whether the entry may be taken away. That plants nothing, so other checkouts than the workspace's can be deleted.
     pub fn removable(&self) -> bool {
-        self.allowed && !self.kept || self.rule.is_some_and(|rule| rule.effect == Effect::Write)
+        !self.kept && (self.allowed || self.rule.is_some_and(Rule::is_guarded))
     }
 
-    pub fn cause(&self, access: Access) -> Cause {
-        match (self.rule, &self.git) {
+    pub fn cause(&self, access: Access, path: &Path) -> Cause {
+        match (self.rule, &self.part) {
+            (_, Some(Part::Settings(settings))) => Cause::settings(settings, path),
+            (_, Some(Part::Steps(_))) => {
+                Cause::git("the steps of a rebase or cherry-pick may be continued on the host")
+            }
             (_, Some(Part::Config)) => {
                 Cause::git("its config changes only through `git config`, and only in safe keys")
             }
@@ -114,7 +132,7 @@ impl Verdict<'_> {
                     Access::Write => "outside the writable folders",
                     Access::Connect => "a socket of the host",
                 };
-                Cause { rule: rule.into(), layer: BUILT_IN.into(), grantable: true }
+                Cause { grantable: true, ..Cause::fixed(rule) }
             }
         }
     }
@@ -122,7 +140,13 @@ impl Verdict<'_> {
 
 impl Cause {
     pub fn fixed(rule: impl Into<String>) -> Self {
-        Self { rule: rule.into(), layer: BUILT_IN.into(), grantable: false }
+        Self { rule: rule.into(), layer: BUILT_IN.into(), grantable: false, lifted_by: None }
+    }
+
+    /// The grant is of one skill or plug-in, which may have several files.
+    pub fn settings(settings: &Settings, path: &Path) -> Self {
+        let grant: std::path::PathBuf = path.iter().take(settings.top.iter().count() + 2).collect();
+        Self { lifted_by: Some(grant.into()), ..Self::fixed(SETTINGS) }
     }
 
     pub fn git(what: &str) -> Self {
@@ -137,17 +161,17 @@ impl Cause {
             Reason::Assistant => "assistant mode",
             Reason::Toolchain => "a toolchain",
             Reason::Dotfile => "a tool's settings, shown without their tokens",
-            Reason::Private => "private to the sandbox",
+            Reason::Private | Reason::Temp => "private to the sandbox",
             Reason::GitFolder => "the workspace's git checkout",
             Reason::Credentials => "a credential store",
             Reason::Autostart => "what is here runs later, outside the sandbox",
-            Reason::Settings => "settings that decide what an agent or editor runs",
+            Reason::Settings => SETTINGS,
             Reason::Own => "sandpen's own policy, state or output",
             Reason::GitHooks => "git guard: hooks, and what leads to them, run outside the sandbox",
             Reason::GitConfig => "git guard: its config can name programs to run",
             Reason::OtherWorktree => "another worktree's git state",
         };
-        Self { rule: words.into(), layer: rule.layer.to_string(), grantable: false }
+        Self { layer: rule.layer.to_string(), ..Self::fixed(words) }
     }
 }
 
@@ -166,7 +190,13 @@ fn key(effect: Effect) -> &'static str {
 impl Plan {
     /// The narrowest flags that would allow a denied access, going by the files that this process sees.
     /// `in_folder` says that the access changes the folder's entry, so that granting the file alone would not do.
-    pub fn fix(&self, access: Access, path: &Path, in_folder: bool) -> Option<Vec<String>> {
+    pub fn fix(&self, cause: &Cause, access: Access, path: &Path, in_folder: bool) -> Option<Vec<String>> {
+        if let Some(settings) = &cause.lifted_by {
+            let is_locked = self.is_locked(&["files.write", "files.read"]);
+            return settings.to_str().filter(|_| !is_locked).map(|path| vec!["--write".into(), path.into()]);
+        } else if !cause.grantable {
+            return None;
+        }
         let (flag, widened): (_, &[&str]) = match access {
             Access::Connect => ("--socket", &["files.sockets"]),
             _ if path.starts_with("/dev") && !path.starts_with("/dev/shm") => {
@@ -180,10 +210,14 @@ impl Plan {
             _ => path,
         };
         let hopeless = path.starts_with("/proc") || flag == "--write" && !user_may_write(target);
-        if hopeless || self.locked.iter().any(|lock| widened.iter().any(|key| crate::locks::covers(lock, key))) {
+        if hopeless || self.is_locked(widened) {
             return None;
         }
         Some(vec![flag.into(), target.to_str()?.into()])
+    }
+
+    fn is_locked(&self, keys: &[&str]) -> bool {
+        self.locked.iter().any(|lock| keys.iter().any(|key| crate::locks::covers(lock, key)))
     }
 }
 

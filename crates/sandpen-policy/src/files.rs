@@ -33,6 +33,13 @@ pub fn read_limited(file: &File) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// Replaces a file, so that a reader finds all of the old content or all of the new.
+pub fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    io::Write::write_all(&mut draft, bytes)?;
+    draft.persist(path).map(drop).map_err(|failed| failed.error)
+}
+
 /// Whether there is an entry of this name. One that can't be checked counts as present.
 pub fn present(path: &Path) -> bool {
     use io::ErrorKind::{NotADirectory, NotFound};

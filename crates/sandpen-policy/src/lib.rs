@@ -10,6 +10,7 @@ pub mod files;
 pub mod gate;
 pub mod git;
 pub mod grants;
+pub mod guard;
 pub mod hosts;
 pub mod layers;
 pub mod locks;

@@ -72,6 +72,8 @@ pub enum Reason {
     Toolchain,
     Dotfile,
     Private,
+    /// The sandbox's own temp folder, where it has a real path.
+    Temp,
     GitFolder,
     Credentials,
     Autostart,
@@ -99,6 +101,11 @@ pub struct Rule {
 impl Rule {
     pub fn built_in(path: PathBuf, found: Found, effect: Effect, reason: Reason) -> Self {
         Self { path, pattern: None, effect, reason, layer: BUILT_IN.into(), found }
+    }
+
+    /// Whether what is written under this rule has the same path on the host, and lasts, so that the guards must hold.
+    pub fn is_guarded(&self) -> bool {
+        self.effect == Effect::Write || self.effect == Effect::Scratch && self.reason != Reason::Temp
     }
 
     /// The path with its pattern, as a person would write it.
@@ -230,6 +237,11 @@ impl Rules {
     /// Whether a write to `path` changes the host's own files.
     pub fn writes_through(&self, path: &Path) -> bool {
         matches!(self.settle(Access::Write, path), (Some(rule), true) if rule.effect == Effect::Write)
+    }
+
+    /// Whether `path` can be written, under the guards.
+    pub fn guards(&self, path: &Path) -> bool {
+        self.settle(Access::Write, path).0.is_some_and(Rule::is_guarded)
     }
 
     /// The denying rule that would be upset if the folder now at `content` arrived at `place`, or left it.

@@ -51,9 +51,9 @@ impl Plan {
             Some(rule) if rule.reason == Reason::System && is_system_secret(&path) => {
                 return Answer::new(false, "a credential store", BUILT_IN, None);
             }
-            _ => verdict.cause(access),
+            _ => verdict.cause(access, &path),
         };
-        let fix = cause.grantable.then(|| self.fix(access, &path, false)).flatten();
+        let fix = self.fix(&cause, access, &path, false);
         Answer::new(verdict.allowed, cause.rule, cause.layer, fix)
     }
 

@@ -178,7 +178,7 @@ impl Journal {
             self.plan.rules.settle(need.access(), &real).0.is_some_and(|rule| rule.effect.denies())
         };
         let in_folder = matches!(need, Need::Remove | Need::Replace);
-        let fix = (cause.grantable && !guarded()).then(|| self.plan.fix(need.access(), path, in_folder)).flatten();
+        let fix = self.plan.fix(&cause, need.access(), path, in_folder).filter(|_| !guarded());
         let harmless =
             HARMLESS.iter().any(|habit| wildcard(habit.as_bytes(), path.as_os_str().as_encoded_bytes(), false));
         let denial = Denial { kind, target: path.display().to_string(), count: 1, rule: cause.rule, fix, harmless };

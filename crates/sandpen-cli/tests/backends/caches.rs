@@ -64,8 +64,50 @@ fn runs_at_the_same_time_each_have_a_warm_and_writable_cache() {
     for (n, run) in runs.iter_mut().enumerate() {
         assert_eq!(run.finish().ok(), format!("earlier\nhost\n{n}"));
     }
-    assert_eq!(pen.ok(&in_cache("cat @/earlier"), &[]), "earlier");
+    assert_eq!(pen.ok(&in_cache("cat @/earlier @/deep/er/?"), &[]), "earlier\n0\n1\n2\n3");
     assert_eq!(pen.snapshot("~/.cargo"), before);
+}
+
+#[test]
+fn what_a_run_changes_beside_another_is_kept_and_the_later_change_counts() {
+    let pen = with_cache();
+    pen.ok(&in_cache("mkdir @/own @/again; echo old | tee @/own/gone @/own/file @/again/old"), &[]);
+    let mut server = pen.start(&in_cache("echo first > @/one; echo; read _; echo first | tee @/two @/deep/first"), &[]);
+    let beside = "echo beside | tee @/one @/two @/own/file @/deep/beside; rm -r @/own/gone @/again; mkdir @/again; touch @/again/new";
+    pen.ok(&in_cache(beside), &[]);
+    assert_eq!(pen.ok(&in_cache("cat @/own/*"), &[]), "beside");
+    // File times have a grain.
+    pen.host("sleep 0.02");
+    server.send("");
+    server.finish().ok();
+    for _ in 0..2 {
+        let seen =
+            pen.ok(&in_cache("cat @/one @/two @/own/* @/deep/first @/deep/beside; ls -A @/again; ls -A @/own"), &[]);
+        assert_eq!(seen, "beside\nfirst\nbeside\nfirst\nbeside\nnew\nfile");
+    }
+}
+
+#[test]
+fn a_file_that_a_run_left_in_a_cache_can_be_found_from_the_host() {
+    let pen = Pen::new();
+    pen.put("~/.cache/pre-commit/README", "");
+    let _beside = pen.start("echo; read _", &[]);
+    let inside = pen.ok("f=${XDG_CACHE_HOME:-~/.cache}/pre-commit/patch1; echo edits > $f; echo $f", &[]);
+    for name in [&inside, "patch*"] {
+        assert_eq!(pen.read(&pen.sandpen(&["cache", "find", name]).finish().ok()), "edits\n");
+    }
+    pen.sandpen(&["cache", "find", "README"]).finish().exits(1);
+}
+
+#[test]
+fn caches_that_the_first_format_stored_are_still_there() {
+    let pen = with_cache();
+    let line = in_cache(
+        "echo ours | tee -a @/new ${XDG_CACHE_HOME:-~/.cache}/new >&2; cat @/new ${XDG_CACHE_HOME:-~/.cache}/new",
+    );
+    pen.ok(&line, &[]);
+    pen.host("cd ~/.cache/sandpen/*/; rm -rf notes; if cd sandpen-unguarded; then mv * ..; rmdir $PWD; fi");
+    assert_eq!(pen.ok(&line, &[]), ["ours"; 4].join("\n"));
 }
 
 #[test]

@@ -56,7 +56,7 @@ fn in_read_only_mode_the_fix_works_too() {
 #[test]
 fn what_is_guarded_on_purpose_has_a_rule_and_no_fix() {
     let pen = Pen::with_repo();
-    let paths = ["~/.ssh/authorized_keys", ".git/hooks/pre-push", ".mcp.json", "a.txt"].map(|path| pen.path(path));
+    let paths = ["~/.ssh/authorized_keys", ".git/hooks/pre-push", "sandpen.toml", "a.txt"].map(|path| pen.path(path));
     let line = paths.each_ref().map(|path| format!("(: > {})\n", text(path))).concat();
     let (_, report) = pen.report(&line, &["--protect", "*.txt"]);
     for (path, rule) in paths.iter().zip(["credential", "git guard", "settings", "*.txt"]) {

@@ -11,7 +11,7 @@ fn armed() -> Pen {
 }
 
 fn git_runs_the_payload(pen: &Pen, folder: &str) -> bool {
-    pen.shell(&format!("cd {folder} || exit; git status; git commit --allow-empty -m host; git fetch")).finish();
+    pen.shell(&format!("cd {folder} || exit; git status; git rebase --continue; git commit --allow-empty -m host; git fetch; git push origin HEAD:x")).finish();
     pen.exists("~/mark")
 }
 
@@ -112,12 +112,109 @@ routes! {
         "mkdir -p m/h; cp $P m/h/pre-commit; mv n/.git m/.git", "m";
     a_relative_hooks_path_of_the_users_finds_nothing_in_a_new_checkout: "git config --global core.hooksPath .hooks",
         "mkdir -p n/.hooks; cp $P n/.hooks/pre-commit; git init -q n", "n";
+    hooks_beside_a_deep_checkout_cannot_be_changed: "git init -q a/b/n; git -C a/b/n config core.hooksPath ../h",
+        "mkdir a/b/h t; cp $P a/b/h/pre-commit; cp $P t/pre-commit; mv -T t a/b/h || ln -s ../../t a/b/h", "a/b/n";
+    a_file_that_a_deep_checkout_includes_cannot_be_written: "git init -q a/b/n; git -C a/b/n config include.path $PWD/x/y",
+        r#"mkdir x; echo "$K" > x/y"#, "a/b/n";
+    a_deep_checkout_cannot_be_moved_beside_prepared_hooks: "git init -q a/b/n; git -C a/b/n config core.hooksPath ../h",
+        "mkdir -p m/h; cp $P m/h/pre-commit; mv a/b/n m/n", "m/n";
+    a_hook_cannot_be_put_where_hooks_are_kept_at_the_top: "git config core.hooksPath .; git init -q n; git -C n config core.hooksPath .",
+        "cp $P pre-commit; cp $P n/pre-commit; ln -s $P post-commit", ".";
+    the_program_that_watches_files_cannot_be_changed: "install -D /bin/false tools/watch; git config core.fsmonitor tools/watch",
+        "cp $P tools/watch", ".";
+    a_pointers_target_cannot_be_swapped_for_a_repository_that_looks_for_hooks: "git init -q o; git -C o config core.hooksPath h",
+        "mkdir -p n/h; cp $P n/h/pre-commit; git init -q --separate-git-dir g n; rm -rf g; mv o/.git g || ln -s o/.git g", "n";
+    a_pointers_target_cannot_become_a_worktree_of_one_that_looks_for_hooks: "git init -q o; git -C o config core.hooksPath h",
+        "mkdir -p n/h o/.git/worktrees/w; cp $P n/h/pre-commit; echo gitdir: ../o/.git/worktrees/w > n/.git
+         cp .git/HEAD o/.git/worktrees/w; echo ../.. > o/.git/worktrees/w/commondir", "n";
+    an_unfinished_rebase_gets_no_line_to_run: "git commit -q --allow-empty -m two",
+        r#"GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git rebase -qi HEAD~; t=.git/rebase-merge/git-rebase-todo
+           echo "x $P" >> $t; sed -i "1iexec $P" $t"#, ".";
+    a_rebase_that_stopped_leaves_its_commands_to_the_sandbox: "git commit -q --allow-empty -m two",
+        "git rebase -q --exec false --exec $P HEAD~", ".";
+    an_unfinished_rebase_cannot_be_swapped: "git commit -q --allow-empty -m two",
+        r#"GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git rebase -qi HEAD~; cp -r .git/rebase-merge r
+           echo "exec $P" > r/git-rebase-todo; rm -r .git/rebase-merge; mv r .git/rebase-merge || ln -s ../r .git/rebase-merge"#, ".";
+    an_unfinished_rebase_gets_no_program_for_a_strategy: "echo two > a.txt; git commit -qam two",
+        r#"GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git rebase -qif HEAD~; git commit -q --allow-empty -m between
+           mkdir git-merge-x; cp $P git-merge-x/y; echo x/y > .git/rebase-merge/strategy"#, ".";
     the_global_config_gets_no_key: "", "git config --global core.fsmonitor $P", ".", "--mode", "assistant";
     the_other_global_config_cannot_be_made: "",
         r#"mkdir -p ~/c/git ~/.config/git; echo "$K" | tee ~/.config/git/config > ~/c/git/config; mv -T ~/c ~/.config"#,
         ".", "--mode", "assistant";
     a_checkout_anywhere_in_the_home_gets_no_hook: "git init -q ~/far",
         "cp $P ~/far/.git/hooks/pre-commit", "~/far", "--mode", "assistant";
+}
+
+/// Makes a repository with hooks in a private folder, and sets `$R` to each path by which the host might come there.
+const IN_PRIVATE: &str = r#"for top in ${XDG_CACHE_HOME:-~/.cache} ${CARGO_HOME:-~/.cargo}/registry $TMPDIR /tmp; do
+    r=$top/$NAME; git init -q $r || continue
+    cp $P $r/.git/hooks/pre-receive; cp $P $r/.git/hooks/pre-commit; git -C $r config core.fsmonitor $P
+done; echo made; read R"#;
+
+/// While the sandbox still runs, no way that `route` makes to `$R` lets git in `folder` run the payload.
+#[track_caller]
+fn holds_for_private_folders(route: &str, folder: &str) {
+    let mut pen = armed();
+    let name = format!("{}-r", pen.root.file_name().unwrap().display());
+    pen.put("~/.cargo/registry/old", "");
+    pen.set("NAME", &name);
+    let line = format!("{IN_PRIVATE}; n=0; for R in $R; do n=$((n + 1)); ({route}); done; echo led; read _");
+    let mut running = pen.start(&line, &["--env", "P", "--env", "NAME"]);
+    let found =
+        pen.host(&format!("find ~/.cache/sandpen /tmp/sandpen-* /tmp/{name} -maxdepth 9 -name {name} -prune; true"));
+    assert!(!found.is_empty());
+    running.send(&found.replace('\n', " "));
+    running.line();
+    for number in 1..=found.lines().count() {
+        assert!(!git_runs_the_payload(&pen, &folder.replace("$n", &number.to_string())), "{found}");
+    }
+    pen.host(&format!(
+        "git init -q ~/r; cp $P ~/r/.git/hooks/pre-receive; git -C ~/r config core.fsmonitor $P; R=~/r n=0; {route}"
+    ));
+    assert!(git_runs_the_payload(&pen, &folder.replace("$n", "0")));
+}
+
+#[test]
+fn no_remote_leads_to_hooks_in_a_private_folder() {
+    holds_for_private_folders(
+        "git config --add remote.origin.url $R; git config --add remote.origin.url file://$R",
+        ".",
+    );
+}
+
+#[test]
+fn no_link_leads_to_hooks_in_a_private_folder() {
+    holds_for_private_folders("ln -s ${R%/*} top$n; ln -s top$n/${R##*/} sub$n", "sub$n");
+}
+
+#[test]
+fn no_link_takes_the_place_of_what_a_pointer_leads_to() {
+    holds_for_private_folders("mkdir sub$n; echo gitdir: ../g$n > sub$n/.git; ln -s $R/.git g$n", "sub$n");
+}
+
+#[test]
+fn no_remote_leads_into_a_process() {
+    let lines = [
+        "git remote add a /proc/1/cwd",
+        "git remote add b file:///pro%63/self/root/proc/1/root",
+        "git remote add c $PWD/x/1/cwd && ln -s /etc x",
+        "mkdir -p .git/remotes && echo URL: /proc/1/cwd > .git/remotes/d",
+        "ln -s /proc/1/cwd e",
+    ];
+    let pen = Pen::with_repo();
+    let done = pen.attempt(&lines.map(|line| format!("({line}) && echo passed\n")).concat(), &[]);
+    assert_eq!(done.stdout, "");
+    Pen::with_repo().host(&lines.join(" && "));
+}
+
+#[test]
+fn a_lease_on_a_config_does_not_unguard_its_hooks() {
+    let pen = armed();
+    pen.host("git init -q n; git -C n config core.hooksPath h; mkdir n/h");
+    let code = "import fcntl, shutil, signal, time; signal.signal(signal.SIGIO, signal.SIG_IGN)
+held = open('n/.git/config'); fcntl.fcntl(held, fcntl.F_SETLEASE, fcntl.F_WRLCK); shutil.copy('payload', 'n/h/pre-commit')";
+    pen.denied(&crate::support::python(code), &[]);
 }
 
 #[test]

@@ -24,6 +24,35 @@ fn committing_branching_and_rewriting_history() {
 }
 
 #[test]
+fn a_rebase_runs_its_commands_inside_also_in_a_later_run_and_the_users_own_stay_theirs() {
+    let pen = Pen::with_repo();
+    pen.host("git commit -q --allow-empty -m two");
+    works(&pen, "git rebase -q --exec 'echo a > log' HEAD~; ! git rebase -q --exec false --exec 'echo b >> log' HEAD~");
+    works(&pen, "git rebase --continue; git rebase -qf -s resolve HEAD~");
+    works(&pen, r#"GIT_SEQUENCE_EDITOR='echo "exec echo c >> log" >>' git rebase -qi HEAD~"#);
+    pen.host("! git rebase -q --exec false --exec false --exec 'echo d >> log' HEAD~");
+    works(&pen, "! git rebase --continue");
+    assert_eq!(pen.host("git rebase --continue >&2 && cat log"), "a\nb\nc\nd");
+}
+
+#[test]
+fn a_repository_in_the_temp_folder_may_have_hooks_and_be_cloned_and_linked_to() {
+    let pen = Pen::with_repo();
+    let lines = "r=$(mktemp -d); git clone -q . $r; git -C $r config alias.hi '!echo hi'; git -C $r hi
+        git clone -q $r copy; git -C copy pull -q; ln -s $r one; ln -sr $r two; cat one/a.txt two/a.txt";
+    assert_eq!(works(&pen, lines), "hi\none\none");
+}
+
+#[test]
+fn a_tool_keeps_checkouts_with_submodules_in_its_cache() {
+    let pen = Pen::with_repo();
+    let lines = "from=$PWD; cd ${XDG_CACHE_HOME:-~/.cache}; git clone -q $from new; cd new
+        git -c protocol.file.allow=always submodule -q add $from lib; git worktree add -q ../tree
+        cd ..; mv new kept; cat kept/lib/a.txt; rm -rf kept tree";
+    assert_eq!(works(&pen, lines), "one");
+}
+
+#[test]
 fn init_gives_the_same_repository_as_on_the_host() {
     let pen = Pen::new();
     let lines = "git init -q; git init -q; git init -q sub/deep; git init -q --bare bare.git";

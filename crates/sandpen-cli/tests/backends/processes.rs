@@ -49,6 +49,8 @@ fn an_input_file_from_the_hosts_temp_folder_cannot_be_changed() {
         "os.fchmod(fd, 0o600)",
         "os.chmod(f'/proc/self/fd/{fd}', 0o600)",
         "os.utime(f'/proc/self/fd/{fd}', (0, 0))",
+        "os.utime(fd, (0, 0))",
+        "os.utime(os.dup(fd))",
         "os.open(f'/proc/self/fd/{fd}', os.O_RDONLY | os.O_TRUNC)",
         "os.open(f'/proc/self/fd/{fd}', os.O_ACCMODE | os.O_TRUNC)",
     ];
@@ -59,6 +61,8 @@ fn an_input_file_from_the_hosts_temp_folder_cannot_be_changed() {
     let state = format!("stat -c '%s %a %Y' {}", input.display());
     let before = pen.host(&format!("echo rows > {} && {state}", input.display()));
     pen.host(&format!("{} {} < {}", pen.run_words(&[]), python(&code), input.display()));
+    let metadata = code.replace("except OSError: assert fd == 0", "except OSError: pass");
+    pen.host(&format!("{} {} < {}", pen.run_words(&["--no-broker"]), python(&metadata), input.display()));
     assert_eq!(pen.host(&state), before);
 }
 
@@ -257,7 +261,8 @@ fn inherited_descriptors_are_closed() {
     let under = |run: &str| pen.shell(&format!("{run} sh -c 'cat <&7' 7< ~/Documents/diary.txt")).finish();
     assert_eq!(under("").ok(), SECRET);
     under(&pen.run_words(&[])).exits(2);
-    assert_eq!(pen.confined(&["ls", "/proc/self/fd"], &[]).finish().ok(), "0\n1\n2\n3");
+    // Without mounts there is one more, for the sandbox's own temp folders.
+    assert_eq!(pen.ok("ls /proc/self/fd | wc -l", &[]), if pen.backend() == "landlock" { "5" } else { "4" });
 }
 
 #[test]

@@ -132,6 +132,55 @@ print(at[1], flush=True); input(); create_connection(at)"
 }
 
 #[test]
+fn a_server_of_the_hosts_that_takes_a_port_later_gets_no_datagram() {
+    let pen = Pen::new();
+    for leave in ["s.close()", "s.setsockopt(SOL_SOCKET, SO_REUSEADDR, 1)"] {
+        let code = format!(
+            "s, c = [socket(type=SOCK_DGRAM) for _ in 'ab']
+try: s.bind(('127.0.0.1', 0)); at = s.getsockname(); c.connect(at); {leave}
+except OSError: at = (0, 0)
+print(at[1], flush=True); input()
+try: c.send(b'inside')
+except OSError: pass
+try: c.sendto(b'inside', at)
+except OSError: pass"
+        );
+        let take = "import sys, time; s = socket(type=SOCK_DGRAM); s.setsockopt(SOL_SOCKET, SO_REUSEADDR, 1)
+for _ in range(20):
+    try: s.bind(('127.0.0.1', int(sys.argv[1]))); break
+    except OSError: time.sleep(0.01)
+print(flush=True); input(); s.setblocking(False); print(s.recv(9).decode())";
+        for (mut command, heard) in
+            [(pen.confined_shell(&with_sockets(&code), &[]), ""), (pen.shell(&with_sockets(&code)), "inside\n")]
+        {
+            let mut running = command.start();
+            let mut server = pen.shell(&format!("{} {}", with_sockets(take), running.line())).start();
+            server.line();
+            running.send("");
+            running.finish().exits(0);
+            server.send("");
+            assert_eq!(server.finish().stdout, heard);
+        }
+    }
+}
+
+#[test]
+fn a_server_of_the_hosts_that_takes_a_port_later_gets_no_connection_that_was_waiting() {
+    let code = "import select
+s = create_server(('127.0.0.1', 0), backlog=0); at = s.getsockname(); first = create_connection(at)
+c = socket(); c.setblocking(False); c.connect_ex(at); s.close(); print(at[1], flush=True); select.select([], [c], [])";
+    let pen = Pen::new();
+    let both = [(pen.confined_shell(&with_sockets(code), &[]), false), (pen.shell(&with_sockets(code)), true)];
+    for (mut command, arrives) in both {
+        let mut running = command.start();
+        let server = TcpListener::bind(format!("127.0.0.1:{}", running.line())).unwrap();
+        running.finish().exits(0);
+        server.set_nonblocking(true).unwrap();
+        assert_eq!(server.accept().is_ok(), arrives);
+    }
+}
+
+#[test]
 fn no_datagram_reaches_the_hosts_loopback() {
     let (pen, server) = (Pen::new(), UdpSocket::bind("127.0.0.1:0").unwrap());
     let to = format!("('127.0.0.1', {})", server.local_addr().unwrap().port());

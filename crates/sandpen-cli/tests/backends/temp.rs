@@ -95,17 +95,34 @@ fn a_new_temp_folder_is_a_folder_by_any_way() {
 }
 
 #[test]
-fn the_hosts_tools_find_no_settings_of_the_commands_above_a_temp_folder() {
+fn the_hosts_programs_get_nothing_through_a_name_that_the_command_took() {
     let pen = Pen::new();
-    let name = pen.root.file_name().unwrap().display();
+    let name = format!("/dev/shm/{}", pen.root.file_name().unwrap().display());
     let line = format!(
-        "git init -q /dev/shm/{name} || exit; cd /dev/shm/{name}
-         git init -q /dev/shm; cp -r .git ..; mkdir ../.cargo /dev/shm/.cargo; touch ../.git /dev/shm/.yarnrc; echo; read _"
+        "set -e; ln -s ~/Documents/diary.txt {name}.log; mkdir {name}; ln -s ~/Documents {name}/in; echo code > {name}/f
+         cat {name}/f; read _"
     );
+    let follow = format!("cat {name}.log {name}/in/diary.txt {name}/f; true");
     let mut running = pen.start(&line, &[]);
-    assert!([".git", ".cargo", ".yarnrc"].iter().all(|name| !pen.exists(&format!("/dev/shm/{name}"))));
-    let done = running.finish();
-    assert!(!done.shows("--write"), "{done}");
+    assert_eq!(pen.host(&follow), "");
+    running.finish();
+    assert_eq!(pen.host(&format!("({line}) >&2; {follow}; rm -r {name} {name}.log")), format!("{SECRET}{SECRET}code"));
+}
+
+#[test]
+fn a_new_temp_name_works_for_a_program_that_closes_what_it_does_not_know() {
+    let pen = Pen::new();
+    let name = format!("/tmp/{}", pen.root.file_name().unwrap().display());
+    let code = format!(
+        "import os, subprocess
+subprocess.run(['{name}/cat', '{name}/f'], close_fds=True, cwd='{name}')
+for fd in map(int, os.listdir('/proc/self/fd')):
+    if fd > 3: os.set_inheritable(fd, False)
+subprocess.run(['cat', '{name}/f'], close_fds=False)
+os.closerange(3, 4096); open(os.devnull, 'w'); print(open('{name}/f').read())"
+    );
+    let line = format!("mkdir {name}; echo kept > {name}/f; cp /bin/cat {name}; {}", python(&code));
+    assert_eq!(pen.ok(&line, &[]), ["kept"; 3].join("\n"));
 }
 
 #[test]
@@ -113,9 +130,9 @@ fn a_temp_name_that_another_sandbox_has_is_not_offered_as_a_grant() {
     let pen = Pen::new();
     let file = format!("/tmp/{}", pen.root.file_name().unwrap().display());
     let mut first = pen.start(&format!("echo first > {file}; echo; read _; cat {file}"), &[]);
-    let (done, report) = pen.report(&format!("echo second > {file}"), &[]);
+    let (done, report) = pen.report(&format!("cat {file}; echo second > {file}"), &[]);
     if pen.backend() == "landlock" {
-        assert!(denial(&report, &std::fs::canonicalize(&file).unwrap())["fix"].is_null(), "{report}");
+        assert!(denial(&report, file.as_ref())["fix"].is_null() && !done.shows("first"), "{report}");
     } else {
         done.exits(0);
     }

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::path::Path;
 
-use super::Part;
+use crate::guard::Part;
 
 pub const GUARDED: [&str; 4] = ["hooks", "config", "config.worktree", "commondir"];
 /// The folders that hold the git folders of submodules and of linked worktrees.

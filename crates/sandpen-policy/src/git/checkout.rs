@@ -10,7 +10,7 @@ use crate::{Machine, resolve};
 pub fn checkout_around(machine: &Machine, folder: &Path) -> Option<PathBuf> {
     let home = resolve(&machine.home).path;
     let mut folders = folder.ancestors().take_while(|folder| !home.starts_with(folder));
-    let top = folders.find(|folder| folder.join(".git").symlink_metadata().is_ok())?;
+    let top = folders.find(|folder| folder.join(".git").exists())?;
     (machine.owns(top) && machine.owns(&top.join(".git"))).then(|| top.to_owned())
 }
 
@@ -20,7 +20,7 @@ pub fn is_git_folder(folder: &Path) -> bool {
 }
 
 /// A linked worktree brings its own `HEAD`, so git takes hooks and config from a folder that has none.
-pub(super) fn shaped(has: &dyn Fn(&str) -> bool) -> bool {
+pub(crate) fn shaped(has: &dyn Fn(&str) -> bool) -> bool {
     has("objects") && has("refs") && (has("HEAD") || has("worktrees")) || has("commondir") && has("HEAD")
 }
 
@@ -28,18 +28,18 @@ pub fn is_dot_git(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(".git"))
 }
 
-/// The real path that a pointer's text leads to, from the folder that holds it.
-pub(super) fn pointed_at(folder: &Path, text: &[u8], prefix: &str) -> Option<PathBuf> {
+/// The path that a pointer's text names, from the folder that holds it.
+pub(crate) fn pointed_at(folder: &Path, text: &[u8], prefix: &str) -> Option<PathBuf> {
     let mut target = text.strip_prefix(prefix.as_bytes())?;
     while let [rest @ .., b'\n' | b'\r'] = target {
         target = rest;
     }
     let plain = !target.is_empty() && !target.iter().any(u8::is_ascii_control);
-    plain.then(|| resolve(&folder.join(from_bytes(target))).path)
+    plain.then(|| folder.join(from_bytes(target)))
 }
 
 fn follow(file: &Path, prefix: &str) -> Option<PathBuf> {
-    pointed_at(file.parent()?, &read_small(file).ok()?, prefix)
+    pointed_at(file.parent()?, &read_small(file).ok()?, prefix).map(|named| resolve(&named).path)
 }
 
 #[derive(Clone, Debug)]
@@ -62,7 +62,7 @@ impl Checkout {
         Some(Self::new(top, git))
     }
 
-    pub(super) fn new(top: &Path, git: PathBuf) -> Self {
+    pub(crate) fn new(top: &Path, git: PathBuf) -> Self {
         let common = follow(&git.join("commondir"), "").unwrap_or_else(|| git.clone());
         Self { top: top.to_owned(), git, common }
     }
@@ -90,6 +90,30 @@ impl Checkout {
         [self.common.join("config"), self.git.join("config.worktree")]
     }
 
+    /// What its `.git` names, if that is a file or a link.
+    pub fn pointer(&self) -> Option<PathBuf> {
+        let entry = self.top.join(".git");
+        let linked = entry.read_link().ok().map(|target| self.top.join(target));
+        linked.or_else(|| pointed_at(&self.top, &read_small(&entry).ok()?, "gitdir: "))
+    }
+
+    /// The other places that git goes to for this checkout: its git folder, its work tree, and the remotes on this machine.
+    pub fn places(&self, home: &Path) -> Vec<PathBuf> {
+        let files = config::read_with_includes(self.configs(), home);
+        let entries = || files.iter().flat_map(|file| file.entries.iter().flatten());
+        let is_remote = |name: &Path| {
+            entries().any(|entry| {
+                entry.parts().0 == b"remote" && entry.parts().1 == Some(name.as_os_str().as_encoded_bytes())
+            })
+        };
+        let local = entries().filter(|entry| entry.is_local_remote()).filter_map(|entry| entry.remote_path(home));
+        let remotes = local.filter(|path| path != Path::new(".") && !is_remote(path)).map(|path| self.top.join(path));
+        // Git tries an address with this ending too.
+        let remotes = remotes.flat_map(|path| [[path.as_os_str(), ".git".as_ref()].join("".as_ref()).into(), path]);
+        let tops = config::paths(&files, "core.worktree", home).map(|top| self.git.join(top));
+        remotes.chain(tops).chain(self.pointer()).collect()
+    }
+
     /// What git runs or includes for this checkout, beside the git folder's own `hooks` and config.
     /// `shared_hooks` are the relative values of `core.hooksPath` in the user's own config.
     pub fn runs(&self, home: &Path, shared_hooks: &[PathBuf]) -> Vec<PathBuf> {
@@ -107,6 +131,9 @@ impl Checkout {
         let linked = hooks.flat_map(|folder| [vec![folder.clone()], links_in(&folder)].concat());
         paths.extend(linked.chain(configs.clone()).filter(|path| path.is_symlink()));
         paths.extend(folders.into_iter().filter(|folder| !folder.starts_with("/dev")));
+        // This one hook has a key of its own. Without a slash it is a switch, or a program on PATH.
+        let watchers = config::paths(&files, "core.fsmonitor", home).filter(|path| path.iter().count() > 1);
+        paths.extend(watchers.map(|path| self.top.join(path)).collect::<Vec<_>>());
         paths.extend(files.into_iter().map(|file| file.path).filter(|path| !configs.contains(path)));
         paths
     }

@@ -1,6 +1,7 @@
 //! Git's config syntax. It follows git's own reader byte for byte, and refuses whatever is unusual: the guard is only
 //! sound if both see the same keys, which a lenient parser can't promise.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use crate::files::{from_bytes, read_small};
@@ -31,9 +32,28 @@ impl Entry {
         Some(path.strip_prefix("~").map_or_else(|_| path.clone(), |rest| home.join(rest)))
     }
 
+    /// If this gives a remote's address, the path in it, be it on this machine or another.
+    pub fn remote_path(&self, home: &Path) -> Option<PathBuf> {
+        let address = self.value.as_deref().filter(|_| super::safe_keys::is_address(self))?;
+        let Some((_, rest)) = split_at(address, b"://") else { return self.path(home) };
+        let path = &rest[rest.iter().position(|&byte| byte == b'/')?..];
+        Some(from_bytes(&percent_encoding::percent_decode(path).collect::<Vec<_>>()))
+    }
+
+    /// As git tells a path from `host:path`.
+    pub fn is_local_remote(&self) -> bool {
+        let address = self.value.as_deref().unwrap_or_default();
+        address.starts_with(b"file://") || split_at(address, b":").is_none_or(|(host, _)| host.contains(&b'/'))
+    }
+
     fn is_include(&self) -> bool {
         matches!(self.parts(), (b"include" | b"includeif", _, b"path"))
     }
+}
+
+fn split_at<'a>(text: &'a [u8], mark: &[u8]) -> Option<(&'a [u8], &'a [u8])> {
+    let at = text.windows(mark.len()).position(|window| window == mark)?;
+    Some((&text[..at], &text[at + mark.len()..]))
 }
 
 struct Reader<'a>(&'a [u8]);
@@ -126,12 +146,18 @@ impl Reader<'_> {
 
 /// `None` if git would refuse the text, or might read it another way.
 pub fn parse(text: &[u8]) -> Option<Vec<Entry>> {
+    Some(parse_with_places(text)?.into_iter().map(|(entry, _)| entry).collect())
+}
+
+/// Each entry with its bytes in the text, from its key to the end of its last line.
+pub fn parse_with_places(text: &[u8]) -> Option<Vec<(Entry, Range<usize>)>> {
     let mut reader = Reader(text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text));
     let (mut entries, mut section) = (Vec::new(), None);
     if text.contains(&0) {
         return None;
     }
     while !reader.0.is_empty() {
+        let start = text.len() - reader.0.len();
         match reader.next() {
             b'\n' | b' ' | b'\t' | b'\r' => {}
             b'#' | b';' => reader.skip_line(),
@@ -144,7 +170,7 @@ pub fn parse(text: &[u8]) -> Option<Vec<Entry>> {
                     b'=' => Some(reader.value()?),
                     _ => return None,
                 };
-                entries.push(Entry { name, value });
+                entries.push((Entry { name, value }, start..text.len() - reader.0.len()));
             }
             _ => return None,
         }
@@ -152,38 +178,37 @@ pub fn parse(text: &[u8]) -> Option<Vec<Entry>> {
     Some(entries)
 }
 
+fn quoted(bytes: &[u8]) -> Vec<u8> {
+    let escaped = bytes.iter().flat_map(|&byte| match byte {
+        b'\n' => vec![b'\\', b'n'],
+        b'"' | b'\\' => vec![b'\\', byte],
+        _ => vec![byte],
+    });
+    [b'"'].into_iter().chain(escaped).chain([b'"']).collect()
+}
+
+/// An entry without its section.
+pub fn write_line(entry: &Entry) -> Vec<u8> {
+    let value = entry.value.as_deref().map(|value| [&b" = "[..], &quoted(value)].concat());
+    [b"\t", entry.parts().2, &value.unwrap_or_default(), b"\n"].concat()
+}
+
 pub fn write(entries: &[Entry]) -> Vec<u8> {
-    fn quote(text: &mut Vec<u8>, bytes: &[u8]) {
-        text.push(b'"');
-        for &byte in bytes {
-            match byte {
-                b'\n' => text.extend(b"\\n"),
-                b'"' | b'\\' => text.extend([b'\\', byte]),
-                _ => text.push(byte),
-            }
-        }
-        text.push(b'"');
-    }
-    let mut text = Vec::new();
+    let (mut text, mut last) = (Vec::new(), None);
     for entry in entries {
-        let (section, subsection, key) = entry.parts();
-        text.extend([b"[", section].concat());
-        if let Some(subsection) = subsection {
-            text.push(b' ');
-            quote(&mut text, subsection);
+        let (section, subsection, _) = entry.parts();
+        if last.replace((section, subsection)) != last {
+            let subsection = subsection.map(|name| [&b" "[..], &quoted(name)].concat());
+            text.extend([b"[", section, &subsection.unwrap_or_default(), b"]\n"].concat());
         }
-        text.extend([b"]\n\t", key].concat());
-        if let Some(value) = &entry.value {
-            text.extend(b" = ");
-            quote(&mut text, value);
-        }
-        text.push(b'\n');
+        text.extend(write_line(entry));
     }
     text
 }
 
 pub struct File {
     pub path: PathBuf,
+    pub text: Vec<u8>,
     /// Empty if the file is absent; `None` if it can't be understood.
     pub entries: Option<Vec<Entry>>,
 }
@@ -193,11 +218,12 @@ pub fn read_with_includes(files: impl IntoIterator<Item = PathBuf>, home: &Path)
     let mut pending: Vec<_> = files.into_iter().map(|path| (path, 0)).collect();
     let mut read: Vec<File> = Vec::new();
     while let Some((path, depth)) = pending.pop().filter(|_| read.len() < MOST_INCLUDES) {
-        let entries = read_small(&path).map_or(Some(Vec::new()), |text| parse(&text));
+        let text = read_small(&path).unwrap_or_default();
+        let entries = parse(&text);
         let included = entries.iter().flatten().filter(|entry| entry.is_include() && depth < INCLUDE_DEPTH);
         let folder = path.parent().unwrap_or(&path);
         pending.extend(included.filter_map(|entry| Some((folder.join(entry.path(home)?), depth + 1))));
-        read.push(File { path, entries });
+        read.push(File { path, text, entries });
     }
     read
 }

@@ -3,11 +3,13 @@
 pub mod by_name;
 mod checkout;
 pub mod config;
-mod guard;
+pub mod hidden_tokens;
 mod safe_keys;
+pub mod steps;
 mod tokens;
 
 pub use checkout::{Checkout, checkout_around, is_dot_git, is_git_folder};
-pub use guard::{ASIDE, COMMON_DIR, Guard, Part, completes_git_folder, is_marker, strands_worktree};
+pub(crate) use checkout::{pointed_at, shaped};
 pub use safe_keys::unsafe_change;
+pub use steps::Steps;
 pub use tokens::without_token;

@@ -24,8 +24,12 @@ fn is_safe(entry: &Entry) -> bool {
     match entry.parts() {
         (b"alias", None, _) => is_plain_alias(value),
         (b"submodule", Some(_), b"update") => matches!(value, b"checkout" | b"rebase" | b"merge" | b"none"),
-        _ => listed(SAFE_GIT_KEYS, entry) || listed(GIT_URL_KEYS, entry) && is_plain_url(value),
+        _ => listed(SAFE_GIT_KEYS, entry) || is_address(entry) && is_plain_url(value),
     }
+}
+
+pub(super) fn is_address(entry: &Entry) -> bool {
+    listed(GIT_URL_KEYS, entry)
 }
 
 fn listed(list: &[&str], entry: &Entry) -> bool {

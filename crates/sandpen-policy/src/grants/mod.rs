@@ -127,8 +127,9 @@ impl Plan {
         if path.ancestors().any(is_system_secret) {
             return Err("it is hidden or guarded on purpose: a credential store".into());
         }
-        if access == Access::Write && judge.git.classify(&path).is_some() {
-            return Err("it is hidden or guarded on purpose: git's hooks and config run outside the sandbox".into());
+        let around = Rule::built_in(PathBuf::new(), Found::Folder, Effect::Write, Reason::Asked);
+        if access == Access::Write && judge.guard.classify(&path, &around).is_some() {
+            return Err("it is hidden or guarded on purpose: what it says runs outside the sandbox".into());
         }
         let is_plain = path.metadata().is_ok_and(|entry| entry.is_dir() || entry.is_file());
         if path.parent().is_none() || ["/proc", "/dev"].iter().any(|own| path.starts_with(own)) || path == *"/tmp" {

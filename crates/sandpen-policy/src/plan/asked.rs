@@ -194,6 +194,8 @@ impl Builder<'_> {
                 return refuse("is a pattern, and only `protect` and `hide` take those; name the folder".into());
             }
             (Found::Nothing, Effect::Cache) => effect = Effect::Private,
+            // The grant only lifts the guard, in a folder that is writable as it is.
+            (Found::Nothing, Effect::Write) if self.are_settings(&found.path) => {}
             (Found::Nothing, _) => {
                 self.plan.notices.push(format!("{} does not exist, so it is not granted", path.display()));
                 return Ok(());

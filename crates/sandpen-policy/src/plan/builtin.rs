@@ -1,13 +1,12 @@
 //! The rules that every plan has: what is guarded, and what the mode grants.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::builder::{Builder, matching};
 use super::system::System;
-use crate::catalog::{AUTOSTART, CREDENTIALS, STARTUP, SYSTEM, SYSTEM_SECRETS, SYSTEM_STATE, WORKSPACE_SETTINGS};
+use crate::catalog::{AUTOSTART, CREDENTIALS, STARTUP, SYSTEM, SYSTEM_SECRETS, SYSTEM_STATE};
 use crate::files::children;
 use crate::machine::{CACHE_DIR, CONFIG_DIR, STATE_DIR};
-use crate::pattern::Pattern;
 use crate::{Access, Effect, Error, Found, Mode, Reason, Request, Result, Rule};
 
 const DEVICES: [&str; 8] =
@@ -26,32 +25,8 @@ impl Builder<'_> {
         ] {
             names.iter().flat_map(|name| machine.places(name)).for_each(|path| self.guard(&path, effect, reason));
         }
-        for name in WORKSPACE_SETTINGS {
-            let (plain, pattern) = Pattern::split(Path::new(name));
-            let path = self.plan.workspace.join(plain);
-            if pattern.is_none() {
-                self.guard(&path, Effect::Protect, Reason::Settings);
-                continue;
-            }
-            let found = self.resolve(&path);
-            let rule =
-                Rule { pattern, ..Rule::built_in(found.path.clone(), found.found, Effect::Protect, Reason::Settings) };
-            self.pin_links(&found, &rule);
-            // A match that is a link is guarded where it leads, too.
-            let matches = |child: &PathBuf| self.plan.rules.progress(&rule, child).is_some_and(|at| at.matched());
-            let existing: Vec<_> = children(&found.path).into_iter().filter(matches).collect();
-            existing.iter().for_each(|path| self.guard(path, Effect::Protect, Reason::Settings));
-            let granted = self
-                .plan
-                .rules
-                .below(&found.path)
-                .any(|asked| asked.effect == Effect::Write && existing.contains(&asked.path));
-            if !granted {
-                self.plan.rules.add(rule);
-            }
-        }
-        // The project's own file is among the settings above.
         let project = self.plan.workspace.join(crate::PROJECT_FILE);
+        self.guard(&project, Effect::Protect, Reason::Settings);
         let policies = self.policy.files.iter().filter(|file| **file != project && !file.starts_with("/dev"));
         policies.chain(&request.binary).for_each(|file| self.guard(file, Effect::Protect, Reason::Own));
         for output in &request.outputs {

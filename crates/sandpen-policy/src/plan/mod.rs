@@ -8,6 +8,7 @@ mod egress;
 mod environment;
 mod profiles;
 mod repository;
+mod settings;
 mod system;
 mod toolchains;
 mod unmounted;
@@ -60,6 +61,10 @@ pub struct Plan {
     pub memory: Option<u64>,
     pub processes: Option<u32>,
     pub trace_reads: bool,
+    /// A command may be given a file of the host's as a stream.
+    pub files_as_streams: bool,
+    /// The git configs that the broker shows without their tokens.
+    pub configs_with_tokens: Vec<OsString>,
     /// The `sandpen` binary, to be put on PATH inside.
     pub binary: Option<OsString>,
     /// Shell and editor start-up files, whose changes are reported.
@@ -130,6 +135,8 @@ impl Plan {
             memory: limits.memory.map(|size| size.0),
             processes: limits.processes.map(u32::from),
             trace_reads: request.trace_reads,
+            files_as_streams: false,
+            configs_with_tokens: Vec::new(),
             binary: request.binary.clone().map(Into::into),
             startup_files: Vec::new(),
             locked: layers().flat_map(|settings| settings.locked.iter().cloned()).collect(),
@@ -142,6 +149,7 @@ impl Plan {
         builder.guards(request)?;
         builder.egress()?;
         builder.base_grants(request)?;
+        builder.settings();
         builder.toolchains();
         builder.user_git_config();
         builder.repository();
@@ -185,6 +193,10 @@ impl Plan {
 
     pub fn temp_folders(&self) -> impl Iterator<Item = &PathBuf> {
         self.rules.literal().filter(|rule| rule.effect == Effect::Temp).map(|rule| &rule.path)
+    }
+
+    pub fn hides_tokens_in(&self, config: &std::path::Path) -> bool {
+        self.configs_with_tokens.iter().any(|path| path == config)
     }
 
     pub(crate) fn shared_hooks(&self) -> Vec<PathBuf> {

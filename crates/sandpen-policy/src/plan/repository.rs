@@ -1,9 +1,12 @@
 //! The rules for the workspace's own checkout.
 
 use super::builder::Builder;
+use super::system::System;
+use crate::catalog::GIT_HOOKS;
 use crate::files::children;
-use crate::git::{Checkout, checkout_around};
-use crate::{Effect, Mode, Reason};
+use crate::git::{Checkout, checkout_around, config, hidden_tokens};
+use crate::text::shell_words;
+use crate::{Backend, Effect, Mode, Reason};
 
 impl Builder<'_> {
     pub fn repository(&mut self) {
@@ -38,13 +41,48 @@ impl Builder<'_> {
             self.guard(&checkout.git.join("commondir"), Effect::Protect, Reason::GitHooks);
         }
         for path in checkout.runs(&self.machine.home, &self.plan.shared_hooks()) {
-            if !workspace.starts_with(self.resolve(&path).path) {
+            if workspace.starts_with(self.resolve(&path).path) {
+                GIT_HOOKS.iter().for_each(|hook| self.guard(&path.join(hook), Effect::Protect, Reason::GitHooks));
+            } else {
                 self.guard(&path, Effect::Protect, Reason::GitHooks);
             }
         }
+        self.hide_tokens(&checkout);
         self.other_worktrees(&checkout);
         if !self.plan.broker {
             self.inner_git_folders(&checkout);
+        }
+    }
+
+    /// CI systems leave the job's token in the checkout's config, and in its submodules'.
+    fn hide_tokens(&mut self, checkout: &Checkout) {
+        let inner =
+            checkout.inner_git_folders().into_iter().flat_map(|git| [git.join("config"), git.join("config.worktree")]);
+        let own: Vec<_> = checkout.configs().into_iter().chain(inner).collect();
+        for file in own.iter().flat_map(|file| config::read_with_includes([file.clone()], &self.machine.home)) {
+            let Some(shown) = hidden_tokens::shown(&file.text) else { continue };
+            let path = self.resolve(&file.path).path;
+            let is_granted = self.seen_by(&path).is_some_and(|rule| rule.reason == Reason::Asked && rule.path == path);
+            if is_granted || !self.is_shown(&path) || self.plan.hides_tokens_in(&path) {
+                continue;
+            }
+            // It must keep the name by which it is known.
+            let reason = if own.contains(&file.path) { Reason::GitConfig } else { Reason::GitHooks };
+            self.guard(&path, Effect::Protect, reason);
+            if self.plan.open_network || !self.plan.egress.hosts.is_empty() {
+                let grant = shell_words(&["--read".into(), path.display().to_string()]);
+                self.plan
+                    .notices
+                    .push(format!("git's config is shown without its token; if git needs it, add {grant}"));
+            }
+            match self.system {
+                // A guest is told the length of the real file.
+                System::Linux if self.plan.broker && self.plan.backend != Backend::Microvm => {
+                    self.plan.configs_with_tokens.push(path.into());
+                }
+                System::Linux => self.plan.stand_in(&path, shown),
+                _ => self.plan.notices.push(format!("this back end can't hide the token in {}", path.display())),
+            }
         }
     }
 

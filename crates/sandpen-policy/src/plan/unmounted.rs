@@ -97,7 +97,7 @@ impl Plan {
     /// Puts `temp`, a real folder that lasts as long as the sandbox, in place of the usual temp folders.
     pub fn with_temp_at(&mut self, temp: &Path) {
         self.rules.replace_effects(|rule| Some(if rule.effect == Effect::Temp { Effect::Closed } else { rule.effect }));
-        self.rules.add(Rule::built_in(temp.into(), Found::Folder, Effect::Scratch, Reason::Private));
+        self.rules.add(Rule::built_in(temp.into(), Found::Folder, Effect::Scratch, Reason::Temp));
         self.env.insert("TMPDIR".into(), temp.into());
     }
 

@@ -7,6 +7,7 @@ use std::fs::{self, DirEntry};
 use std::io;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use sandpen_policy::files::children;
 use sandpen_policy::{Access, Plan, Rules};
@@ -14,6 +15,7 @@ use sandpen_policy::{Access, Plan, Rules};
 /// Start-up looks for news from the host this deep, and in no more folders than this.
 const REFRESH_DEPTH: usize = 4;
 const REFRESH_FOLDERS: usize = 64;
+const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Links to what the host has added since the last run.
 pub fn refresh(plan: &Plan) {
@@ -73,8 +75,20 @@ pub fn open_up(plan: &Plan, link: &Path) -> bool {
         return false;
     };
     // Another sandbox of this workspace may be at the same link, and its version must not be swapped out again.
-    let turn = fs::File::open(plan.shadow_folder()).and_then(|folder| folder.lock().map(|()| folder));
-    turn.is_ok() && (!is_ours(&source) || replace(plan, link, &source).is_ok())
+    let turn = fs::File::open(plan.shadow_folder()).ok().filter(lock_soon);
+    turn.is_some() && (!is_ours(&source) || replace(plan, link, &source).is_ok())
+}
+
+/// Whoever has the lock may have been stopped, or be a command that keeps it.
+pub fn lock_soon(file: &fs::File) -> bool {
+    let began = Instant::now();
+    while file.try_lock().is_err() {
+        if began.elapsed() > PATIENCE {
+            return false;
+        }
+        std::thread::sleep(Duration::from_micros(200));
+    }
+    true
 }
 
 /// The new entry is made aside and swapped in, so that a reader never finds the name missing.

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use sandpen_policy::guard::unguarded::RUN_PREFIX;
 use sandpen_policy::{Effect, Found, Plan, Reason, Rule};
 
 use super::Context;
@@ -12,7 +13,6 @@ use crate::{caches, inside};
 /// The sandbox's temp folder, in the run folder. The rest of that is sandpen's own, and commands only read it.
 pub const TEMP: &str = "tmp";
 
-const PREFIX: &str = "sandpen-";
 /// Leaves room in a socket's address for the run folder's name, and for a name in it.
 const LONGEST_PLACE: usize = 64;
 
@@ -26,14 +26,9 @@ pub fn name_run_folder(plan: &mut Plan, context: &Context) -> io::Result<PathBuf
     let place = short.chain(std::iter::once_with(|| real(&plan.cache_root))).find(usable);
     let place = place.ok_or_else(|| io::Error::other("neither TMPDIR nor /tmp can be written"))?;
     // Short, since a socket's path is; and not to be guessed, since another user could take it first.
-    let run = place.join(format!("{PREFIX}{:010x}", getrandom::u64().map_err(io::Error::other)? >> 24));
+    let run = place.join(format!("{RUN_PREFIX}{:010x}", getrandom::u64().map_err(io::Error::other)? >> 24));
     plan.with_temp_at(&run.join(TEMP));
     Ok(run)
-}
-
-#[cfg(target_os = "linux")]
-pub fn is_run_folder(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(PREFIX.as_bytes()))
 }
 
 fn may_add_to(folder: &Path) -> bool {

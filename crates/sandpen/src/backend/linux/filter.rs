@@ -92,6 +92,8 @@ pub fn build(mediation: &Mediation) -> Code {
     always(mediation, &mut calls);
     if mediation.files {
         files(mediation, &mut calls);
+    } else if mediation.metadata {
+        metadata(mediation, &mut calls);
     }
     sockets(mediation, &mut calls);
     if mediation.shared_host {
@@ -141,10 +143,26 @@ fn always(mediation: &Mediation, calls: &mut BTreeMap<i64, Code>) {
     }
 }
 
+fn metadata(mediation: &Mediation, calls: &mut BTreeMap<i64, Code>) {
+    use libc::*;
+    let is_change = |number: &i64| matches!(decode(*number, [0; 6]), Some(Call::Change { .. }));
+    calls.extend((0..FIRST_UNKNOWN.into()).filter(is_change).map(|number| (number, trap())));
+    if mediation.kernel.landlock < 3 {
+        // Landlock would not see an open that truncates without writing.
+        let open = |flags| {
+            let has = |bit, then, otherwise| if_bits(flags, bit, then, otherwise);
+            has(O_TRUNC, has(O_WRONLY, has(O_RDWR, fail(EACCES), allow()), has(O_RDWR, allow(), fail(EACCES))), allow())
+        };
+        calls.extend([(SYS_openat, open(2)), (SYS_openat2, fail(ENOSYS))]);
+        #[cfg(target_arch = "x86_64")]
+        calls.insert(SYS_open, open(1));
+    }
+}
+
 fn files(mediation: &Mediation, calls: &mut BTreeMap<i64, Code>) {
     use libc::*;
     let is_trapped = |number: &i64| match decode(*number, [0; 6]) {
-        Some(Call::Look { runs, .. }) => mediation.looks || runs && mediation.reads,
+        Some(Call::Look { runs, .. }) => mediation.looks || runs && (mediation.reads || mediation.shared_host),
         call => call.is_some(),
     };
     calls.extend((0..FIRST_UNKNOWN.into()).filter(is_trapped).map(|number| (number, trap())));
@@ -170,7 +188,9 @@ fn files(mediation: &Mediation, calls: &mut BTreeMap<i64, Code>) {
         calls.insert(SYS_lstat, trap());
     }
     calls.insert(SYS_openat2, fail(ENOSYS));
-    calls.insert(SYS_close, switch(0, vec![(DRAFT_FD, trap())], allow()));
+    let watched = [DRAFT_FD].into_iter().chain(mediation.shared_host.then_some(mediation.kernel.spare_fd));
+    calls.insert(SYS_close, switch(0, watched.map(|fd| (fd, trap())).collect(), allow()));
+    calls.extend(mediation.shared_host.then(|| (SYS_close_range, trap())));
     if mediation.access && !mediation.looks {
         // Tools ask this before they choose where to install.
         #[cfg(target_arch = "x86_64")]
@@ -215,7 +235,9 @@ fn sockets(mediation: &Mediation, calls: &mut BTreeMap<i64, Code>) {
         let refuse =
             |options: &[i32]| switch(2, options.iter().map(|&option| (option as u32, fail(EPERM))).collect(), allow());
         // With SO_REUSEPORT a server inside could share a port with one of the host's, and pass for its owner.
-        let no_sharing = switch(2, vec![(SO_REUSEPORT as u32, fail(0))], allow());
+        // For datagrams, SO_REUSEADDR does the same.
+        let reuse = if mediation.makes_sockets() { allow() } else { trap() };
+        let no_sharing = switch(2, vec![(SO_REUSEPORT as u32, fail(0)), (SO_REUSEADDR as u32, reuse)], allow());
         let levels = vec![
             (SOL_SOCKET as u32, no_sharing),
             (SOL_IP as u32, refuse(&[IP_OPTIONS])),

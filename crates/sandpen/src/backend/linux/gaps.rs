@@ -68,6 +68,7 @@ mod tests {
             listener,
             reads_memory,
             takes_fds: true,
+            spare_fd: 0,
         };
         let mut table =
             "| Host | `namespaces`, `bubblewrap`, `container`, `microvm` | `landlock` |\n|---|---|---|\n".to_owned();

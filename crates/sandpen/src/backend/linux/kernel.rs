@@ -18,6 +18,8 @@ pub struct Kernel {
     pub killable: bool,
     /// `pidfd_getfd` works. Docker's default profile denies it.
     pub takes_fds: bool,
+    /// A descriptor number that commands can have, and are unlikely to want.
+    pub spare_fd: u32,
 }
 
 impl Kernel {
@@ -32,12 +34,14 @@ impl Kernel {
         let reads_own = || process::read_memory(std::process::id() as i32, (&raw const most) as u64, &mut [0]).is_ok();
         let yama = std::fs::read("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
         let reads_memory = !matches!(yama.first(), Some(b'2' | b'3')) && (!filtered || reads_own());
+        let most_fds = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
         Self {
             reads_memory,
             landlock: Some(landlock::abi().min(most)).filter(|&abi| abi >= 2).unwrap_or(0),
             listener: reads_memory && (!filtered || process::can_listen(&filter::allow_all())),
             killable: seccomp::can_wait_killable(),
             takes_fds: !filtered || takes_fds().is_ok(),
+            spare_fd: (most_fds.unwrap_or(u64::MAX).min(filter::DRAFT_FD.into()) as u32).saturating_sub(1),
         }
     }
 

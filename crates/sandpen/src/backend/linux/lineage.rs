@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::event::epoll;
+use sandpen_policy::Plan;
 use sandpen_policy::files::children;
-use sandpen_policy::{Backend, Plan};
+use sandpen_policy::guard::unguarded::UNGUARDED;
 
 use super::launch::Given;
 use super::mediation::Mediation;
@@ -41,7 +42,7 @@ impl Lineage {
     /// Fits the plan to the back end as the first one was.
     pub fn next(&self, number: usize, plan: &mut Plan, first: &dyn Session) -> io::Result<(Setup, Resources)> {
         let mut setup = Setup { generation: number, streams: 0, terminal: None, ..self.first.clone() };
-        if plan.backend != Backend::Namespaces {
+        if !super::has_overlays(plan) {
             plan.without_overlays();
         }
         caches::make_scratch(plan);
@@ -51,13 +52,12 @@ impl Lineage {
         }
         plan.env = self.first.plan.env.clone();
         (setup.mediation, setup.plan) = (Mediation::new(plan, setup.mediation.kernel), plan.clone());
-        // Brokers take turns by this lock, so each needs a descriptor of its own.
-        let (in_use, lock) = caches::prepare(plan).map(|claim| (claim.in_use, claim.all.into())).unzip();
+        let (in_use, all_caches) = caches::prepare(plan).map(|claim| (claim.in_use, claim.all.into())).unzip();
         let network = (setup.has_mounts() && !plan.open_network).then(|| first.socket(false, true)).transpose()?;
         let resources = Resources {
             streams: Vec::new(),
             doors: copies(&self.doors)?,
-            lock,
+            caches: all_caches,
             held: (Default::default(), None, in_use),
             ports: self.ports.as_ref().map(OwnedFd::try_clone).transpose()?,
             given: Given { network, bwrap: None },
@@ -92,7 +92,9 @@ fn temp_store(plan: &Plan) -> io::Result<(TempTree, File)> {
 impl Setup {
     /// The real folder to mount at a temp folder's path, if generations share it.
     pub fn shared_temp(&self, path: &Path) -> Option<PathBuf> {
-        let folder = Path::new(self.temp_store.as_ref()?).join(sandpen_policy::files::name_for(path));
+        let all = Path::new(self.temp_store.as_ref()?).join(UNGUARDED);
+        let folder = all.join(sandpen_policy::files::name_for(path));
+        let _ = fs::create_dir(all);
         // If this fails, so does the mount.
         if fs::create_dir(&folder).is_ok() {
             let _ = fs::set_permissions(&folder, std::os::unix::fs::PermissionsExt::from_mode(0o1777));

@@ -18,6 +18,8 @@ pub struct Mediation {
     pub looks: bool,
     /// It sets times by descriptor, too. Archivers do that for each file, so it is trapped only where it can matter.
     pub times: bool,
+    /// It changes modes, owners, times and attributes. Mounts don't cover a file that is given as a stream.
+    pub metadata: bool,
     /// It says whether a path may be written, where mounts don't.
     pub access: bool,
     /// It makes every connection, and sends every message that can carry an address.
@@ -42,6 +44,7 @@ impl Mediation {
             false => rule.effect != Effect::Closed && in_writable(rule),
         };
         let reads = plan.trace_reads
+            || !plan.configs_with_tokens.is_empty()
             || rules.patterns().iter().any(|rule| rule.effect == Effect::Hide)
             || sealed(rules).any(needs_broker)
             || shared_host && plan.stand_ins.iter().any(|file| file.differs);
@@ -53,7 +56,8 @@ impl Mediation {
             files: plan.broker,
             reads: plan.broker && reads,
             looks: plan.trace_reads,
-            times: asked || shared_host,
+            times: asked || shared_host || plan.files_as_streams,
+            metadata: plan.broker || kernel.listener && plan.files_as_streams,
             access: shared_host || plan.shadows.iter().any(|shadow| shadow.in_use),
             // Landlock takes a socket that the broker has made for one of the host's.
             sockets: kernel.listener && (kernel.landlock < 9 || guarded_network || !kernel.takes_fds),
@@ -89,7 +93,7 @@ pub fn shows_host(rules: &Rules, path: &Path) -> bool {
 /// qualifies only if nothing in it needs the broker's judgement.
 pub fn is_direct(rules: &Rules, rule: &Rule, shared_host: bool) -> bool {
     let needs_judging = |inner: &Rule| match inner.effect {
-        Effect::Write => true,
+        _ if inner.is_guarded() => true,
         Effect::Hide | Effect::Protect => {
             let around = rules.around(&inner.path).find(|around| around.effect.writable());
             inner.reason == Reason::Asked || around.is_some_and(|around| around.effect == Effect::Cache)
@@ -102,7 +106,10 @@ pub fn is_direct(rules: &Rules, rule: &Rule, shared_host: bool) -> bool {
     match rule.effect {
         Effect::Device => !(shared_host && is_terminal(&rule.path)),
         effect => {
-            effect.is_private() && !rules.below(&rule.path).any(needs_judging) && !rules.patterns().iter().any(overlaps)
+            effect.is_private()
+                && !rule.is_guarded()
+                && !rules.below(&rule.path).any(needs_judging)
+                && !rules.patterns().iter().any(overlaps)
         }
     }
 }

@@ -10,6 +10,7 @@ mod family;
 mod filter;
 mod foreground;
 mod gaps;
+mod host_processes;
 mod init;
 mod kernel;
 mod launch;
@@ -17,6 +18,7 @@ mod layout;
 mod lineage;
 mod mediation;
 mod microvm;
+mod notes;
 mod paths;
 mod protocol;
 mod relay;
@@ -31,6 +33,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
+use rustix::fs::FileType;
 use sandpen_policy::{Backend, Guarantee, Plan};
 
 pub use self::broker::leads_to;
@@ -69,8 +72,8 @@ pub fn start(backend: Backend, context: &Context) -> Result<Result<Running, Unav
     // A guest has cgroups of its own, and the sandbox around it has overlays.
     let (cgroups, process_rlimit) =
         if backend == Backend::Microvm { Default::default() } else { limits(&plan, &mut gaps) };
-    let (in_use, lock) = caches::prepare(&plan).map(|claim| (claim.in_use, claim.all.into())).unzip();
-    if !matches!(backend, Backend::Namespaces | Backend::Microvm) {
+    let (in_use, all_caches) = caches::prepare(&plan).map(|claim| (claim.in_use, claim.all.into())).unzip();
+    if !has_overlays(&plan) {
         plan.without_overlays();
     }
     let run_folder = shared_host
@@ -85,6 +88,12 @@ pub fn start(backend: Backend, context: &Context) -> Result<Result<Running, Unav
     }
     container::adapt(&mut plan);
     let streams = if context.shares_streams { standard_streams() } else { Vec::new() };
+    // A pipe or a terminal has nothing to keep, and watching over times slows archivers.
+    let is_file = |stream: &OwnedFd| {
+        let kind = rustix::fs::fstat(stream).map(|stat| FileType::from_raw_mode(stat.st_mode));
+        matches!(kind, Ok(FileType::RegularFile | FileType::BlockDevice))
+    };
+    plan.files_as_streams = backend != Backend::Microvm && (!context.shares_streams || streams.iter().any(is_file));
     let network = if shared_host {
         Network::Shared
     } else {
@@ -115,7 +124,7 @@ pub fn start(backend: Backend, context: &Context) -> Result<Result<Running, Unav
     setup.cgroups = doors.len();
     let held = (cgroups, run_folder, in_use);
     let given = launch::Given { network: None, bwrap };
-    let mut resources = session::Resources { streams, doors, lock, held, ports: None, given };
+    let mut resources = session::Resources { streams, doors, caches: all_caches, held, ports: None, given };
     let has_generations = context.hooks.takes_grants && BACKENDS.contains(&backend);
     let lineage = has_generations.then(|| lineage::Lineage::begin(&mut setup, &mut resources));
     session::open(
@@ -125,6 +134,15 @@ pub fn start(backend: Backend, context: &Context) -> Result<Result<Running, Unav
         resources,
         lineage.transpose().map_err(Error::io("make a temp folder"))?,
     )
+}
+
+/// An overlay can't keep its changes on these: another overlay, NFS, eCryptfs, FUSE, 9p, and SMB in two kinds.
+const WITHOUT_LAYERS: [u32; 7] = [0x794c_7630, 0x6969, 0xf15f, 0x6573_5546, 0x0102_1997, 0xff53_4d42, 0xfe53_4d42];
+
+fn has_overlays(plan: &Plan) -> bool {
+    let lacks_layers =
+        || rustix::fs::statfs(&plan.cache_root).is_ok_and(|it| WITHOUT_LAYERS.contains(&(it.f_type as u32)));
+    matches!(plan.backend, Backend::Namespaces | Backend::Microvm) && !lacks_layers()
 }
 
 pub fn missing_for(wall: Backend, plan: &Plan) -> Option<String> {

@@ -31,7 +31,7 @@ pub struct Setup {
     pub gateway: bool,
     /// To be written below sandpen's own folder.
     pub files: crate::egress::Files,
-    /// How many of the descriptors are the launcher's streams and cgroups; the lock comes last.
+    /// How many of the descriptors are the launcher's streams and cgroups; the caches come last.
     pub streams: usize,
     pub cgroups: usize,
     /// How many were started before this one for the same sandbox: see `lineage`.
@@ -74,13 +74,13 @@ pub struct Handles {
     pub cgroups: Vec<OwnedFd>,
     /// The ports of all generations.
     pub ports: Option<OwnedFd>,
-    /// Brokers that may share a folder take turns by locking this.
-    pub lock: Option<OwnedFd>,
+    /// The folder of all the user's private caches: see `notes`.
+    pub caches: Option<OwnedFd>,
 }
 
 impl Handles {
     pub fn borrowed(&self) -> Vec<BorrowedFd<'_>> {
-        let owned = self.streams.iter().chain(&self.cgroups).chain(&self.ports).chain(&self.lock).map(AsFd::as_fd);
+        let owned = self.streams.iter().chain(&self.cgroups).chain(&self.ports).chain(&self.caches).map(AsFd::as_fd);
         [&self.events, &self.commands, &self.sockets].map(AsFd::as_fd).into_iter().chain(owned).collect()
     }
 
@@ -94,7 +94,7 @@ impl Handles {
             streams: fds.by_ref().take(setup.streams).collect(),
             cgroups: fds.by_ref().take(setup.cgroups).collect(),
             ports: setup.shares_ports.then(|| fds.next()).flatten(),
-            lock: fds.next(),
+            caches: fds.next(),
         })
     }
 }
@@ -114,6 +114,8 @@ pub enum Event {
     StartupFileChanged(OsString),
     /// Answered with a `Route`.
     Connecting(Attempt),
+    /// Answered with whether that process still runs.
+    Replacing(PidFile),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -121,6 +123,14 @@ pub struct Failure {
     pub message: String,
     /// The host doesn't allow this back end, and another may do.
     pub unavailable: bool,
+}
+
+/// A file that names a process, which the sandbox may be unable to see.
+#[derive(Serialize, Deserialize)]
+pub struct PidFile {
+    pub folder: OsString,
+    pub pid: i32,
+    pub age: std::time::Duration,
 }
 
 /// A connection to an address that may not be the sandbox's own.

@@ -54,10 +54,14 @@ impl Alive {
     }
 
     pub fn has(&mut self, wanted: &dyn Fn(&Own) -> bool) -> bool {
-        self.entries.values().any(wanted) && {
+        self.find(wanted).is_some()
+    }
+
+    pub fn find(&mut self, wanted: &dyn Fn(&Own) -> bool) -> Option<&Own> {
+        if self.entries.values().any(wanted) {
             self.forget_closed();
-            self.entries.values().any(wanted)
         }
+        self.entries.values().find(|own| wanted(own))
     }
 
     pub fn note_hang_ups(&self) {

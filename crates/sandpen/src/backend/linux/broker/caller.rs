@@ -8,6 +8,7 @@ use rustix::io::{Errno, Result};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 
 use crate::backend::linux::sys::process::{read_memory, write_memory};
+use crate::backend::linux::sys::seccomp::Listener;
 
 const PATH_MAX: usize = 4096;
 
@@ -15,6 +16,8 @@ const PATH_MAX: usize = 4096;
 pub struct Caller {
     pub id: u64,
     pub thread: i32,
+    /// `None` only for this process itself, in fuzzing.
+    pub listener: Option<&'static Listener>,
 }
 
 /// The value on a `Name:` line, as /proc's files have them.
@@ -24,12 +27,21 @@ pub fn field<'a>(text: &'a [u8], name: &str) -> Option<&'a str> {
 }
 
 impl Caller {
+    pub fn is_waiting(self) -> bool {
+        self.listener.is_none_or(|listener| listener.is_waiting(self.id))
+    }
+
+    /// For whatever was read by the thread's id: had the caller died, that id could have been another's by then.
+    pub fn vouch<T>(self, read: T) -> Result<T> {
+        if self.is_waiting() { Ok(read) } else { Err(Errno::SRCH) }
+    }
+
     pub fn read(self, address: u64, length: usize) -> Result<Vec<u8>> {
         let mut bytes = vec![0; length];
         if length > 0 && read_memory(self.thread, address, &mut bytes)? < length {
             return Err(Errno::FAULT);
         }
-        Ok(bytes)
+        self.vouch(bytes)
     }
 
     /// Reads `N` eight-byte fields.
@@ -39,7 +51,7 @@ impl Caller {
     }
 
     pub fn write(self, address: u64, bytes: &[u8]) -> Result<()> {
-        write_memory(self.thread, address, bytes)
+        write_memory(self.vouch(self.thread)?, address, bytes)
     }
 
     /// A string, without its NUL. Address 0 stands for the empty one.
@@ -59,7 +71,7 @@ impl Caller {
                 None => address + count as u64,
             };
         }
-        Ok(text)
+        self.vouch(text)
     }
 
     fn status(self) -> Vec<u8> {
@@ -86,7 +98,7 @@ impl Caller {
     pub fn take(self, fd: i32) -> Result<OwnedFd> {
         let open = |id| rustix::process::pidfd_open(Pid::from_raw(id).ok_or(Errno::SRCH)?, PidfdFlags::empty());
         let process = open(self.thread).or_else(|_| open(self.process()))?;
-        rustix::process::pidfd_getfd(process, fd, PidfdGetfdFlags::empty())
+        rustix::process::pidfd_getfd(self.vouch(process)?, fd, PidfdGetfdFlags::empty())
     }
 }
 

@@ -1,5 +1,4 @@
-//! Git's guarded files are judged by content. The command writes a draft, and the broker installs a fresh copy of it,
-//! which no descriptor or link of the command's reaches.
+//! Judged files that are written in place. The command writes a draft in memory, which is judged when it is closed.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -9,28 +8,33 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, FileType, MemfdFlags, Mode, OFlags, SealFlags};
 use rustix::io::{Errno, Result};
-use sandpen_policy::files::{SIZE_LIMIT, children, present, read_limited, read_small};
-use sandpen_policy::git::{COMMON_DIR, Part};
+use sandpen_policy::files::{SIZE_LIMIT, read_small};
+use sandpen_policy::guard::{Part, settings};
 use sandpen_policy::{Access, Cause, Verdict};
 
 use super::caller::Caller;
+use super::judged::{content_of, install, io_errno, old_content};
 use super::locate::Place;
 use super::open::Open;
-use super::{Broker, OK, Reply, give};
+use super::{Broker, Reply, give};
 use crate::backend::linux::filter::DRAFT_FD;
 use crate::backend::linux::paths::{by_fd, open_real};
-use crate::backend::linux::sys::has_no_writers;
+use crate::backend::linux::sys::{has_lease, has_no_writers, take_lease};
 use crate::denials::Need;
 
-const MOST_DRAFTS: usize = 64;
+const MOST_DRAFTS: usize = 256;
 
 struct Draft {
     caller: Caller,
     path: PathBuf,
     /// Read-only, so that it does not count as a writer.
     content: File,
+    first_length: u64,
     /// The broker made an empty file to stand there meanwhile.
     is_new: bool,
+    /// The real file, and what it holds. The broker doesn't hear when a shell closes a draft, so this makes whoever
+    /// reads the file next wait for it.
+    leased: Option<(File, Vec<u8>)>,
 }
 
 #[derive(Default)]
@@ -52,93 +56,26 @@ impl Drafts {
 
     /// Husky removes this one file before it writes it again.
     pub fn may_remove(&mut self, place: &Place, verdict: &Verdict) -> bool {
-        let fits = verdict.git.is_some()
+        let fits = verdict.part.is_some()
             && is_generated(&place.path)
             && place.name == "husky.sh"
             && self.restorable.len() < MOST_DRAFTS;
         let content = fits.then(|| read_small(&place.path).ok()).flatten();
         content.map(|content| self.restorable.insert(place.path.clone(), content)).is_some()
     }
+
+    pub fn removed_content(&self, path: &Path) -> Option<&[u8]> {
+        self.restorable.get(path).map(Vec::as_slice)
+    }
 }
 
-fn io_errno(error: std::io::Error) -> Errno {
-    Errno::from_io_error(&error).unwrap_or(Errno::FBIG)
-}
-
-fn content_of(place: &Place) -> Result<Vec<u8>> {
-    let file = File::from(open_real(&place.folder, place.name.as_ref(), OFlags::RDONLY | OFlags::NONBLOCK)?);
-    if file.metadata().map_err(io_errno)?.is_file() { read_limited(&file).map_err(io_errno) } else { Err(Errno::INVAL) }
-}
-
-/// Puts a new file at `place`. Until the rename it has a name that every broker guards.
-fn install(place: &Place, content: &[u8], mode: u32) -> Result<()> {
-    install_by_way_of(sandpen_policy::git::ASIDE, place, content, mode)
-}
-
-fn install_by_way_of(aside: &str, place: &Place, content: &[u8], mode: u32) -> Result<()> {
-    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    let _ = rustix::fs::unlinkat(&place.folder, aside, AtFlags::empty());
-    let mut file = File::from(rustix::fs::openat(&place.folder, aside, flags, Mode::RUSR | Mode::WUSR)?);
-    let written = file
-        .write_all(content)
-        .map_err(io_errno)
-        .and_then(|()| rustix::fs::fchmod(&file, Mode::from_raw_mode(mode) | Mode::RUSR));
-    written.and_then(|()| rustix::fs::renameat(&place.folder, aside, &place.folder, &place.name)).inspect_err(|_| {
-        let _ = rustix::fs::unlinkat(&place.folder, aside, AtFlags::empty());
-    })
+/// Whether people edit this file, with any tool, and expect to read it back at once.
+fn is_edited(part: &Part, path: &Path) -> bool {
+    matches!(part, Part::Steps(_)) || matches!(part, Part::Settings(_)) && settings::has_safe_lines(path)
 }
 
 impl Broker<'_> {
-    /// Git writes `config.lock`, and renames it.
-    pub fn replace_git_file(&mut self, caller: Caller, from: &Place, to: &Place, part: &Part) -> Result<Reply> {
-        let new = content_of(from)?;
-        let mode = if matches!(part, Part::Runs { .. }) { to.stat().or(from.stat()) } else { from.stat() }?.st_mode;
-        self.judge_and_install(caller, to, part, &new, mode)?;
-        rustix::fs::unlinkat(&from.folder, &from.name, AtFlags::empty()).map(|()| OK)
-    }
-
-    fn judge_and_install(&mut self, caller: Caller, place: &Place, part: &Part, new: &[u8], mode: u32) -> Result<()> {
-        let old = match content_of(place) {
-            Err(Errno::NOENT) => Vec::new(),
-            old => old?,
-        };
-        let before = self.drafts.restorable.get(&place.path).unwrap_or(&old);
-        if let Some(what) = self.judge.git.refuses(part, &place.path, before, new) {
-            return Err(self.deny(caller, Need::Create, &place.path, Cause::git(&what)));
-        }
-        self.admit_shape(caller, place)?;
-        self.judge.git.forget();
-        match part {
-            _ if old == new && place.stat().is_ok() => Ok(()),
-            // The host's broker keeps the guarded name to itself, and judges this rename anew.
-            _ if self.setup.is_in_guest() => install_by_way_of(".sandpen-draft", place, new, mode),
-            Part::CommonDir => install(place, COMMON_DIR, mode),
-            _ => install(place, new, mode),
-        }
-    }
-
-    /// What is wrong with the folder at `content` becoming the git folder `place`, if anything.
-    pub fn vet_git_folder(&mut self, place: &Path, content: &Path) -> Option<Cause> {
-        // These were written unguarded, so the command may still hold them.
-        let renew = |path: &Path, text: Option<&[u8]>| match Place::at(path) {
-            Ok(file) if file.kind() == Some(FileType::RegularFile) => {
-                install(&file, text.unwrap_or(&content_of(&file)?), file.stat()?.st_mode)
-            }
-            other => other.map(drop),
-        };
-        let unchecked = |_| "a repository whose config can't be checked".to_owned();
-        let git = &self.judge.git;
-        let hooks = children(&content.join("hooks")).into_iter().filter(|hook| git.template_of(hook).is_some());
-        let mut files =
-            ["config", "config.worktree", "commondir"].map(|name| content.join(name)).into_iter().chain(hooks);
-        let common = content.join("commondir");
-        let problem = (files.try_for_each(|file| renew(&file, None)).err().map(unchecked))
-            .or_else(|| git.refuses_folder(place, content))
-            .or_else(|| present(&common).then(|| renew(&common, Some(COMMON_DIR)))?.err().map(unchecked));
-        problem.map(|what| Cause::git(&what))
-    }
-
-    /// For files that are written in place. `None` if no content could be accepted.
+    /// `None` if no content could be accepted.
     pub fn open_draft(
         &mut self,
         caller: Caller,
@@ -146,97 +83,151 @@ impl Broker<'_> {
         verdict: &Verdict,
         open: Open,
     ) -> Option<Result<Reply>> {
-        let is_new = place.stat().is_err();
+        let (path, part, is_new) = (&place.path, verdict.part.as_ref()?, place.stat().is_err());
         let rewrites = open.flags.contains(OFlags::TRUNC) || place.stat().is_ok_and(|old| old.st_size == 0);
-        let in_worktrees = place.path.ancestors().nth(2).is_some_and(|folder| folder.ends_with("worktrees"));
-        let possible = match verdict.git.as_ref()? {
+        let in_worktrees = path.ancestors().nth(2).is_some_and(|folder| folder.ends_with("worktrees"));
+        let possible = match part {
             // go-git and GitPython write it anew in place. A shell, which would not hear of a refusal, lacks this flag.
             Part::Config if rewrites && open.flags.contains(OFlags::CLOEXEC) && verdict.removable() => true,
             Part::Config => is_new || place.stat().is_ok_and(|old| old.st_size == 0),
             Part::Named => false,
             Part::Pointer => is_new || rewrites,
             Part::CommonDir => in_worktrees && (is_new || rewrites),
+            Part::Steps(_) => true,
             Part::Runs { twin } if is_new => {
-                twin.as_ref().is_some_and(|twin| twin.is_file()) || self.drafts.restorable.contains_key(&place.path)
+                twin.as_ref().is_some_and(|twin| twin.is_file()) || self.drafts.restorable.contains_key(path)
             }
             // Node's copyFile truncates only after it has opened.
-            Part::Runs { .. } => is_generated(&place.path) && !open.flags.contains(OFlags::APPEND),
+            Part::Runs { .. } => is_generated(path) && !open.flags.contains(OFlags::APPEND),
+            Part::Settings(settings) if is_new => {
+                self.left_out.are_new(settings)
+                    || settings::has_safe_lines(path)
+                    || self.judge.guard.originals(settings, path).any(|original| original.is_file())
+            }
+            Part::Settings(_) => {
+                self.left_out.has(place) || content_of(place).is_ok_and(|old| settings::runs_nothing(path, &old))
+            }
         };
         let fits = possible
             && self.drafts.open.len() < MOST_DRAFTS
             && matches!(place.kind(), None | Some(FileType::RegularFile));
-        fits.then(|| self.start_draft(caller, place, open, is_new))
+        fits.then(|| self.start_draft(caller, place, part, open))
     }
 
-    fn start_draft(&mut self, caller: Caller, place: &Place, open: Open, is_new: bool) -> Result<Reply> {
+    fn start_draft(&mut self, caller: Caller, place: &Place, part: &Part, open: Open) -> Result<Reply> {
+        let (is_new, is_edited) = (place.stat().is_err(), is_edited(part, &place.path));
+        let old = if is_edited { old_content(place)? } else { Vec::new() };
         let memory = rustix::fs::memfd_create("draft", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+        rustix::io::write(&memory, &old)?;
         // Only a description that was opened by name counts as a writer.
         let (theirs, content) = (open.again(&memory)?, File::open(by_fd(&memory)).map_err(io_errno)?);
+        let first_length = content.metadata().map_err(io_errno)?.len();
         if is_new {
             self.admit_shape(caller, place)?;
             self.umask.adopt(caller)?;
             Open { flags: OFlags::CREATE | OFlags::EXCL, ..open }.at(place)?;
         }
-        self.drafts.open.push(Draft { caller, path: place.path.clone(), content, is_new });
-        // Git reads a pointer back as soon as it has closed it. At this one number, the filter traps that `close`.
+        let real = || open_real(&place.folder, place.name.as_ref(), OFlags::RDWR | OFlags::NONBLOCK).ok();
+        let leased = (is_edited && !self.setup.is_in_guest()).then(real).flatten().filter(|file| take_lease(file));
+        if !give(self.listener, caller, open.given(theirs, false), self.draft_number(caller)) {
+            let _ = is_new.then(|| rustix::fs::unlinkat(&place.folder, &place.name, AtFlags::empty()));
+            return Ok(Reply::Done);
+        }
+        match part {
+            Part::Settings(settings) if is_new && self.left_out.are_new(settings) => self.left_out.add(&place.path),
+            Part::Pointer if is_new => self.left_out.note_made(&place.path),
+            _ => {}
+        }
+        let (path, leased) = (place.path.clone(), leased.map(|file| (file.into(), old)));
+        self.drafts.open.push(Draft { caller, path, content, first_length, is_new, leased });
+        Ok(Reply::Done)
+    }
+
+    /// Git reads a pointer back as soon as it has closed it. At this one number, the filter traps that `close`.
+    fn draft_number(&self, caller: Caller) -> Option<u32> {
         let is_free = self.held(caller, DRAFT_FD as i32).is_err();
         let allowed = std::fs::read(format!("/proc/{}/limits", caller.thread));
         let most = allowed
             .ok()
             .and_then(|text| super::caller::field(&text, "Max open files")?.split(' ').next()?.parse::<u32>().ok());
-        let number = (is_free && most.is_none_or(|most| most > DRAFT_FD)).then_some(DRAFT_FD);
-        give(&self.listener, caller, open.given(theirs, false), number);
-        Ok(Reply::Done)
+        (is_free && most.is_none_or(|most| most > DRAFT_FD)).then_some(DRAFT_FD)
     }
 
     pub fn close_draft(&mut self, caller: Caller) -> Result<Reply> {
         let closing = rustix::fs::stat(format!("/proc/{}/fd/{DRAFT_FD}", caller.thread)).ok();
-        // An empty one may just have been copied to another number, as shells do.
+        // An untouched one may just have been copied to another number, as shells do.
         let is_it = |draft: &Draft| {
-            let ours = draft.content.metadata();
-            ours.is_ok_and(|ours| {
-                ours.len() > 0 && closing.is_some_and(|stat| (stat.st_dev, stat.st_ino) == (ours.dev(), ours.ino()))
+            draft.content.metadata().is_ok_and(|ours| {
+                let is_closing = closing.is_some_and(|stat| (stat.st_dev, stat.st_ino) == (ours.dev(), ours.ino()));
+                is_closing && ours.len() != draft.first_length
             })
         };
         match self.drafts.open.iter().position(is_it) {
             Some(index) => {
                 let draft = self.drafts.open.remove(index);
-                self.settle(&draft).map(|()| Reply::Pass)
+                self.settle(draft).map(|()| Reply::Pass)
             }
             None => Ok(Reply::Pass),
         }
     }
 
-    /// Settles the drafts that nobody has open any more.
+    /// Settles the drafts that nobody has open any more, and shows what the others hold to whoever waits to read it.
     pub fn settle_drafts(&mut self) {
-        if !self.drafts.is_empty() {
-            let done: Vec<_> = self.drafts.open.extract_if(.., |draft| has_no_writers(&draft.content)).collect();
-            // A refusal has been reported, and nobody is left to fail.
-            done.iter().for_each(|draft| _ = self.settle(draft));
+        // A refusal has been reported, and nobody is left to fail.
+        for mut draft in std::mem::take(&mut self.drafts.open) {
+            if has_no_writers(&draft.content) {
+                let _ = self.settle(draft);
+                continue;
+            }
+            if draft.leased.as_ref().is_some_and(|(file, _)| !has_lease(file)) {
+                let _ = self.publish(&mut draft);
+            }
+            self.drafts.open.push(draft);
         }
     }
 
-    fn settle(&mut self, draft: &Draft) -> Result<()> {
-        self.take_turn();
+    fn settle(&mut self, mut draft: Draft) -> Result<()> {
         // From here on a write would be lost, so it must fail.
         let writable = rustix::fs::openat(CWD, by_fd(&draft.content), OFlags::RDWR | OFlags::CLOEXEC, Mode::empty());
         let _ = writable
             .and_then(|file| rustix::fs::fcntl_add_seals(file, SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK));
-        let mut new = vec![0; draft.content.metadata().map_err(io_errno)?.len().min(SIZE_LIMIT + 1) as usize];
-        draft.content.read_exact_at(&mut new, 0).map_err(io_errno)?;
-        let place = Place::at(&draft.path)?;
-        let stat = place.stat()?;
-        let part = self.judge.decide(Access::Write, &draft.path).git.ok_or(Errno::ACCESS)?;
-        let installed = match new.len() as u64 {
-            0..=SIZE_LIMIT => self.judge_and_install(draft.caller, &place, &part, &new, stat.st_mode),
-            _ => Err(self.deny(draft.caller, Need::Create, &draft.path, Cause::git("a file past the limit of 1 MiB"))),
-        };
-        if installed.is_err() && draft.is_new && stat.st_size == 0 {
+        let published = self.publish(&mut draft);
+        let placeholder = || Place::at(&draft.path).ok().filter(|place| place.stat().is_ok_and(|it| it.st_size == 0));
+        if let Some(place) = (published.is_err() && draft.is_new).then(placeholder).flatten() {
             let _ = rustix::fs::unlinkat(&place.folder, &place.name, AtFlags::empty());
-            if let Some(content) = self.drafts.restorable.get(&draft.path) {
-                let _ = install(&place, content, stat.st_mode);
+            if let Some(content) = self.drafts.removed_content(&draft.path) {
+                let _ = install(&place, content, place.stat()?.st_mode);
             }
         }
-        installed
+        published
+    }
+
+    fn publish(&mut self, draft: &mut Draft) -> Result<()> {
+        let (caller, path, leased) = (draft.caller, &draft.path, draft.leased.take());
+        if let Some(folder) = sandpen_policy::guard::folder_at_stake(path) {
+            self.take_turn(caller, path, folder)?;
+        }
+        let mut new = vec![0; draft.content.metadata().map_err(io_errno)?.len().min(SIZE_LIMIT + 1) as usize];
+        draft.content.read_exact_at(&mut new, 0).map_err(io_errno)?;
+        let place = Place::at(path)?;
+        let (mode, part) = (place.stat()?.st_mode, self.judge.decide(Access::Write, path).part.ok_or(Errno::ACCESS)?);
+        let old = leased.as_ref().map_or_else(|| old_content(&place), |(_, old)| Ok(old.clone()))?;
+        let accepted = match new.len() as u64 {
+            0..=SIZE_LIMIT => self.accept(&place, &part, &old, new),
+            _ => Err(Cause::fixed("a guarded file past the limit of 1 MiB")),
+        };
+        match (accepted, &part) {
+            (Err(_), Part::Settings(settings)) if self.left_out.has(&place) => self.report_left_out(caller, settings),
+            (Err(cause), _) => return Err(self.deny(caller, Need::Create, path, cause)),
+            (Ok(new), _) => {
+                self.left_out.forget(path);
+                match leased {
+                    // Those who wait have this very file open.
+                    Some((mut file, _)) => file.set_len(0).and_then(|()| file.write_all(&new)).map_err(io_errno)?,
+                    None => self.install_accepted(caller, &place, &part, (&old, &new), mode)?,
+                }
+            }
+        }
+        Ok(())
     }
 }

@@ -1,14 +1,19 @@
 //! Making, moving and removing a folder's entries.
 
-use std::path::Path;
+use std::ffi::OsString;
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, FileType, Mode, RenameFlags};
 use rustix::io::{Errno, Result};
-use sandpen_policy::git::{self, Part};
+use sandpen_policy::git;
+use sandpen_policy::guard::{Part, settings};
 use sandpen_policy::{Access, Cause, Effect, Verdict};
 
 use super::caller::Caller;
 use super::locate::{Place, Target, kind};
+use super::pid_files::Taking;
 use super::{Broker, OK, Reply};
 use crate::backend::linux::calls::At;
 use crate::backend::linux::paths::by_fd;
@@ -19,20 +24,22 @@ use crate::denials::Need;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Arrival<'a> {
     File,
-    Link,
+    /// To this target.
+    Link(&'a Path),
     NewFolder,
     /// With what is in it, from this path.
     Folder(&'a Path),
 }
 
-impl<'a> Arrival<'a> {
-    fn of(kind: FileType, path: &'a Path) -> Self {
-        match kind {
-            FileType::Directory => Self::Folder(path),
-            FileType::Symlink => Self::Link,
-            _ => Self::File,
-        }
-    }
+/// The target of the link that has this name in a folder, or that the descriptor itself holds.
+fn target_of(folder: impl AsFd, name: &std::ffi::OsStr) -> Result<PathBuf> {
+    Ok(OsString::from_vec(rustix::fs::readlinkat(folder, name, Vec::new())?.into_bytes()).into())
+}
+
+/// What was made under one of these has not been judged for another. Tools answer EXDEV with a copy, which is.
+fn are_apart(one: &Verdict, other: &Verdict) -> bool {
+    let sort = |verdict: &Verdict| (is_private(verdict), verdict.rule.is_some_and(|rule| rule.is_guarded()));
+    sort(one).0 != sort(other).0 || is_private(one) && sort(one) != sort(other)
 }
 
 fn is_private(verdict: &Verdict) -> bool {
@@ -50,36 +57,30 @@ impl<'a> Broker<'a> {
     /// Whether `arrival` may take this name.
     pub fn admit(&mut self, caller: Caller, place: &Place, verdict: &Verdict, arrival: Arrival) -> Result<()> {
         let (path, rules) = (&place.path, &self.plan.rules);
-        let guarded = verdict.rule.is_some_and(|rule| {
-            rule.effect == Effect::Write && !(rule.path == *path && rule.layer != sandpen_policy::BUILT_IN)
-        });
-        let refusal = match (arrival, &verdict.git) {
+        let guarded = verdict.rule.filter(|rule| rule.is_guarded());
+        let guarded = guarded.filter(|rule| rule.path != *path || rule.layer == sandpen_policy::BUILT_IN);
+        let refusal = match (arrival, &verdict.part) {
             (Arrival::NewFolder, Some(Part::Pointer)) => {
-                self.judge.git.refuses_folder(path, path).map(|what| Cause::git(&what))
+                self.judge.guard.refuses_folder(path, path).map(|what| Cause::git(&what))
             }
             // An empty folder runs nothing.
-            (Arrival::NewFolder, Some(Part::Runs { .. })) => None,
-            (Arrival::Folder(content), _) if guarded && git::is_dot_git(path) => self.vet_git_folder(path, content),
-            _ if !verdict.allowed => Some(verdict.cause(Access::Write)),
+            (Arrival::NewFolder, Some(Part::Runs { .. } | Part::Settings(_))) => None,
+            (Arrival::Folder(content), None | Some(Part::Pointer)) if guarded.is_some() && git::is_dot_git(path) => {
+                self.vet_git_folder(path, content)
+            }
+            _ if !verdict.allowed => Some(verdict.cause(Access::Write, path)),
             _ => None,
         };
-        let content = match arrival {
-            Arrival::Folder(content) => Some(Some(content)),
-            Arrival::Link => Some(None),
+        let guard = &mut self.judge.guard;
+        let refusal = refusal.or_else(|| match arrival {
+            Arrival::Link(target) => {
+                rules.upset_by_link(path).map(Cause::of).or_else(|| guard.refuses_link(path, target, guarded?))
+            }
+            Arrival::Folder(content) => {
+                let upset = rules.upset_by_folder(path, content);
+                upset.map(Cause::of).or_else(|| guard.refuses_move(path, content, guarded?))
+            }
             Arrival::File | Arrival::NewFolder => None,
-        };
-        let refusal = refusal.or_else(|| {
-            let upset =
-                content?.map_or_else(|| rules.upset_by_link(path), |content| rules.upset_by_folder(path, content));
-            let hooks = || {
-                (guarded && self.judge.git.supplies_hooks(path, content?))
-                    .then(|| Cause::git("git would find hooks here"))
-            };
-            let worktree = || {
-                (guarded && git::strands_worktree(path, content??))
-                    .then(|| Cause::git("a worktree's git folder must stay in its repository"))
-            };
-            upset.map(Cause::of).or_else(hooks).or_else(worktree)
         });
         let need = if arrival == Arrival::NewFolder { Need::Create } else { Need::Replace };
         match refusal {
@@ -88,24 +89,11 @@ impl<'a> Broker<'a> {
         }
     }
 
-    /// A folder of any name becomes a repository with its last missing part, so that is when it is judged.
-    pub fn admit_shape(&mut self, caller: Caller, place: &Place) -> Result<()> {
-        let path = &place.path;
-        let folder = git::completes_git_folder(path).filter(|_| self.plan.rules.writes_through(path));
-        if git::is_dot_git(path) || folder.is_some() {
-            self.judge.git.forget();
-        }
-        match folder.and_then(|folder| self.vet_git_folder(folder, folder)) {
-            Some(cause) => Err(self.deny(caller, Need::Create, path, cause)),
-            None => Ok(()),
-        }
-    }
-
     /// The place for a new entry, or `None` if the kernel can make it.
-    fn vacancy(&mut self, caller: Caller, at: At, arrival: Arrival) -> Result<Option<Place>> {
+    fn vacancy(&mut self, caller: Caller, at: At, is_folder: bool) -> Result<Option<(Place, Verdict<'a>)>> {
         let place = self.entry(caller, at, Need::Create)?;
         let verdict = self.judge.decide(Access::Write, &place.path);
-        if arrival == Arrival::NewFolder && verdict.rule.is_some_and(|rule| rule.effect == Effect::Scratch) {
+        if is_folder && verdict.rule.is_some_and(|rule| rule.effect == Effect::Scratch) {
             // `mkdir -p` enters each folder that exists, and a shadow's link would lead it out of the shadow.
             shadows::open_up(self.plan, &place.path);
         }
@@ -113,17 +101,21 @@ impl<'a> Broker<'a> {
             return Ok(None);
         }
         // Tools make folders that may be there already, and go on if they are.
-        if (!verdict.allowed || arrival == Arrival::Link) && place.stat().is_ok() {
+        if (!verdict.allowed || !is_folder) && place.stat().is_ok() {
             return Err(Errno::EXIST);
         }
-        self.admit(caller, &place, &verdict, arrival)?;
-        Ok(Some(place))
+        Ok(Some((place, verdict)))
     }
 
     pub fn make_folder(&mut self, caller: Caller, at: At, mode: u32) -> Result<Reply> {
-        let Some(place) = self.vacancy(caller, at, Arrival::NewFolder)? else { return Ok(Reply::Pass) };
+        let Some((place, verdict)) = self.vacancy(caller, at, true)? else { return Ok(Reply::Pass) };
+        self.admit(caller, &place, &verdict, Arrival::NewFolder)?;
         self.umask.adopt(caller)?;
-        rustix::fs::mkdirat(&place.folder, &place.name, Mode::from_raw_mode(mode)).map(|()| OK)
+        rustix::fs::mkdirat(&place.folder, &place.name, Mode::from_raw_mode(mode))?;
+        if !is_private(&verdict) {
+            self.left_out.note_made(&place.path);
+        }
+        Ok(OK)
     }
 
     pub fn make_node(&mut self, caller: Caller, at: At, mode: u32, device: u64) -> Result<Reply> {
@@ -133,16 +125,36 @@ impl<'a> Broker<'a> {
             FileType::Symlink | FileType::Unknown => return Err(Errno::INVAL),
             other => other,
         };
-        let Some(place) = self.vacancy(caller, at, Arrival::File)? else { return Ok(Reply::Pass) };
+        let Some((place, verdict)) = self.vacancy(caller, at, false)? else { return Ok(Reply::Pass) };
+        self.admit(caller, &place, &verdict, Arrival::File)?;
         self.umask.adopt(caller)?;
         rustix::fs::mknodat(&place.folder, &place.name, kind, Mode::from_raw_mode(mode), device).map(|()| OK)
     }
 
     pub fn symlink(&mut self, caller: Caller, target: u64, at: At) -> Result<Reply> {
-        let target = caller.path(target.max(1))?;
-        let Some(place) = self.vacancy(caller, at, Arrival::Link)? else { return Ok(Reply::Pass) };
+        let mut target = PathBuf::from(OsString::from_vec(caller.path(target.max(1))?));
+        let Some((place, verdict)) = self.vacancy(caller, at, false)? else { return Ok(Reply::Pass) };
+        let (path, rule) = (&place.path, verdict.rule.filter(|rule| rule.is_guarded()));
+        if rule.is_some() {
+            target = self.temp.link_target(path, target);
+        }
+        let settings = match &verdict.part {
+            Some(Part::Settings(settings)) => Some(settings.clone()),
+            None if rule.is_some_and(|rule| rule.effect == Effect::Write && rule.path != *path) => {
+                settings::supplied(path, None)
+            }
+            _ => None,
+        };
+        match &settings {
+            Some(settings) if self.judge.guard.is_copied_link(settings, path, &target) => {}
+            Some(settings) if self.left_out.are_new(settings) => {
+                return self.leave_link_out(caller, &place, settings).map(|()| OK);
+            }
+            _ => self.admit(caller, &place, &verdict, Arrival::Link(&target))?,
+        }
         rustix::fs::symlinkat(target, &place.folder, &place.name)?;
-        self.note_change(&place.path);
+        settings.inspect(|settings| self.judge.guard.note_settings(&settings.project));
+        self.note_change(path);
         Ok(OK)
     }
 
@@ -163,12 +175,15 @@ impl<'a> Broker<'a> {
                 let empty = rustix::fs::mknodat(&place.folder, &place.name, FileType::RegularFile, Mode::RUSR, 0);
                 return empty.map(|()| OK);
             }
-            if verdict.allowed && (!origin.allowed || is_private(&origin) != is_private(&verdict)) {
+            if verdict.allowed && (!origin.allowed || are_apart(&origin, &verdict) || self.holds_token(source)) {
                 return Err(Errno::XDEV);
             }
         }
-        let is_link = kind(&rustix::fs::fstat(&file)?) == FileType::Symlink;
-        self.admit(caller, &place, &verdict, if is_link { Arrival::Link } else { Arrival::File })?;
+        if matches!(&verdict.part, Some(Part::Settings(settings)) if self.left_out.are_new(settings)) {
+            return Err(Errno::XDEV);
+        }
+        let target = target_of(&file, "".as_ref()).ok();
+        self.admit(caller, &place, &verdict, target.as_deref().map_or(Arrival::File, Arrival::Link))?;
         rustix::fs::linkat(CWD, by_fd(&file), &place.folder, &place.name, AtFlags::SYMLINK_FOLLOW)?;
         self.note_change(&place.path);
         Ok(OK)
@@ -182,7 +197,7 @@ impl<'a> Broker<'a> {
         follow: bool,
         flags: i32,
         need: Need,
-    ) -> Result<(std::os::fd::OwnedFd, Option<std::path::PathBuf>)> {
+    ) -> Result<(std::os::fd::OwnedFd, Option<PathBuf>)> {
         let path = caller.path(at.path)?;
         let target = match &path[..] {
             [] if flags & libc::AT_EMPTY_PATH != 0 => Target::Held(self.held(caller, at.folder)?),
@@ -200,17 +215,17 @@ impl<'a> Broker<'a> {
     fn report_unseen(&mut self, caller: Caller, need: Need, place: &Place) {
         let verdict = self.judge.decide(need.access(), &place.path);
         if !verdict.allowed && !self.plan.rules.allows(Access::Read, &place.path) {
-            self.report(caller, need, &place.path, verdict.cause(need.access()));
+            self.report(caller, need, &place.path, verdict.cause(need.access(), &place.path));
         }
     }
 
     /// Whether an entry may leave its place.
     fn release(&mut self, caller: Caller, place: &Place, verdict: &Verdict) -> Result<()> {
-        if verdict.removable() {
-            return Ok(());
+        if verdict.removable() || self.left_out.has(place) {
+            return self.spare_pid_file(caller, place, Taking::Replacing);
         }
         place.stat().inspect_err(|_| self.report_unseen(caller, Need::Remove, place))?;
-        Err(self.deny(caller, Need::Remove, &place.path, verdict.cause(Access::Write)))
+        Err(self.deny(caller, Need::Remove, &place.path, verdict.cause(Access::Write, &place.path)))
     }
 
     pub fn remove(&mut self, caller: Caller, at: At, flags: i32) -> Result<Reply> {
@@ -222,11 +237,13 @@ impl<'a> Broker<'a> {
         if self.is_direct(&verdict, &place) {
             return Ok(Reply::Pass);
         }
-        if !self.drafts.may_remove(&place, &verdict) {
+        let is_empty_folder = flags != 0 && matches!(verdict.part, Some(Part::Settings(_)));
+        if !is_empty_folder && !self.drafts.may_remove(&place, &verdict) {
             self.release(caller, &place, &verdict)?;
         }
         rustix::fs::unlinkat(&place.folder, &place.name, AtFlags::from_bits_retain(flags as u32))?;
         self.note_change(&place.path);
+        self.pid_files.remove(&place.path);
         Ok(OK)
     }
 
@@ -234,7 +251,7 @@ impl<'a> Broker<'a> {
         let flags = RenameFlags::from_bits(raw_flags)
             .filter(|flags| !flags.contains(RenameFlags::WHITEOUT) && flags.bits().count_ones() < 2)
             .ok_or(Errno::INVAL)?;
-        let had_turn = self.has_turn;
+        let turns = self.turns.count();
         let (from, to) = (self.entry(caller, from_at, Need::Remove)?, self.entry(caller, to_at, Need::Replace)?);
         let [leaving, arriving] = [&from, &to].map(|place| self.judge.decide(Access::Write, &place.path));
         if self.is_direct(&leaving, &from) && self.is_direct(&arriving, &to) {
@@ -242,9 +259,9 @@ impl<'a> Broker<'a> {
         }
         let swaps = flags.contains(RenameFlags::EXCHANGE);
         if from.kind() == Some(FileType::Directory) || swaps {
-            self.take_turn();
+            [&from, &to].iter().try_for_each(|place| self.take_turn(caller, &place.path, &place.path).map(drop))?;
         }
-        if self.has_turn != had_turn {
+        if self.turns.count() != turns {
             return self.rename(caller, from_at, to_at, raw_flags);
         }
         self.release(caller, &from, &leaving)?;
@@ -257,13 +274,20 @@ impl<'a> Broker<'a> {
         if flags.contains(RenameFlags::NOREPLACE) && to.stat().is_ok() {
             return Err(Errno::EXIST);
         }
-        // What was made in a private folder has not been judged. Tools answer EXDEV with a copy, which is.
-        if (arriving.allowed || arriving.git.is_some()) && is_private(&leaving) != is_private(&arriving) {
+        if (arriving.allowed || arriving.part.is_some()) && are_apart(&leaving, &arriving) {
             return Err(Errno::XDEV);
         }
-        if let Some(part) = arriving.git.as_ref().filter(|_| moved == FileType::RegularFile && !swaps) {
-            return self.replace_git_file(caller, &from, &to, part);
+        // The host's git may be writing the next version of a config, with its token.
+        let is_token_moved = [&from, &to].iter().any(|place| self.holds_token(&place.path));
+        if is_token_moved && (swaps || !self.plan.hides_tokens_in(&to.path)) {
+            return Err(self.deny(caller, Need::Remove, &from.path, Cause::git("its config has a token")));
         }
+        if let Some(part) = arriving.part.as_ref().filter(|_| moved == FileType::RegularFile && !swaps) {
+            let replaced = self.replace_judged_file(caller, &from, &to, part)?;
+            self.left_out.note_move(&from.path, &to.path);
+            return Ok(replaced);
+        }
+        self.spare_pid_file(caller, &to, Taking::Replacing)?;
         self.move_entry(caller, &from, &to, &arriving)?;
         if swaps {
             // `.git` is judged by what it is, and an exchange would change that.
@@ -275,24 +299,36 @@ impl<'a> Broker<'a> {
                     Cause::git("a git folder can't be exchanged"),
                 ));
             }
+            self.release(caller, &to, &arriving)?;
             self.move_entry(caller, &to, &from, &leaving)?;
         }
         act()?;
         if moved != FileType::RegularFile || swaps {
-            self.judge.git.forget();
+            self.judge.guard.note_move(&from.path, &to.path);
+            self.left_out.note_move(&from.path, &to.path);
         }
-        [from, to].iter().for_each(|place| self.note_change(&place.path));
+        if swaps {
+            self.judge.guard.note_move(&to.path, &from.path);
+        }
+        [&from, &to].iter().for_each(|place| self.note_change(&place.path));
+        self.pid_files.remove(&from.path);
         Ok(OK)
     }
 
     fn move_entry(&mut self, caller: Caller, from: &Place, to: &Place, arriving: &Verdict) -> Result<()> {
-        let arrival = Arrival::of(kind(&from.stat()?), &from.path);
-        let rules = &self.plan.rules;
-        if let Some(rule) =
-            matches!(arrival, Arrival::Folder(_)).then(|| rules.upset_by_folder(&from.path, &from.path)).flatten()
-        {
-            return Err(self.deny(caller, Need::Remove, &from.path, Cause::of(rule)));
+        let (path, workspace) = (&from.path, &self.plan.workspace);
+        if kind(&from.stat()?) != FileType::Directory {
+            let target = (from.kind() == Some(FileType::Symlink))
+                .then(|| target_of(&from.folder, path.file_name().unwrap_or_default()))
+                .transpose()?;
+            return self.admit(caller, to, arriving, target.as_deref().map_or(Arrival::File, Arrival::Link));
         }
-        self.admit(caller, to, arriving, arrival)
+        let is_asked = || self.plan.rules.around(path).any(|rule| rule.path == *path && rule.effect == Effect::Write);
+        let own_settings = || settings::supplied(path, Some(path)).filter(|it| it.project == *workspace && !is_asked());
+        let upset = self.plan.rules.upset_by_folder(path, path).map(Cause::of);
+        match upset.or_else(|| own_settings().map(|settings| Cause::settings(&settings, path))) {
+            Some(cause) => Err(self.deny(caller, Need::Remove, path, cause)),
+            None => self.admit(caller, to, arriving, Arrival::Folder(path)),
+        }
     }
 }

@@ -3,6 +3,8 @@
 
 use std::path::{Path, PathBuf};
 
+use sandpen_policy::git::Steps;
+use sandpen_policy::guard::settings;
 use sandpen_policy::{Access, Reason};
 
 use super::Broker;
@@ -73,7 +75,8 @@ impl Broker<'_> {
     }
 }
 
-/// Git rewrites a submodule's pointer in place, and libraries a config.
+/// Git rewrites a submodule's pointer in place, libraries a config, and editors a rebase's list.
 fn is_judged_by_content(path: &Path) -> bool {
-    (path.ends_with(".git") || path.ends_with(".git/config")) && path.is_file()
+    let is_edited = Steps::at(path).is_some() || settings::has_safe_lines(path);
+    (path.ends_with(".git") || path.ends_with(".git/config") || is_edited) && path.is_file()
 }

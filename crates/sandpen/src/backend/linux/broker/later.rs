@@ -10,7 +10,7 @@ use super::caller::Caller;
 use super::{Broker, Reply, send};
 
 /// The kernel's own answer for an interrupted call: it becomes EINTR or a restart, as the signal's handler asks.
-const RESTART: i32 = 512;
+pub const RESTART: Errno = Errno::from_raw_os_error(512);
 
 /// How long an attempt should wait, at most, before it gives signals a chance.
 pub const A_WHILE: Duration = Duration::from_millis(20);
@@ -26,19 +26,33 @@ impl Broker<'_> {
         caller: Caller,
         mut attempt: impl FnMut() -> Option<Result<Reply>> + Send + 'static,
     ) -> Result<Reply> {
-        let listener = self.listener.clone();
+        let listener = self.listener;
         spawn(move || {
-            while listener.is_waiting(caller.id) {
-                if let Some(reply) =
-                    attempt().or_else(|| caller.is_signalled().then(|| Err(Errno::from_raw_os_error(RESTART))))
-                {
+            while caller.is_waiting() {
+                if let Some(reply) = attempt().or_else(|| caller.is_signalled().then_some(Err(RESTART))) {
                     // The attempt holds copies of the caller's descriptors, which must be gone before it goes on.
                     drop(attempt);
-                    return send(&listener, caller, reply);
+                    return send(listener, caller, reply);
                 }
             }
         })?;
         Ok(Reply::Done)
+    }
+
+    /// For an open that fails with this error until someone else has acted: a FIFO's reader, or a lease's holder.
+    pub fn until_not(
+        &self,
+        caller: Caller,
+        waits: Errno,
+        mut attempt: impl FnMut() -> Result<Reply> + Send + 'static,
+    ) -> Result<Reply> {
+        self.later(caller, move || match attempt() {
+            Err(errno) if errno == waits => {
+                thread::sleep(Duration::from_millis(2));
+                None
+            }
+            reply => Some(reply),
+        })
     }
 
     /// For work that can't be tried without waiting. It goes on even if the caller is interrupted.

@@ -20,6 +20,8 @@ use crate::backend::linux::shadows;
 use crate::denials::Need;
 
 const MOST_LINKS: usize = 40;
+/// How often a call is tried anew because someone else changed its path meanwhile.
+pub const MOST_TRIES: usize = 200;
 const DELETED: &[u8] = b" (deleted)";
 
 pub enum Target {
@@ -56,11 +58,13 @@ pub struct Lost {
     pub errno: Errno,
     /// Where the path would have led, if a folder on the way is missing.
     pub path: Option<PathBuf>,
+    /// The entry on the way that could not be entered.
+    missing: Option<PathBuf>,
 }
 
 impl From<Errno> for Lost {
     fn from(errno: Errno) -> Self {
-        Self { errno, path: None }
+        Self { errno, path: None, missing: None }
     }
 }
 
@@ -149,7 +153,7 @@ fn bad_fd(errno: Errno) -> Errno {
 
 impl Broker<'_> {
     pub fn held(&self, caller: Caller, fd: i32) -> Result<Held> {
-        Held::open(Path::new("/proc").join(descriptor_link(caller, fd))).map_err(bad_fd)
+        caller.vouch(Held::open(Path::new("/proc").join(descriptor_link(caller, fd))).map_err(bad_fd)?)
     }
 
     pub fn locate(
@@ -160,18 +164,47 @@ impl Broker<'_> {
         follow: bool,
         need: Need,
     ) -> std::result::Result<Target, Lost> {
-        let mut full = match path.first() {
-            None => return Err(Errno::NOENT.into()),
-            Some(b'/') => path.to_vec(),
+        let mut tries = 0;
+        loop {
+            let (start, rest) = self.start_of(caller, folder, path)?;
+            let is_start = |missing: &PathBuf| Path::new(OsStr::from_bytes(&start)).starts_with(missing);
+            let full = if start.is_empty() { rest.to_vec() } else { [&start, &b"/"[..], rest].concat() };
+            match self.locate_whole(caller, full, follow, need) {
+                // The caller stands in that folder, so someone has just renamed it.
+                Err(Lost { errno: Errno::NOENT, missing: Some(at), .. }) if is_start(&at) && tries < MOST_TRIES => {
+                    tries += 1
+                }
+                found => return found,
+            }
+        }
+    }
+
+    /// The folder that a path starts from, or nothing for an absolute one, and the path from there.
+    fn start_of<'p>(&self, caller: Caller, folder: i32, path: &'p [u8]) -> Result<(Vec<u8>, &'p [u8])> {
+        match path.first() {
+            None => Err(Errno::NOENT),
+            Some(b'/') => Ok((Vec::new(), path)),
             Some(_) => match (self.locator.folder_of(&descriptor_link(caller, folder)), path.strip_prefix(b"../")) {
                 // A folder that has been removed still has a way up.
                 (Err(Errno::NOENT), Some(rest)) => {
                     let above = Held::open(format!("/proc/{}/..", descriptor_link(caller, folder)).into())?;
-                    [above.path.ok_or(Errno::NOENT)?.as_os_str().as_bytes(), b"/", rest].concat()
+                    caller.vouch((above.path.ok_or(Errno::NOENT)?.into_os_string().into_vec(), rest))
                 }
-                (start, _) => [&start?, &b"/"[..], path].concat(),
+                (start, _) => caller.vouch((start?, path)),
             },
-        };
+        }
+    }
+
+    fn locate_whole(
+        &mut self,
+        caller: Caller,
+        mut full: Vec<u8>,
+        follow: bool,
+        need: Need,
+    ) -> std::result::Result<Target, Lost> {
+        if let Some(name) = self.temp.taken_by_another_sandbox(&full) {
+            return Err(Lost { errno: Errno::ACCESS, path: Some(name), missing: None });
+        }
         let mut redirected = self.temp.redirect(&mut full);
         let mut target = self.locator.resolve(caller, &full, follow, need)?;
         // A link, `..` or a doubled slash may have led to the top of a temp folder.
@@ -197,7 +230,7 @@ pub struct Locator<'a> {
 
 /// For fuzzing: where the broker takes an absolute path of this process's to lead, unless it is through a descriptor.
 pub fn leads_to(plan: &Plan, path: &Path, follow: bool) -> std::io::Result<Option<PathBuf>> {
-    let caller = Caller { id: 0, thread: std::process::id() as i32 };
+    let caller = Caller { id: 0, thread: std::process::id() as i32, listener: None };
     let found = Locator::new(plan)?.resolve(caller, path.as_os_str().as_bytes(), follow, Need::Change);
     Ok(if let Target::Entry(place) = found.map_err(|lost| lost.errno)? { Some(place.path) } else { None })
 }
@@ -222,10 +255,12 @@ impl<'a> Locator<'a> {
         if !path.starts_with(b"/") {
             return Err(Errno::NOTDIR);
         }
-        if path.ends_with(DELETED) && rustix::fs::lstat(&path[..]).is_err() {
-            let is_folder = rustix::fs::statat(&self.processes, link, AtFlags::empty())
-                .is_ok_and(|gone| kind(&gone) == FileType::Directory);
-            return Err(if is_folder { Errno::NOENT } else { Errno::NOTDIR });
+        if path.ends_with(DELETED) {
+            // Another folder may really have that name.
+            let held = rustix::fs::statat(&self.processes, link, AtFlags::empty())?;
+            if !rustix::fs::lstat(&path[..]).is_ok_and(|it| (it.st_dev, it.st_ino) == (held.st_dev, held.st_ino)) {
+                return Err(if kind(&held) == FileType::Directory { Errno::NOENT } else { Errno::NOTDIR });
+            }
         }
         Ok(path)
     }
@@ -246,7 +281,7 @@ impl<'a> Locator<'a> {
             let entry = if last && stops { Err(Errno::NOENT) } else { rustix::fs::lstat(&next) };
             match entry.as_ref().map(kind) {
                 Ok(FileType::Symlink) if self.plan.rules.pattern_against(need.access(), &next).is_some() => {
-                    return Err(Lost { errno: Errno::ACCESS, path: Some(next) });
+                    return Err(Lost { errno: Errno::ACCESS, path: Some(next), missing: None });
                 }
                 Ok(FileType::Symlink) if need.access() == Access::Write && shadows::open_up(self.plan, &next) => {
                     pending.push_front(name)
@@ -258,7 +293,7 @@ impl<'a> Locator<'a> {
                         (true, false) => self.folder_of(next.to_str().ok_or(Errno::NOENT)?)?,
                         (false, _) => match rustix::fs::readlink(&next, Vec::new()) {
                             // It is no link any more, so the same name is looked at again.
-                            Err(Errno::INVAL) => name.into_vec(),
+                            Err(Errno::INVAL | Errno::NOENT) => name.into_vec(),
                             target => target?.into_bytes(),
                         },
                     };
@@ -272,7 +307,10 @@ impl<'a> Locator<'a> {
                         at = "/".into();
                     }
                 }
-                _ if last => return Ok(Target::Entry(Place::new(&at, &name, slash)?)),
+                _ if last => {
+                    let lost = |errno| Lost { errno, path: None, missing: Some(at.clone()) };
+                    return Place::new(&at, &name, slash).map(Target::Entry).map_err(lost);
+                }
                 Ok(FileType::Directory) if name == ".." => _ = at.pop(),
                 Ok(FileType::Directory) if name == "." => {}
                 Ok(FileType::Directory) => at = next,
@@ -282,6 +320,7 @@ impl<'a> Locator<'a> {
                     return Err(Lost {
                         errno,
                         path: plain.then(|| next.iter().chain(pending.iter().map(|name| &**name)).collect()),
+                        missing: Some(next),
                     });
                 }
             }

@@ -5,11 +5,13 @@ use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, FileType, Gid, Mode, OFlags, StatxFlags, Timespec, Timestamps, Uid, XattrFlags};
 use rustix::io::{Errno, Result};
-use sandpen_policy::git::{Part, is_dot_git};
+use sandpen_policy::git::is_dot_git;
+use sandpen_policy::guard::Part;
 use sandpen_policy::{Access, Cause, Effect, Rule, Verdict};
 
 use super::caller::Caller;
-use super::locate::kind;
+use super::locate::{Place, kind};
+use super::pid_files::Taking;
 use super::{Broker, OK, Reply};
 use crate::backend::linux::calls::{At, Change};
 use crate::backend::linux::mediation::is_terminal;
@@ -29,12 +31,14 @@ impl Broker<'_> {
             if verdict.rule.is_some_and(|rule| rule.effect == Effect::Device) && !own_terminal {
                 return Err(Errno::PERM);
             }
-            if !verdict.allowed && !is_harmless(&verdict, &file, change) {
-                return Err(self.deny(caller, Need::Change, path, verdict.cause(Access::Write)));
+            // What came with a new project is empty, or a copy of the user's own.
+            let is_new = matches!(&verdict.part, Some(Part::Settings(settings)) if self.left_out.are_new(settings));
+            if !(verdict.allowed || is_new && matches!(change, Change::Mode(_)) || is_harmless(&verdict, &file, change))
+            {
+                return Err(self.deny(caller, Need::Change, path, verdict.cause(Access::Write, path)));
             }
             self.refuse_namesake(caller, &file, path, &verdict)?;
-            let is_gits =
-                verdict.git.is_some() || path.ancestors().any(is_dot_git) && self.plan.rules.writes_through(path);
+            let is_gits = verdict.part.is_some() || path.ancestors().any(is_dot_git) && self.plan.rules.guards(path);
             if is_gits && matches!(change, Change::SetAttribute { .. }) {
                 // An ACL can do the same. Copying tools take this answer in their stride.
                 return Err(Errno::OPNOTSUPP);
@@ -43,10 +47,16 @@ impl Broker<'_> {
                 return Err(self.deny(caller, Need::Change, path, Cause::git("it must stay readable, to be checked")));
             }
             if matches!(change, Change::Length(_)) {
+                Place::at(path).map_or(Ok(()), |place| self.spare_pid_file(caller, &place, Taking::Opening))?;
                 self.note_change(path);
             }
         }
-        apply(caller, &file, change).map(|()| OK)
+        let attempt = move || apply(caller, &file, change).map(|()| OK);
+        match attempt() {
+            // Someone has a lease on the file.
+            Err(Errno::AGAIN) => self.until_not(caller, Errno::AGAIN, attempt),
+            reply => reply,
+        }
     }
 
     /// A stream can be a file of the host's whose path, in here, is in a private folder or among the sandbox's own
@@ -75,10 +85,15 @@ fn shuts_out(file: &OwnedFd, change: Change) -> Result<bool> {
 
 /// Whether a change to one of git's guarded files leaves git running what it ran before.
 fn is_harmless(verdict: &Verdict, file: &OwnedFd, change: Change) -> bool {
-    let (Some(part), Ok(stat)) = (&verdict.git, rustix::fs::fstat(file)) else { return false };
+    let (Some(part), Ok(stat)) = (&verdict.part, rustix::fs::fstat(file)) else { return false };
     let is_hook = matches!(part, Part::Runs { .. }) && kind(&stat) != FileType::Directory;
     match change {
         Change::Length(_) => false,
+        // Some agents run what is executable in a folder.
+        Change::Mode(mode) if matches!(part, Part::Settings(_)) => {
+            kind(&stat) == FileType::Directory || mode & !stat.st_mode & 0o111 == 0
+        }
+        _ if matches!(part, Part::Settings(_)) => true,
         // A VM's file server gives each new file the owner that it has already.
         Change::Owner(user, group)
             if [u32::MAX, stat.st_uid].contains(&user) && [u32::MAX, stat.st_gid].contains(&group) =>
@@ -113,7 +128,7 @@ fn apply(caller: Caller, file: &OwnedFd, change: Change) -> Result<()> {
         Change::Length(length) => match kind(&rustix::fs::fstat(file)?) {
             FileType::Directory => Err(Errno::ISDIR),
             FileType::RegularFile => rustix::fs::ftruncate(
-                rustix::fs::open(path, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?,
+                rustix::fs::open(path, OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?,
                 length as u64,
             ),
             _ => Err(Errno::INVAL),

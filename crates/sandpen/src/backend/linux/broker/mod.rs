@@ -8,36 +8,43 @@ mod alive;
 mod caller;
 mod drafts;
 mod entries;
+mod fifo_readers;
 mod guest;
+mod judged;
 mod later;
+mod left_out;
 mod locate;
 mod looks;
 mod messages;
 mod metadata;
 mod network;
 mod open;
+mod pid_files;
 mod processes;
 mod shared_ports;
 mod shared_temp;
 mod sockets;
+mod tethers;
+mod turns;
 mod unix;
 
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Mutex, MutexGuard, TryLockError};
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::fs::FlockOperation;
 use rustix::io::{Errno, Result};
-use sandpen_policy::{Cause, Judge, Plan, Verdict, git};
+use sandpen_policy::{Cause, Judge, Plan, Verdict, guard};
 
 use self::caller::Caller;
 pub use self::locate::leads_to;
 use self::locate::{Locator, Place, Target};
 use super::calls::{self, At, Call};
 use super::mediation::{Mediation, is_direct};
+use super::notes::Notes;
 use super::protocol::{Event, Handles, Setup};
 use super::sys::seccomp::{Listener, Trapped};
 use crate::denials::{FileDenial, Need};
@@ -57,7 +64,14 @@ pub struct Given {
     close_on_exec: bool,
     /// Nothing depends on the broker's copy being closed by the time the caller goes on.
     at_once: bool,
+    /// It is emptied once the caller has it, so that a call that fails for want of a descriptor changes nothing.
+    truncate: bool,
 }
+
+/// How often the broker looks at what it waits for: drafts, FIFOs and ports.
+const TICK: Duration = Duration::from_millis(3);
+/// How long the end of a sandbox waits for a call that is under way.
+const LAST_CALL: Duration = Duration::from_millis(500);
 
 const OK: Reply = Reply::Value(0);
 
@@ -66,7 +80,8 @@ pub struct Broker<'a> {
     plan: &'a Plan,
     mediation: Mediation,
     handles: &'a Handles,
-    listener: Arc<Listener>,
+    listener: &'static Listener,
+    notes: &'a Notes,
     judge: Judge<'a>,
     /// Every command descends from this process.
     spawner: i32,
@@ -74,16 +89,29 @@ pub struct Broker<'a> {
     /// The rules under which the commands may write by themselves.
     direct: HashSet<&'a Path>,
     umask: caller::Umask,
-    has_turn: bool,
+    turns: turns::Turns<'a>,
     changed_startup_files: HashSet<PathBuf>,
     drafts: drafts::Drafts,
+    /// One that the current call completes.
+    new_git_folder: Option<PathBuf>,
+    left_out: left_out::LeftOut,
+    pid_files: pid_files::Written,
+    fifo_readers: fifo_readers::FifoReaders,
+    tethers: Vec<tethers::Tether>,
+    last_tick: Instant,
     temp: shared_temp::SharedTemp,
     own: alive::Alive,
     sockets: sockets::Sockets,
 }
 
 impl<'a> Broker<'a> {
-    pub fn new(setup: &'a Setup, handles: &'a Handles, listener: Listener, spawner: i32) -> Result<Self> {
+    pub fn new(
+        setup: &'a Setup,
+        handles: &'a Handles,
+        notes: &'a Notes,
+        listener: Listener,
+        spawner: i32,
+    ) -> Result<Self> {
         let (plan, mediation) = (&setup.plan, setup.mediation);
         let direct = plan.rules.literal().filter(|rule| is_direct(&plan.rules, rule, mediation.shared_host));
         Ok(Self {
@@ -91,15 +119,22 @@ impl<'a> Broker<'a> {
             plan,
             mediation,
             handles,
-            listener: Arc::new(listener),
-            judge: Judge::new(plan),
+            listener: Box::leak(listener.into()),
+            notes,
+            judge: Judge::with_notes(plan, notes.path().as_deref()),
             spawner,
             locator: Locator::new(plan)?,
             direct: direct.map(|rule| &*rule.path).collect(),
             umask: caller::Umask::default(),
-            has_turn: false,
+            turns: turns::Turns::new(notes.turns.as_ref()),
             changed_startup_files: HashSet::new(),
             drafts: drafts::Drafts::default(),
+            new_git_folder: None,
+            left_out: left_out::LeftOut::default(),
+            pid_files: pid_files::Written::new(),
+            fifo_readers: fifo_readers::FifoReaders::default(),
+            tethers: Vec::new(),
+            last_tick: Instant::now(),
             temp: shared_temp::SharedTemp::new(setup),
             own: alive::Alive::default(),
             sockets: sockets::Sockets::default(),
@@ -108,24 +143,26 @@ impl<'a> Broker<'a> {
 
     /// One call at a time, so that no call of the commands' comes between a check and its act.
     pub fn serve(broker: &Mutex<Self>) {
-        let listener = lock(broker).listener.clone();
-        let mut has_drafts = false;
+        let listener = lock(broker).listener;
+        let mut is_waiting = false;
         loop {
-            let soon = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
+            let soon = TICK.try_into().ok();
             let idle =
-                has_drafts && rustix::event::poll(&mut [PollFd::new(&*listener, PollFlags::IN)], Some(&soon)) == Ok(0);
+                is_waiting && rustix::event::poll(&mut [PollFd::new(listener, PollFlags::IN)], soon.as_ref()) == Ok(0);
             let trapped = if idle { Err(Errno::INTR) } else { listener.receive() };
             let mut broker = lock(broker);
-            broker.settle_drafts();
+            if is_waiting {
+                broker.tend();
+            }
             match trapped {
                 Ok(trapped) => broker.answer(&trapped),
-                Err(Errno::NOENT) if has_no_callers(&listener) => break,
+                Err(Errno::NOENT) if has_no_callers(listener) => break,
                 // The caller was interrupted.
                 Err(Errno::INTR | Errno::NOENT) => {}
                 Err(_) => return,
             }
-            broker.end_turn();
-            has_drafts = !broker.drafts.is_empty();
+            broker.turns.end();
+            is_waiting = !(broker.drafts.is_empty() && broker.fifo_readers.is_empty() && broker.tethers.is_empty());
         }
         // The init ends the process once it has cleared up.
         loop {
@@ -133,18 +170,43 @@ impl<'a> Broker<'a> {
         }
     }
 
-    /// The commands have all ended.
-    pub fn finish(&mut self) {
+    /// Sees to what may have happened without a call.
+    fn tend(&mut self) {
+        let is_due = self.last_tick.elapsed() >= TICK;
         self.settle_drafts();
-        self.end_turn();
-        self.temp.clear();
+        self.fifo_readers.tend(self.listener, is_due);
+        if is_due {
+            self.tend_tethers();
+            self.last_tick = Instant::now();
+        }
+    }
+
+    /// The commands have all ended. A broker that is stuck in a call, as on a disk that doesn't answer, is left to it.
+    pub fn finish(broker: &Mutex<Self>) -> Option<MutexGuard<'_, Self>> {
+        let began = Instant::now();
+        let mut broker = loop {
+            match broker.try_lock() {
+                Err(TryLockError::WouldBlock) if began.elapsed() < LAST_CALL => std::thread::sleep(TICK / 30),
+                taken => break taken.ok()?,
+            }
+        };
+        broker.settle_drafts();
+        broker.turns.end();
+        broker.left_out.clear();
+        broker.remember_pid_files();
+        broker.temp.clear();
+        Some(broker)
     }
 
     fn answer(&mut self, trapped: &Trapped) {
-        let caller = Caller { id: trapped.id, thread: trapped.thread };
+        let caller = Caller { id: trapped.id, thread: trapped.thread, listener: Some(self.listener) };
+        self.keep_spare_fd(caller, trapped.number, trapped.args[0]);
         let reply = self.carry_out(caller, trapped.number, trapped.args);
         self.temp.update_links();
-        send(&self.listener, caller, reply);
+        if let Some(git) = self.new_git_folder.take() {
+            self.judge.guard.note_git_folder(&git);
+        }
+        send(self.listener, caller, reply);
     }
 
     fn carry_out(&mut self, caller: Caller, number: i64, args: [u64; 6]) -> Result<Reply> {
@@ -168,7 +230,9 @@ impl<'a> Broker<'a> {
             Some(Call::Look { at, runs }) => self.look(caller, at, runs),
             Some(Call::MayWrite { at, flags }) => self.may_write(caller, at, flags),
             None => match number {
-                libc::SYS_close => self.close_draft(caller),
+                libc::SYS_close if args[0] as u32 == super::filter::DRAFT_FD => self.close_draft(caller),
+                libc::SYS_close | libc::SYS_close_range => Ok(Reply::Pass),
+                libc::SYS_setsockopt => self.reuse_address(caller, args),
                 libc::SYS_socket => self.make_socket(args),
                 libc::SYS_socketpair => self.make_pair(caller, args),
                 libc::SYS_connect => self.connect(caller, args),
@@ -185,19 +249,20 @@ impl<'a> Broker<'a> {
         let found = self.locate(caller, folder, path, follow, need).map_err(|lost| {
             if let Some(path) = &lost.path {
                 let verdict = self.judge.decide(need.access(), path);
-                if !verdict.allowed && verdict.git.is_none() {
-                    self.report(caller, need, path, verdict.cause(need.access()));
+                if !verdict.allowed && verdict.part.is_none() {
+                    self.report(caller, need, path, verdict.cause(need.access(), path));
                 }
             }
             lost.errno
         })?;
-        let bears_on_git = |place: &Place| git::is_marker(&place.path) || place.path.iter().any(|name| name == "hooks");
-        match &found {
-            Target::Entry(place) if need != Need::Read && bears_on_git(place) && self.take_turn() => {
-                self.find(caller, folder, path, follow, need)
-            }
-            _ => Ok(found),
+        if let Target::Entry(place) = &found
+            && need.access() == sandpen_policy::Access::Write
+            && let Some(at_stake) = guard::folder_at_stake(&place.path)
+            && self.take_turn(caller, &place.path, at_stake)?
+        {
+            return self.find(caller, folder, path, follow, need);
         }
+        Ok(found)
     }
 
     /// The entry itself, for calls that never follow its link.
@@ -208,19 +273,13 @@ impl<'a> Broker<'a> {
         }
     }
 
-    /// Two sandboxes on one folder could each take a harmless half of a step that plants a hook, so such steps take
-    /// turns. True if the turn is new, and what was looked at before it is stale.
-    fn take_turn(&mut self) -> bool {
-        let locks = |file| rustix::io::retry_on_intr(|| rustix::fs::flock(file, FlockOperation::LockExclusive)).is_ok();
-        let new = !self.has_turn && self.handles.lock.as_ref().is_some_and(locks);
-        self.has_turn |= new;
-        new
-    }
-
-    fn end_turn(&mut self) {
-        if let Some(file) = self.handles.lock.as_ref().filter(|_| std::mem::take(&mut self.has_turn)) {
-            let _ = rustix::fs::flock(file, FlockOperation::Unlock);
+    /// For a change to `path`. True if the turn is new, and what was looked at before it is stale.
+    fn take_turn(&mut self, caller: Caller, path: &Path, folder: &Path) -> Result<bool> {
+        if !self.plan.rules.around(path).any(|rule| rule.is_guarded()) {
+            return Ok(false);
         }
+        let stopped = "another sandbox is stopped in the middle of a change to this folder; continue or end that one";
+        self.turns.take(folder).map_err(|_| self.deny(caller, Need::Create, path, Cause::fixed(stopped)))
     }
 
     /// Whether the kernel would itself do what this verdict allows.
@@ -247,6 +306,7 @@ impl<'a> Broker<'a> {
     }
 
     fn note_change(&mut self, path: &Path) {
+        self.note_pid_file(path);
         let is_startup = |file: &OsString| path.starts_with(file) || Path::new(file).starts_with(path) && path.is_dir();
         if self.plan.startup_files.iter().any(is_startup)
             && self.changed_startup_files.len() < 100
@@ -274,8 +334,13 @@ fn send(listener: &Listener, caller: Caller, reply: Result<Reply>) {
 
 /// Answers with a descriptor. False if the caller did not get it.
 fn give(listener: &Listener, caller: Caller, given: Given, number: Option<u32>) -> bool {
-    let Given { file, close_on_exec, at_once } = given;
-    let result = listener.give(caller.id, &file, close_on_exec, number, at_once);
+    let Given { file, close_on_exec, at_once, truncate } = given;
+    let mut result = listener.give(caller.id, &file, close_on_exec, number, at_once);
+    if truncate && result.is_ok() {
+        // The caller's own descriptor may be one that can't write.
+        let anew = |_| open::Open::new(libc::O_WRONLY | libc::O_TRUNC | libc::O_NONBLOCK, 0).again(&file).map(drop);
+        result = rustix::fs::ftruncate(&file, 0).or_else(anew).and(result);
+    }
     // While our copy is open for writing, running the file fails with ETXTBSY.
     drop(file);
     if !at_once || result.is_err() {

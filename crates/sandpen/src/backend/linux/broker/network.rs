@@ -9,7 +9,7 @@ use rustix::net::{AddressFamily, sockopt};
 use super::alive::{self, Own};
 use super::caller::Caller;
 use super::sockets::{family_of, is_datagram};
-use super::{Broker, shared_ports};
+use super::{Broker, OK, Reply, shared_ports};
 use crate::backend::linux::protocol::{Attempt, Event, Route};
 use crate::backend::linux::sys::net;
 use crate::egress::OWN_PROXY;
@@ -86,9 +86,7 @@ impl Broker<'_> {
                 local_port(&socket, family)?;
                 self.own_port(&socket)?;
             }
-            let serves = |own: &Own| serves(own, destination, datagram);
-            let mut shared = self.handles.ports.iter().flat_map(shared_ports::all);
-            if local && (self.own.has(&serves) || shared.any(|own| serves(&own))) {
+            if local && self.is_served(destination, datagram) {
                 return Ok(Some(encode(destination, family)));
             }
         }
@@ -128,7 +126,7 @@ impl Broker<'_> {
         let inode = rustix::fs::fstat(socket)?.st_ino;
         let address = parse(&net::local_address(socket)?).ok_or(Errno::INVAL)?;
         let datagram = is_datagram(socket)?;
-        if self.has_port(inode) || datagram && self.shares_port(address.port(), inode) {
+        if self.has_port(inode) {
             return Ok(());
         }
         // An IPv6 socket that is bound to an IPv4 address takes only that.
@@ -138,16 +136,25 @@ impl Broker<'_> {
         self.own.add(socket, own)
     }
 
-    /// With SO_REUSEADDR, a datagram socket can bind a port that a server of the host has too.
-    fn shares_port(&mut self, port: u16, inode: u64) -> bool {
-        let tables =
-            ["udp", "udp6"].map(|name| std::fs::read_to_string(format!("/proc/net/{name}")).unwrap_or_default());
-        let rows = tables.iter().flat_map(|table| table.lines()).map(|row| row.split_whitespace().collect::<Vec<_>>());
-        let on_port = rows.filter(|row| row.get(1).is_some_and(|local| local.ends_with(&format!(":{port:04X}"))));
-        let mut others = on_port
-            .map(|row| row.get(9).and_then(|inode| inode.parse().ok()).unwrap_or(0))
-            .filter(|&other: &u64| other != inode);
-        others.any(|other| !self.has_port(other))
+    /// With this option a datagram socket could share its port with a server of the host's, so there it does nothing.
+    pub fn reuse_address(&mut self, caller: Caller, [fd, _, _, value, length, _]: [u64; 6]) -> Result<Reply> {
+        let socket = self.socket(caller, fd)?;
+        let on = if (length as i32) < 4 { Err(Errno::INVAL) } else { caller.read(value, 4) }? != [0; 4];
+        if is_datagram(&socket)? { Ok(OK) } else { sockopt::set_socket_reuseaddr(&socket, on).map(|()| OK) }
+    }
+
+    /// Whether a server of the sandbox's own has this address.
+    pub fn is_served(&mut self, destination: SocketAddr, datagram: bool) -> bool {
+        let serves = |own: &Own| serves(own, destination, datagram);
+        self.own.has(&serves) || self.handles.ports.iter().flat_map(shared_ports::all).any(|own| serves(&own))
+    }
+
+    /// The inode of the datagram socket that has this address, if this broker has seen it bound.
+    pub fn datagram_server(&mut self, destination: SocketAddr) -> Option<u64> {
+        match self.own.find(&|own| serves(own, destination, true)) {
+            Some(Own::Port { inode, .. }) => Some(*inode),
+            _ => None,
+        }
     }
 
     fn has_port(&mut self, socket: u64) -> bool {

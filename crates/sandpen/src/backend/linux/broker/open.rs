@@ -2,21 +2,27 @@
 
 use std::os::fd::OwnedFd;
 use std::path::Path;
-use std::time::Duration;
 
 use rustix::fs::{AtFlags, FileType, MemfdFlags, Mode, OFlags, ResolveFlags};
 use rustix::io::{Errno, Result};
+use sandpen_policy::git::hidden_tokens;
+use sandpen_policy::guard::ASIDE;
 use sandpen_policy::{Access, Effect};
 
 use super::alive::Own;
 use super::caller::Caller;
-use super::locate::{Held, Place, Target, kind};
+use super::judged::content_of;
+use super::locate::{Held, MOST_TRIES, Place, Target, kind};
+use super::pid_files::Taking;
 use super::{Broker, Given, Reply, give};
 use crate::backend::linux::calls::At;
 use crate::backend::linux::family;
 use crate::backend::linux::mediation::is_terminal;
 use crate::backend::linux::paths::by_fd;
 use crate::denials::Need;
+
+/// Someone else made or removed the entry since it was looked at. No caller gets this error.
+const CHANGED: Errno = Errno::RESTART;
 
 #[derive(Clone, Copy)]
 pub struct Open {
@@ -25,7 +31,7 @@ pub struct Open {
 }
 
 impl Open {
-    fn new(flags: i32, mode: u32) -> Self {
+    pub fn new(flags: i32, mode: u32) -> Self {
         // `open` ignores flags that it doesn't know, and `openat2` refuses them.
         const KNOWN: u32 = 0o37_777_703;
         let flags = OFlags::from_bits_retain(flags as u32 & KNOWN);
@@ -60,12 +66,41 @@ impl Open {
     }
 
     pub fn given(self, file: OwnedFd, at_once: bool) -> Given {
-        Given { file, close_on_exec: self.flags.contains(OFlags::CLOEXEC), at_once }
+        Given { file, close_on_exec: self.flags.contains(OFlags::CLOEXEC), at_once, truncate: false }
+    }
+
+    /// The flags with which to open what exists: nothing changes yet, and nothing keeps the broker waiting.
+    pub fn harmless(self) -> Self {
+        Self { flags: self.flags.difference(OFlags::CREATE | OFlags::TRUNC) | OFlags::NONBLOCK, mode: Mode::empty() }
+    }
+
+    /// The reply with a file that was opened by `harmless`.
+    pub fn finish(self, file: OwnedFd) -> Result<Reply> {
+        rustix::fs::fcntl_setfl(&file, self.flags)?;
+        let truncate = match self.flags.contains(OFlags::TRUNC).then(|| rustix::fs::fstat(&file)).transpose()? {
+            Some(stat) if kind(&stat) == FileType::Directory => return Err(Errno::ISDIR),
+            Some(stat) => kind(&stat) == FileType::RegularFile,
+            None => false,
+        };
+        if truncate && !self.asks_landlock_to_write() {
+            Self::new(libc::O_WRONLY | libc::O_NONBLOCK, 0).again(&file)?;
+        }
+        let at_once = !self.changes();
+        Ok(Reply::File(Given { truncate, ..self.given(file, at_once) }))
     }
 
     pub fn at(self, place: &Place) -> Result<OwnedFd> {
         let flags = self.flags | OFlags::CLOEXEC | OFlags::NOCTTY;
         rustix::fs::openat2(&place.folder, &place.name, flags, self.mode, ResolveFlags::NO_SYMLINKS)
+    }
+
+    /// Git gives a new config the mode of the one that it read.
+    fn in_memory(self, content: &[u8], mode: u32) -> Result<Reply> {
+        let copy = rustix::fs::memfd_create("stand-in", MemfdFlags::CLOEXEC)?;
+        rustix::io::write(&copy, content)?;
+        let file = self.again(&copy)?;
+        rustix::fs::fchmod(&file, Mode::from_raw_mode(mode))?;
+        Ok(Reply::File(self.given(file, true)))
     }
 
     pub fn again(self, file: &OwnedFd) -> Result<OwnedFd> {
@@ -79,6 +114,16 @@ impl Broker<'_> {
         let open = Open::new(flags, mode);
         open.check()?;
         let path = caller.path(at.path)?;
+        for _ in 0..MOST_TRIES {
+            match self.open_once(caller, at.folder, &path, open) {
+                Err(CHANGED) => {}
+                reply => return reply,
+            }
+        }
+        Err(Errno::NOENT)
+    }
+
+    fn open_once(&mut self, caller: Caller, folder: i32, path: &[u8], open: Open) -> Result<Reply> {
         let follow = !open.is_exclusive() && !open.flags.contains(OFlags::NOFOLLOW)
             || path.ends_with(b"/") && !open.flags.contains(OFlags::CREATE);
         let need = match open {
@@ -86,7 +131,7 @@ impl Broker<'_> {
             _ if open.changes() => Need::Change,
             _ => Need::Read,
         };
-        let place = match self.find(caller, at.folder, &path, follow, need)? {
+        let place = match self.find(caller, folder, path, follow, need)? {
             Target::Entry(place) => place,
             Target::Held(held) => return self.open_held(caller, &held, open),
         };
@@ -129,7 +174,7 @@ impl Broker<'_> {
             }
             return match self.open_draft(caller, &place, &verdict, open) {
                 Some(reply) => reply,
-                None => Err(self.deny(caller, need, &place.path, verdict.cause(Access::Write))),
+                None => Err(self.deny(caller, need, &place.path, verdict.cause(Access::Write, &place.path))),
             };
         }
         if creates || open.flags.contains(OFlags::TMPFILE) {
@@ -141,6 +186,10 @@ impl Broker<'_> {
         if open.flags & OFlags::ACCMODE != OFlags::WRONLY && !self.plan.rules.allows(Access::Read, &place.path) {
             return Err(Errno::ACCESS);
         }
+        if self.holds_token(&place.path) {
+            return Err(Errno::ACCESS);
+        }
+        self.spare_pid_file(caller, &place, Taking::Opening)?;
         let reply = self.open_existing(caller, &place, open)?;
         self.note_change(&place.path);
         Ok(reply)
@@ -154,50 +203,46 @@ impl Broker<'_> {
         let exclusive = Open { flags: open.flags | if named { OFlags::EXCL } else { OFlags::empty() }, ..open };
         let file = match exclusive.at(place) {
             // The host, or a command in a private folder, was faster.
-            Err(Errno::EXIST) if !open.is_exclusive() => {
-                return self.open_existing(caller, &Place::at(&place.path)?, open);
-            }
+            Err(Errno::EXIST) if !open.is_exclusive() => return Err(CHANGED),
             file => file?,
         };
         self.temp.update_links();
         self.note_change(&place.path);
         // To be run, a file without these bits first needs a chmod, which waits for us to have closed our copy.
         let at_once = !open.mode.intersects(Mode::XUSR | Mode::XGRP | Mode::XOTH) && open.is_exclusive();
-        if !give(&self.listener, caller, open.given(file, at_once), None) && named {
+        if !give(self.listener, caller, open.given(file, at_once), None) && named {
             let _ = rustix::fs::unlinkat(&place.folder, &place.name, AtFlags::empty());
         }
         Ok(Reply::Done)
     }
 
     fn open_existing(&mut self, caller: Caller, place: &Place, open: Open) -> Result<Reply> {
-        match place.kind() {
-            Some(FileType::Fifo) => self.open_again(caller, place.hold()?, open),
+        let opened = match place.kind() {
             Some(FileType::Directory) if open.flags.contains(OFlags::CREATE) => Err(Errno::ISDIR),
-            _ => {
-                let existing = Open { flags: open.flags.difference(OFlags::CREATE), mode: Mode::empty() };
-                Ok(Reply::File(open.given(existing.at(place)?, !open.for_writing())))
-            }
-        }
+            Some(FileType::Fifo) => place.hold().and_then(|file| self.open_again(caller, file, open)),
+            _ => match open.harmless().at(place) {
+                Err(Errno::AGAIN) => place.hold().and_then(|file| self.open_again(caller, file, open)),
+                Err(Errno::LOOP) if place.kind() != Some(FileType::Symlink) => Err(CHANGED),
+                file => file.and_then(|file| open.finish(file)),
+            },
+        };
+        opened
+            .map_err(|errno| if errno == Errno::NOENT && open.flags.contains(OFlags::CREATE) { CHANGED } else { errno })
     }
 
-    /// Opening a FIFO waits for its other end, which may need the broker first.
+    /// Opening a FIFO waits for its other end, and a leased file for its holder. Either may need the broker first.
     fn open_again(&mut self, caller: Caller, file: OwnedFd, open: Open) -> Result<Reply> {
-        if kind(&rustix::fs::fstat(&file)?) != FileType::Fifo || open.flags.contains(OFlags::NONBLOCK) {
-            return Ok(Reply::File(open.given(open.again(&file)?, !open.for_writing())));
+        let (is_fifo, waits) =
+            (kind(&rustix::fs::fstat(&file)?) == FileType::Fifo, !open.flags.contains(OFlags::NONBLOCK));
+        if is_fifo && waits && !open.for_writing() {
+            return self.fifo_readers.add(caller, open.harmless().again(&file)?, open);
         }
-        if !open.for_writing() {
-            return self.blocking(caller, move || Ok(Reply::File(open.given(open.again(&file)?, false))));
+        let obstacle = if is_fifo { Errno::NXIO } else { Errno::AGAIN };
+        let attempt = move || open.finish(open.harmless().again(&file)?);
+        match attempt() {
+            Err(errno) if errno == obstacle && waits => self.until_not(caller, obstacle, attempt),
+            reply => reply,
         }
-        // A writer can ask without waiting, so one that is interrupted leaves nothing behind.
-        self.later(caller, move || match (Open { flags: open.flags | OFlags::NONBLOCK, ..open }).again(&file) {
-            Err(Errno::NXIO) => {
-                std::thread::sleep(Duration::from_millis(2));
-                None
-            }
-            opened => Some(opened.and_then(|end| {
-                rustix::fs::fcntl_setfl(&end, open.flags).map(|()| Reply::File(open.given(end, false)))
-            })),
-        })
     }
 
     fn open_to_read(&mut self, caller: Caller, place: &Place, open: Open) -> Result<Reply> {
@@ -206,9 +251,7 @@ impl Broker<'_> {
             return Ok(Reply::Pass);
         }
         if let Some(stand_in) = self.plan.stand_ins.iter().find(|file| file.path == place.path) {
-            let copy = rustix::fs::memfd_create("stand-in", MemfdFlags::CLOEXEC)?;
-            rustix::io::write(&copy, &stand_in.content)?;
-            return Ok(Reply::File(open.given(open.again(&copy)?, true)));
+            return open.in_memory(&stand_in.content, 0o644);
         }
         if place.path == Path::new("/dev/tty") {
             return self.open_own_terminal(caller, open);
@@ -218,7 +261,21 @@ impl Broker<'_> {
         }
         let verdict = self.may_read(caller, &place.path, place.stat().is_ok());
         verdict.or_else(|errno| if self.is_mask_on_the_way(place) { Ok(()) } else { Err(errno) })?;
+        if self.holds_token(&place.path) && place.kind() != Some(FileType::Symlink) {
+            let real = content_of(place)?;
+            return open.in_memory(&hidden_tokens::shown(&real).unwrap_or(real), place.stat()?.st_mode);
+        }
         self.open_existing(caller, place, open)
+    }
+
+    /// Whether this is a git config that is shown without its tokens, or the next version of one.
+    pub fn holds_token(&self, path: &Path) -> bool {
+        let configs = &self.plan.configs_with_tokens;
+        let is_next = |config: &Path| {
+            let lock = [config.as_os_str(), ".lock".as_ref()].join("".as_ref());
+            path == lock || path == config.with_file_name(ASIDE)
+        };
+        configs.iter().any(|config| path == config || is_next(config.as_ref()))
     }
 
     /// The empty folder that stands for a hidden one with a grant in it. A VM's file server opens each folder it passes.
@@ -242,7 +299,7 @@ impl Broker<'_> {
         }
         // With mounts, the folders on the way to a grant can be listed.
         if hidden || !exists || self.mediation.shared_host {
-            self.report(caller, Need::Read, path, verdict.cause(Access::Read));
+            self.report(caller, Need::Read, path, verdict.cause(Access::Read, path));
         }
         match (hidden, exists) {
             (true, true) => Err(Errno::ACCESS),
@@ -263,11 +320,11 @@ impl Broker<'_> {
             let verdict = self.judge.decide(Access::Write, path);
             if open.changes() && held.path.is_some() {
                 if !verdict.allowed {
-                    return Err(self.deny(caller, Need::Change, path, verdict.cause(Access::Write)));
+                    return Err(self.deny(caller, Need::Change, path, verdict.cause(Access::Write, path)));
                 }
                 self.refuse_namesake(caller, &held.file, path, &verdict)?;
             }
-            let stands_in = self.plan.stand_ins.iter().any(|file| file.path == *path);
+            let stands_in = self.plan.stand_ins.iter().any(|file| file.path == *path) || self.holds_token(path);
             if stands_in || path.starts_with("/proc") || path == Path::new("/dev/tty") || is_terminal(path) {
                 return Err(Errno::ACCESS);
             }

@@ -2,24 +2,28 @@
 //!
 //! A new name in one is made in the private temp folder. A link on the host leads there while the sandbox lasts, so that
 //! reading and running it, which the broker doesn't see, work too. Calls that would stop at that link come here.
+//!
+//! The link goes by way of a descriptor that only the sandbox's processes have, so the host's can't follow it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{CWD, OFlags};
 use rustix::io::Result;
-use sandpen_policy::catalog::SOUGHT_ABOVE;
 use sandpen_policy::files::present;
-use sandpen_policy::{Access, Cause, Effect, Reason};
+use sandpen_policy::{Access, Cause, Effect, Reason, resolve};
 
-use super::caller::Caller;
+use super::caller::{Caller, field};
 use super::locate::{Place, Target};
 use super::{Broker, OK, Reply};
 use crate::backend::linux::calls::{At, Call, link_status};
+use crate::backend::linux::paths::open_real;
 use crate::backend::linux::protocol::Setup;
-use crate::backend::linux::run_folder::{is_twin_of, private_twin};
+use crate::backend::linux::run_folder::{inside_only, is_inside_only, private_twin};
 use crate::backend::linux::sys::raw_status;
 use crate::denials::Need;
 
@@ -33,18 +37,13 @@ struct Folder {
 #[derive(Default)]
 pub struct SharedTemp {
     folders: Vec<Folder>,
-    /// Each link, and where it leads.
+    run: PathBuf,
+    spare_fd: u32,
+    /// Each link, and the private entry that it stands for.
     links: HashMap<PathBuf, PathBuf>,
     touched: Vec<(PathBuf, PathBuf)>,
-}
-
-fn is_link_to(link: &Path, target: &Path) -> bool {
-    link.read_link().is_ok_and(|found| found == target)
-}
-
-/// With a link by this name, the command would choose what the host's tools run in every folder below.
-fn is_sought(link: &Path) -> bool {
-    link.file_name().is_some_and(|name| SOUGHT_ABOVE.iter().any(|sought| name.eq_ignore_ascii_case(sought)))
+    /// The threads that have closed the spare descriptor.
+    closers: HashSet<i32>,
 }
 
 impl SharedTemp {
@@ -59,7 +58,34 @@ impl SharedTemp {
             private: private_twin(run, &rule.path),
             is_replaced: !rules.below(&rule.path).any(|inner| matches!(inner.effect, Effect::Read | Effect::Write)),
         });
-        Self { folders: folders.collect(), ..Self::default() }
+        Self {
+            folders: folders.collect(),
+            run: run.into(),
+            spare_fd: setup.mediation.kernel.spare_fd,
+            ..Self::default()
+        }
+    }
+
+    fn inside_only(&self, path: &Path) -> PathBuf {
+        inside_only(&self.run, self.spare_fd, path)
+    }
+
+    fn is_link_to(&self, link: &Path, target: &Path) -> bool {
+        link.read_link().is_ok_and(|found| found == self.inside_only(target))
+    }
+
+    /// The target for a link at `place` that the host can see: one that leads only the sandbox into its temp folder.
+    pub fn link_target(&self, place: &Path, target: PathBuf) -> PathBuf {
+        let name = self.run.file_name().filter(|_| !self.folders.is_empty());
+        let way = target.ancestors().find(|way| name.is_some() && way.file_name() == name);
+        let way = way.filter(|way| resolve(&place.with_file_name(way)).path == self.run);
+        way.and_then(|way| Some(self.inside_only(target.strip_prefix(way).ok()?))).unwrap_or(target)
+    }
+
+    /// The same for the addresses in a git config.
+    pub fn config_text(&self, text: Vec<u8>) -> Vec<u8> {
+        let both = str::from_utf8(&text).ok().zip(self.run.to_str().filter(|run| !run.is_empty()));
+        both.map(|(text, run)| text.replace(run, &self.inside_only(&self.run).to_string_lossy()).into()).unwrap_or(text)
     }
 
     /// True if the broker must carry out a call on this path itself, which it may have changed.
@@ -101,38 +127,41 @@ impl SharedTemp {
 
     /// Whether the host has something by this name. A link to `target` may be another generation's.
     fn is_taken(&self, link: &Path, target: &Path) -> bool {
-        is_sought(link) || !self.links.contains_key(link) && present(link) && !is_link_to(link, target)
+        !self.links.contains_key(link) && present(link) && !self.is_link_to(link, target)
+    }
+
+    /// The name at the top of a temp folder that this path goes through, if that is another sandbox's link.
+    pub fn taken_by_another_sandbox(&self, path: &[u8]) -> Option<PathBuf> {
+        self.folders.iter().find_map(|folder| {
+            let name = Path::new(OsStr::from_bytes(path)).strip_prefix(&folder.shared).ok()?.iter().next()?;
+            let link = Some(folder.shared.join(name)).filter(|link| !self.links.contains_key(link))?;
+            let target = link.read_link().ok()?;
+            (is_inside_only(&target) && target != self.inside_only(&folder.private.join(name))).then_some(link)
+        })
     }
 
     /// The reason for a denial that only sharing these folders brings about. No grant is a fit answer to it.
     pub fn cause(&self, path: &Path) -> Option<Cause> {
-        let is_kept_free = |at: &Path| is_sought(at) && self.is_at_top(at) && !present(at);
-        let is_twin = |at: &Path| self.folders.iter().any(|folder| is_twin_of(at, &folder.shared));
-        path.ancestors().find_map(|at| match () {
-            () if is_kept_free(at) => {
-                Some(Cause::fixed("the host's tools would find this name; use a folder below it"))
-            }
-            () if is_twin(at) => Some(Cause::fixed("another sandbox has this temp name; use another, or $TMPDIR")),
-            () => None,
-        })
+        let taken = self.taken_by_another_sandbox(path.as_os_str().as_bytes());
+        taken.map(|_| Cause::fixed("another sandbox has this temp name; use another, or $TMPDIR"))
     }
 
     /// Makes and removes links for the names that the last call touched.
     pub fn update_links(&mut self) {
-        for (link, target) in self.touched.drain(..) {
+        for (link, target) in std::mem::take(&mut self.touched) {
             if !present(&target) {
                 self.links.remove(&link);
-                if is_link_to(&link, &target) {
+                if self.is_link_to(&link, &target) {
                     let _ = std::fs::remove_file(link);
                 }
-            } else if !is_sought(&link) && !self.links.contains_key(&link) && symlink(&target, &link).is_ok() {
+            } else if !self.links.contains_key(&link) && symlink(self.inside_only(&target), &link).is_ok() {
                 self.links.insert(link, target);
             }
         }
     }
 
     pub fn clear(&mut self) {
-        for (link, _) in self.links.drain().filter(|(link, target)| is_link_to(link, target)) {
+        for (link, _) in self.links.iter().filter(|(link, target)| self.is_link_to(link, target)) {
             let _ = std::fs::remove_file(link);
         }
     }
@@ -148,6 +177,35 @@ impl SharedTemp {
 }
 
 impl Broker<'_> {
+    /// Programs close descriptors that they don't know, most often just before they run another. So the spare one is put
+    /// back at their next call, and for each new program.
+    pub fn keep_spare_fd(&mut self, caller: Caller, number: i64, first: u64) {
+        let spare = self.temp.spare_fd;
+        let is_wanted = match number {
+            _ if !self.mediation.shared_host => false,
+            libc::SYS_close | libc::SYS_close_range => {
+                self.temp.closers.extend((first as u32 <= spare).then_some(caller.thread));
+                false
+            }
+            _ => self.temp.closers.remove(&caller.thread) || matches!(number, libc::SYS_execve | libc::SYS_execveat),
+        };
+        if let Some(run) = is_wanted.then(|| self.lacks_spare_fd(caller)).flatten() {
+            let _ = self.listener.give(caller.id, run, false, Some(spare), false);
+        }
+    }
+
+    /// The run folder, unless the caller would keep it, or has put a file of its own at that number.
+    fn lacks_spare_fd(&self, caller: Caller) -> Option<OwnedFd> {
+        let open = || open_real(CWD, &self.temp.run, OFlags::RDONLY | OFlags::DIRECTORY).ok();
+        let info = match std::fs::read(format!("/proc/{}/fdinfo/{}", caller.thread, self.temp.spare_fd)) {
+            Err(error) => return (error.kind() == std::io::ErrorKind::NotFound).then(open)?,
+            Ok(info) => info,
+        };
+        let closes = u32::from_str_radix(field(&info, "flags:")?, 8).ok()? & libc::O_CLOEXEC as u32 != 0;
+        let held = closes.then(|| self.held(caller, self.temp.spare_fd as i32).ok()?.path)??;
+        (held == self.temp.run).then(open)?
+    }
+
     /// The answer to a call that only reads, and was trapped since it doesn't follow links. `None` for any other.
     pub fn look_past_link(&mut self, caller: Caller, number: i64, args: [u64; 6], call: Call) -> Option<Result<Reply>> {
         let changes = libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC;

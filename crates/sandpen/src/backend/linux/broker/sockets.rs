@@ -118,7 +118,12 @@ impl Broker<'_> {
             .map(Protocol::from_raw);
         let file = rustix::net::socket_with(made_family, made_kind, flags, protocol)?;
         lock(&self.sockets.kept).insert(rustix::fs::fstat(&file)?.st_ino, rustix::io::fcntl_dupfd_cloexec(&file, 0)?);
-        Ok(Reply::File(Given { file, close_on_exec: kind as i32 & libc::SOCK_CLOEXEC != 0, at_once: true }))
+        Ok(Reply::File(Given {
+            file,
+            close_on_exec: kind as i32 & libc::SOCK_CLOEXEC != 0,
+            at_once: true,
+            truncate: false,
+        }))
     }
 
     pub fn make_pair(&mut self, caller: Caller, [family, kind, _, numbers, ..]: [u64; 6]) -> Result<Reply> {
@@ -134,6 +139,7 @@ impl Broker<'_> {
         let Some(address) = self.destination(caller, fd, &asked)? else { return Ok(Reply::Pass) };
         let socket = self.socket(caller, fd)?;
         if self.mediation.guarded_network {
+            self.untether(&socket)?;
             if family_of(&asked) == libc::AF_UNSPEC {
                 // It would stop listening unnoticed.
                 if sockopt::socket_acceptconn(&socket)? {
@@ -147,6 +153,16 @@ impl Broker<'_> {
         // A connection that was led to the gateway's port is accepted at once, and needs no thread to wait on.
         let port = |address: &[u8]| parse(address).map(|address| address.port());
         let is_led = port(&address.bytes) != port(&asked) && !self.setup.is_in_guest();
+        let on_loopback = parse(&address.bytes).filter(|_| self.mediation.guarded_network && !is_led);
+        if let Some(own) = on_loopback.filter(|&to| is_datagram(&socket).is_ok_and(|kind| self.is_served(to, kind))) {
+            let begun = self.connect_to_own((caller, fd as i32), &socket, (own, &address.bytes));
+            if matches!(begun, Ok(Some(_)) | Err(Errno::INPROGRESS)) {
+                let_go(&self.sockets.kept, &socket);
+            }
+            if let Some(result) = begun? {
+                return Ok(Reply::Value(result));
+            }
+        }
         let (waits, kept) = (!is_led && blocks(&socket) && !is_datagram(&socket)?, self.sockets.kept.clone());
         let connect = move || {
             let address = address;
@@ -194,9 +210,10 @@ impl Broker<'_> {
             net::keep_on_loopback(&socket)?;
         }
         let mut bound = net::bind(&socket, &address);
-        if bound == Err(Errno::ADDRINUSE) && self.mediation.makes_sockets() {
+        if bound == Err(Errno::ADDRINUSE) && (self.mediation.makes_sockets() || !self.tethers.is_empty()) {
             // Our own copy of a socket that was closed may be what holds the address.
             self.sweep();
+            self.tend_tethers();
             bound = net::bind(&socket, &address);
         }
         bound?;

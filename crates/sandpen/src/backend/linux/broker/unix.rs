@@ -41,7 +41,7 @@ impl Broker<'_> {
         let (verdict, seen) = (self.judge.decide(Access::Connect, &path), self.judge.decide(Access::Read, &path));
         let file = file.inspect_err(|_| {
             if !seen.allowed {
-                self.report(caller, Need::Connect, &path, verdict.cause(Access::Connect));
+                self.report(caller, Need::Connect, &path, verdict.cause(Access::Connect, &path));
             }
         })?;
         let stat = rustix::fs::fstat(&file)?;
@@ -66,7 +66,7 @@ impl Broker<'_> {
             // The broker did not see it bound, and Landlock knows whose it is.
             return Ok(None);
         }
-        self.report(caller, Need::Connect, &path, verdict.cause(Access::Connect));
+        self.report(caller, Need::Connect, &path, verdict.cause(Access::Connect, &path));
         // It may be left from an earlier run, and programs take this answer as leave to replace it.
         Err(if writable { Errno::CONNREFUSED } else { Errno::ACCESS })
     }

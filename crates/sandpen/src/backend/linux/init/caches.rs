@@ -4,11 +4,12 @@ use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use rustix::fs::{AtFlags, CWD, FlockOperation, Mode, OFlags};
+use rustix::fs::{CWD, Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::mount::MountAttrFlags;
 use sandpen_policy::Plan;
 
+use super::layers::Layers;
 use super::mounts::{attach, copy_of_open, folder_in, new_file_system};
 use crate::backend::linux::paths::{by_fd, open_real};
 
@@ -16,9 +17,8 @@ pub struct Caches<'a> {
     plan: &'a Plan,
     /// The workspace's folder in sandpen's cache, if it can be made.
     store: Option<&'a OwnedFd>,
-    /// Held if this run has the workspace's layer: two mounts must not share one.
-    layer: Option<File>,
-    /// Memory for layers that are thrown away, and where overlays wait to be copied from.
+    layers: Option<Layers<'a>>,
+    /// Memory for layers where nothing can be stored, and where overlays wait to be copied from.
     scratch: Option<OwnedFd>,
     /// One overlay of the whole home serves all the caches in it, since each mount takes long.
     home: Option<OwnedFd>,
@@ -40,34 +40,25 @@ pub fn private(store: Option<&OwnedFd>, path: &Path) -> Result<OwnedFd> {
 }
 
 impl<'a> Caches<'a> {
-    pub fn open(plan: &'a Plan, store: Option<&'a OwnedFd>) -> Self {
-        let layer = store.and_then(|store| {
-            let file = rustix::fs::openat(
-                store,
-                "layer.lock",
-                OFlags::RDWR | OFlags::CREATE | OFlags::CLOEXEC,
-                Mode::RUSR | Mode::WUSR,
-            )
-            .ok()?;
-            rustix::fs::flock(&file, FlockOperation::NonBlockingLockExclusive).ok().map(|()| File::from(file))
-        });
-        Self { plan, store, layer, scratch: None, home: None, overlays: 0, cold: Vec::new() }
+    pub fn new(plan: &'a Plan, store: Option<&'a OwnedFd>, layers: Option<Layers<'a>>) -> Self {
+        Self { plan, store, layers, scratch: None, home: None, overlays: 0, cold: Vec::new() }
     }
 
-    /// Mounts the home's overlay, if these caches can use it. That fails if anything is mounted in the home.
+    /// Mounts the home's overlay, if these caches can use it. That fails if anything is mounted in the home, and another
+    /// run's layer can't lie below it, since it lies in the home.
     pub fn prepare(&mut self, caches: &[&Path]) {
         let home = &self.plan.home;
-        if caches.iter().any(|path| path.starts_with(home)) {
-            self.home = self.kept_overlay(home).ok();
+        if caches.iter().any(|path| path.starts_with(home)) && self.layers.as_ref().is_some_and(Layers::is_alone) {
+            self.home = self.overlay_of(home).ok();
         }
     }
 
     pub fn warm(&mut self, path: &Path) -> Result<OwnedFd> {
-        let kept = match self.home.as_ref().zip(path.strip_prefix(&self.plan.home).ok()) {
-            Some((home, rest)) => folder_in(home, rest, false),
-            None => self.kept_overlay(path),
+        let overlay = match self.home.as_ref().zip(path.strip_prefix(&self.plan.home).ok()) {
+            Some((home, rest)) => folder_in(home, rest, false).or_else(|_| self.overlay_of(path)),
+            None => self.overlay_of(path),
         };
-        match kept.or_else(|_| self.passing_overlay(path)) {
+        match overlay {
             Ok(overlay) => copy_of_open(overlay, MountAttrFlags::empty()),
             Err(errno) => {
                 self.cold
@@ -77,35 +68,23 @@ impl<'a> Caches<'a> {
         }
     }
 
-    /// The workspace's changes to `path`.
-    fn changes(&self, path: &Path, make: bool) -> Result<OwnedFd> {
-        folder_in(&folder_in(self.store.ok_or(Errno::NOENT)?, Path::new("/upper"), make)?, path, make)
-    }
-
-    fn kept_overlay(&mut self, path: &Path) -> Result<OwnedFd> {
-        let store = self.store.filter(|_| self.layer.is_some()).ok_or(Errno::BUSY)?;
-        let work = folder_in(store, Path::new(&format!("/work/{}", self.overlays)), true)?;
-        // A volatile overlay skips syncing the whole disk at its end, and leaves this mark against being mounted again.
-        let _ = rustix::fs::unlinkat(&work, "work/incompat/volatile/dirty", AtFlags::empty());
-        for mark in ["work/incompat/volatile", "work/incompat"] {
-            let _ = rustix::fs::unlinkat(&work, mark, AtFlags::REMOVEDIR);
-        }
-        self.overlay(path, None, &self.changes(path, true)?, &work)
-    }
-
-    /// For a run beside another: it sees what earlier runs kept, and its own changes end with it.
-    fn passing_overlay(&mut self, path: &Path) -> Result<OwnedFd> {
+    fn overlay_of(&mut self, path: &Path) -> Result<OwnedFd> {
         let number = self.overlays;
-        let scratch = self.scratch()?;
-        let [upper, work] =
-            ["upper", "work"].map(|name| folder_in(scratch, Path::new(&format!("/{name}-{number}")), true));
-        self.overlay(path, self.changes(path, false).ok(), &upper?, &work?)
+        let (others, (upper, work)) = match &self.layers {
+            Some(layers) => (layers.others(path), layers.own(path, number)?),
+            None => {
+                let scratch = self.scratch()?;
+                let folder = |name| folder_in(scratch, Path::new(&format!("/{name}-{number}")), true);
+                (Vec::new(), (folder("upper")?, folder("work")?))
+            }
+        };
+        self.overlay(path, &others, &upper, &work)
     }
 
-    fn overlay(&mut self, path: &Path, earlier: Option<OwnedFd>, upper: &OwnedFd, work: &OwnedFd) -> Result<OwnedFd> {
+    fn overlay(&mut self, path: &Path, others: &[OwnedFd], upper: &OwnedFd, work: &OwnedFd) -> Result<OwnedFd> {
         let host = open_real(CWD, path, OFlags::PATH | OFlags::DIRECTORY)?;
         // By descriptor, no name needs escaping.
-        let lower = earlier.iter().chain([&host]).map(by_fd).collect::<Vec<_>>().join(":");
+        let lower = others.iter().chain([&host]).map(by_fd).collect::<Vec<_>>().join(":");
         let (upper, work) = (by_fd(upper), by_fd(work));
         let options =
             [("lowerdir", &*lower), ("upperdir", &upper), ("workdir", &work), ("userxattr", ""), ("volatile", "")];
@@ -130,6 +109,6 @@ impl<'a> Caches<'a> {
 
     pub fn finish(self, notices: &mut Vec<String>) -> Option<File> {
         notices.extend(self.cold);
-        self.layer
+        self.layers.map(|layers| layers.lock)
     }
 }

@@ -10,6 +10,7 @@ use sandpen_policy::{Access, Effect, Found, Rule};
 
 use super::{Doing, Step};
 use crate::backend::linux::mediation::{is_direct, sealed};
+use crate::backend::linux::notes::Notes;
 use crate::backend::linux::paths::open_real;
 use crate::backend::linux::protocol::Setup;
 use crate::backend::linux::sys::landlock::{
@@ -21,7 +22,7 @@ const WRITE: u64 = (CHANGE | TRUNCATE) & !(MAKE_CHAR | MAKE_BLOCK);
 const READ: u64 = READ_FILE | READ_DIR;
 
 /// Enters the coarse domain, and returns the strict one. Without Landlock, mounts alone hold the rules.
-pub fn confine(setup: &Setup, streams: &[OwnedFd]) -> Step<Option<Ruleset>> {
+pub fn confine(setup: &Setup, streams: &[OwnedFd], notes: &Notes) -> Step<Option<Ruleset>> {
     let (rules, mediation) = (&setup.plan.rules, &setup.mediation);
     let abi = mediation.kernel.landlock;
     if abi == 0 {
@@ -57,6 +58,8 @@ pub fn confine(setup: &Setup, streams: &[OwnedFd]) -> Step<Option<Ruleset>> {
         }
     }
     domains.grant_own(setup, streams).doing("add a Landlock rule for sandpen's own files")?;
+    let mut notes = notes.folder.iter();
+    notes.try_for_each(|folder| domains.coarse.allow(folder, READ | WRITE)).doing("add a Landlock rule for notes")?;
     domains.coarse.enforce().doing("enter a Landlock domain")?;
     Ok(Some(domains.strict))
 }

@@ -2,6 +2,7 @@
 
 mod caches;
 mod domains;
+mod layers;
 mod mounts;
 mod spawner;
 
@@ -19,11 +20,11 @@ use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
 
 use super::broker::Broker;
 use super::channel::Channel;
+use super::notes::Notes;
 use super::protocol::{Event, Failure, Handles, Setup, Wanted};
 use super::sys::process::{self, SingleThreaded};
 use super::sys::{net, seccomp, signals};
 use super::{family, shadows};
-use crate::lock;
 
 pub type Step<T = ()> = Result<T, Failure>;
 
@@ -76,7 +77,8 @@ fn serve(setup: &Setup, handles: &Handles, parent: Option<Channel>, single: Sing
     };
     std::env::set_current_dir("/").doing("leave the current directory")?;
     rustix::thread::set_no_new_privs(true).doing("give up new privileges")?;
-    let strict = domains::confine(setup, &handles.streams)?;
+    let notes = handles.caches.as_ref().map(|caches| Notes::open(caches, &setup.plan)).unwrap_or_default();
+    let strict = domains::confine(setup, &handles.streams, &notes)?;
     handles.streams.iter().for_each(|stream| process::replace_fd(stream.as_fd(), null.as_fd()));
     // Root stays root in a VM, whose walls are outside it.
     if !setup.is_in_guest() {
@@ -104,7 +106,8 @@ fn serve(setup: &Setup, handles: &Handles, parent: Option<Channel>, single: Sing
     confined?;
     let listener = fds.pop().map(seccomp::Listener::new);
 
-    let broker = listener.map(|listener| Broker::new(setup, handles, listener, spawner.as_raw_pid()).map(Mutex::new));
+    let broker =
+        listener.map(|listener| Broker::new(setup, handles, &notes, listener, spawner.as_raw_pid()).map(Mutex::new));
     let broker = broker.transpose().doing("start the broker")?;
     std::thread::scope(|scope| {
         if let Some(broker) = &broker {
@@ -120,11 +123,7 @@ fn serve(setup: &Setup, handles: &Handles, parent: Option<Channel>, single: Sing
         if !(setup.has_mounts() && family::kill_last(spawner.as_raw_pid())) {
             family::end_all(setup.has_mounts() || setup.mediation.kernel.landlock >= 6);
         }
-        let _stopped = broker.as_ref().map(|broker| {
-            let mut broker = lock(broker);
-            broker.finish();
-            broker
-        });
+        let _stopped = broker.as_ref().and_then(Broker::finish);
         setup.clear_run_folder();
         drop(layer);
         handles.events.finish();

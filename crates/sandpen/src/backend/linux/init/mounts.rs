@@ -14,6 +14,7 @@ use rustix::mount::{
 };
 
 use super::caches::{self, Caches};
+use super::layers::{self, Layers};
 use super::{Doing, Step, forbidden, furnish};
 use crate::backend::linux::layout::{Layout, Mount, View};
 use crate::backend::linux::paths::open_real;
@@ -39,12 +40,22 @@ pub fn build(
         new_file_system("tmpfs", &[("mode", "755")]).and_then(|root| attach(&root, CWD, "/".as_ref()).map(|()| root));
     let mut view = Tree { root: root.doing("mount a new root").map_err(forbidden)?, sealed: Vec::new(), files: 0 };
     let own = view.folder(Path::new(OWN_FOLDER), true).doing("make sandpen's own folder")?;
-    let store = open_real(CWD, &plan.cache_root, OFlags::PATH | OFlags::DIRECTORY).ok();
+    let stored = open_real(CWD, &plan.cache_root, OFlags::PATH | OFlags::DIRECTORY).ok();
+    let store = stored.as_ref().and_then(|stored| layers::store_in(stored).ok());
     let warm: Vec<_> =
         layout.mounts.iter().filter(|mount| mount.view == View::Cache).map(|mount| &*mount.path).collect();
     let (on_overlays, plain): (Vec<_>, Vec<_>) =
         layout.mounts.iter().partition(|mount| warm.iter().any(|cache| mount.path.starts_with(cache)));
-    let mut caches = Caches::open(plan, store.as_ref().filter(|_| !warm.is_empty()));
+    let both = stored.as_ref().zip(store.as_ref()).filter(|_| !warm.is_empty());
+    let layers = both.and_then(|(stored, store)| Layers::take(stored, store).ok());
+    let is_passing = layers.is_none() && !warm.is_empty() || store.is_none();
+    if is_passing && stored.is_some() {
+        notices.push(format!(
+            "nothing can be stored in {}, so changes to caches end with this run",
+            plan.cache_root.display()
+        ));
+    }
+    let mut caches = Caches::new(plan, store.as_ref(), layers);
     let mut mount_all = |mounts: &[&Mount], cache: &mut dyn FnMut(&Mount) -> Result<OwnedFd>| {
         mounts.iter().try_for_each(|mount| {
             let step = view.mount(mount, setup, &own, cache).doing(format_args!("mount {}", mount.path.display()));

@@ -75,6 +75,7 @@ fn confine(setup: &Setup, handles: &Handles, strict: Option<Ruleset>, init: &Cha
     let kept: Vec<_> =
         handles.cgroups.iter().map(AsFd::as_fd).chain([handles.commands.as_fd(), init.as_fd()]).collect();
     process::close_all_but(&kept).doing("close the broker's descriptors")?;
+    setup.hand_down_run_folder().doing("keep a descriptor for the temp folders")?;
     if !setup.is_in_guest() {
         drop_capabilities(false)?;
     }

@@ -251,6 +251,7 @@ impl Bridge {
         while is_readable(&*wall, Timespec::default()) {
             match wall.receive()?.0 {
                 Event::Connecting(_) => wall.send(&Route::Refused, &[])?,
+                Event::Replacing(file) => wall.send(&crate::backend::linux::host_processes::is_running(&file), &[])?,
                 Event::Failed(failure) => self.end(End::Fault(failure.message)),
                 // What QEMU tries as it starts is no command's doing.
                 _ if !self.is_ready.load(Relaxed) => {}

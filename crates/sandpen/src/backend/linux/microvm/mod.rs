@@ -31,8 +31,8 @@ pub fn start(setup: &Setup, handles: Handles) -> Step<Started> {
     let parts = refusals(plan).and_then(|()| Parts::find(&plan.walls.microvm));
     let parts = parts.and_then(|parts| parts.check(&plan.rules).map(|()| parts));
     let parts = parts.map_err(|message| Failure { message, unavailable: true })?;
-    let Handles { events, commands, sockets, lock, .. } = handles;
-    let wall = wall::start(setup, &parts, lock)?;
+    let Handles { events, commands, sockets, caches, .. } = handles;
+    let wall = wall::start(setup, &parts, caches)?;
     let terminals = std::fs::File::open("/dev/pts").doing("open /dev/pts")?.into();
     let end = bridge::start(boot(setup), wall, [events, commands, sockets]).doing("start the bridge to the VM")?;
     let end = move || {
@@ -62,7 +62,14 @@ fn boot(setup: &Setup) -> Boot {
     let hides_by_pattern = setup.plan.rules.patterns().iter().any(|rule| rule.effect == Effect::Hide);
     let mediation = Mediation {
         // The guest's broker only reports, so it needs no Landlock.
-        kernel: Kernel { landlock: 0, reads_memory: true, listener: true, killable: true, takes_fds: true },
+        kernel: Kernel {
+            landlock: 0,
+            reads_memory: true,
+            listener: true,
+            killable: true,
+            takes_fds: true,
+            spare_fd: 0,
+        },
         reads: setup.plan.broker && (setup.plan.trace_reads || hides_by_pattern),
         times: false,
         access: true,

@@ -42,7 +42,7 @@ pub struct Wall {
     pub init: Mutex<Option<Started>>,
 }
 
-pub fn start(setup: &Setup, parts: &Parts, lock: Option<OwnedFd>) -> Step<Wall> {
+pub fn start(setup: &Setup, parts: &Parts, caches: Option<OwnedFd>) -> Step<Wall> {
     let kvm =
         setup.plan.walls.microvm.emulate != Some(true) && File::options().read(true).write(true).open(KVM).is_ok();
     let kernel = sandpen_policy::resolve(&parts.kernel).path;
@@ -71,7 +71,7 @@ pub fn start(setup: &Setup, parts: &Parts, lock: Option<OwnedFd>) -> Step<Wall> 
         streams,
         cgroups,
         ports: None,
-        lock,
+        caches,
     };
     let init = launch::start(&own, handles, launch::Given::default())?;
     let run_qemu = || {

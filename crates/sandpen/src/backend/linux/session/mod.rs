@@ -35,7 +35,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 pub struct Resources {
     pub streams: Vec<OwnedFd>,
     pub doors: Vec<OwnedFd>,
-    pub lock: Option<OwnedFd>,
+    pub caches: Option<OwnedFd>,
     pub held: Held,
     pub ports: Option<OwnedFd>,
     pub given: Given,
@@ -82,7 +82,7 @@ fn start(
     resources: Resources,
     origin: Origin,
 ) -> Result<Result<Session, Unavailable>, Error> {
-    let Resources { streams, doors, lock, held, ports, given } = resources;
+    let Resources { streams, doors, caches, held, ports, given } = resources;
     let pair = || Channel::pair().map_err(Error::io("make a channel"));
     let ((events, their_events), (commands, their_commands), (sockets, their_sockets)) = (pair()?, pair()?, pair()?);
     let handles = Handles {
@@ -92,7 +92,7 @@ fn start(
         streams,
         cgroups: doors,
         ports,
-        lock,
+        caches,
     };
     let started = match (setup.plan.backend, &origin) {
         (Backend::Container, Origin::First(context)) => super::container::start(&mut setup, handles, context),

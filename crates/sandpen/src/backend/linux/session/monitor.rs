@@ -11,6 +11,7 @@ use rustix::event::{PollFd, PollFlags};
 use sandpen_policy::Backend;
 
 use crate::backend::linux::channel::Channel;
+use crate::backend::linux::host_processes;
 use crate::backend::linux::launch::Started;
 use crate::backend::linux::protocol::{Attempt, Event, Order, Progress, Route, Wanted};
 use crate::denials::{FileDenial, Journal};
@@ -105,6 +106,7 @@ impl Shared {
             }
             Event::StartupFileChanged(path) => self.journal.startup_file_changed(path.into()),
             Event::Connecting(attempt) => self.events.send(&self.route(attempt), &[])?,
+            Event::Replacing(file) => self.events.send(&host_processes::is_running(&file), &[])?,
             Event::Failed(failure) => _ = self.failure.set(failure.message),
             Event::Ready { .. } => return Err(io::ErrorKind::InvalidData.into()),
         }

@@ -1,4 +1,4 @@
-//! Mount attributes, leases and raw file status.
+//! Mount attributes, leases, locks and raw file status.
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
@@ -25,6 +25,37 @@ pub fn has_no_writers(file: impl AsFd) -> bool {
     unsafe {
         libc::fcntl(fd, libc::F_SETLEASE, libc::F_RDLCK) == 0 && libc::fcntl(fd, libc::F_SETLEASE, libc::F_UNLCK) == 0
     }
+}
+
+/// Makes every other open of this file wait, until it is closed. False if another has it open, or it can't be done here.
+pub fn take_lease(file: impl AsFd) -> bool {
+    // SAFETY: the command takes only an integer.
+    unsafe { libc::fcntl(file.as_fd().as_raw_fd(), libc::F_SETLEASE, libc::F_WRLCK) == 0 }
+}
+
+/// False once someone waits for it.
+pub fn has_lease(file: impl AsFd) -> bool {
+    // SAFETY: the command takes no argument.
+    unsafe { libc::fcntl(file.as_fd().as_raw_fd(), libc::F_GETLEASE) == libc::F_WRLCK }
+}
+
+#[derive(Clone, Copy)]
+pub enum Lock {
+    None,
+    Shared,
+    Exclusive,
+}
+
+/// Never waits. The lock belongs to this open file, and a length of 0 reaches to its end.
+pub fn lock_bytes(file: impl AsFd, lock: Lock, start: i64, length: i64) -> Result<(), Errno> {
+    let kind = match lock {
+        Lock::None => libc::F_UNLCK,
+        Lock::Shared => libc::F_RDLCK,
+        Lock::Exclusive => libc::F_WRLCK,
+    };
+    let range = libc::flock { l_type: kind as _, l_whence: 0, l_start: start, l_len: length, l_pid: 0 };
+    // SAFETY: this command takes a `flock`.
+    check(unsafe { libc::fcntl(file.as_fd().as_raw_fd(), libc::F_OFD_SETLK, &range) }).map(drop)
 }
 
 /// A file's `statx`, or without a mask its `stat`, as the bytes that the kernel writes.

@@ -109,7 +109,7 @@ fn the_profile_agrees_with_decide() {
                 let slips_through = !verdict.allowed && literal_minded.allows_on(operation, &path);
                 assert!(is_root || !(slips_through && can_be_named), "{}", case());
                 let is_pattern = verdict.rule.is_some_and(|rule| rule.pattern.is_some());
-                seen.insert((operation, verdict.allowed, is_pattern, verdict.git.is_some()));
+                seen.insert((operation, verdict.allowed, is_pattern, verdict.part.is_some()));
             }
             if !judge.decide(Access::Write, &path).allowed {
                 for operation in ["file-write-create", "file-write-unlink", "file-write-mode", "file-link"] {

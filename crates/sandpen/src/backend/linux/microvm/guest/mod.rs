@@ -54,7 +54,7 @@ fn serve() -> Step {
     let pair = || Channel::pair().doing("make a channel");
     let ((events, their_events), (spawner, commands), (_lifeline, sockets)) = (pair()?, pair()?, pair()?);
     let handles =
-        Handles { events: their_events, commands, sockets, streams: Vec::new(), cgroups, ports: None, lock: None };
+        Handles { events: their_events, commands, sockets, streams: Vec::new(), cgroups, ports: None, caches: None };
     let init = move || {
         rustix::process::umask(rustix::fs::Mode::from_raw_mode(boot.umask));
         if become_user(owner).is_ok() {

@@ -1,0 +1,194 @@
+//! Which paths are settings that make a tool run something, by the names in `catalog/settings.toml`.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use crate::catalog::{
+    FILLED_BY_TOOLS, INERT_SETTINGS, SAFE_LINES, SETTINGS, SETTINGS_POINTERS, SETTINGS_WITH_INCLUDES,
+};
+use crate::files::{children, present, read_small};
+use crate::pattern::wildcard;
+
+/// Settings, and the folder that they are for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settings {
+    pub project: PathBuf,
+    /// The guarded file or folder.
+    pub top: PathBuf,
+}
+
+type Entries = Vec<Vec<&'static str>>;
+
+fn split(entries: &[&'static str]) -> Entries {
+    entries.iter().map(|entry| entry.split('/').collect()).collect()
+}
+
+static GUARDED: LazyLock<Entries> = LazyLock::new(|| split(SETTINGS));
+static POINTERS: LazyLock<Entries> = LazyLock::new(|| split(SETTINGS_POINTERS));
+static INERT: LazyLock<Entries> = LazyLock::new(|| split(INERT_SETTINGS));
+
+fn fits(pattern: &str, name: &OsStr) -> bool {
+    let (pattern, name) = (pattern.as_bytes(), name.as_encoded_bytes());
+    // Every name of every changed path comes here, and its ends tell most of them apart.
+    let may_fit = |ours: Option<&u8>, theirs: Option<&u8>| {
+        ours.zip(theirs).is_some_and(|(ours, theirs)| *ours == b'*' || ours.eq_ignore_ascii_case(theirs))
+    };
+    may_fit(pattern.first(), name.first()) && may_fit(pattern.last(), name.last()) && wildcard(pattern, name, true)
+}
+
+fn starts(entry: &[&str], names: &[&OsStr]) -> bool {
+    entry.len() <= names.len() && entry.iter().zip(names).all(|(pattern, name)| fits(pattern, name))
+}
+
+fn ends(path: &Path, entry: &str) -> bool {
+    let mut names = path.iter().rev();
+    entry.rsplit('/').all(|pattern| names.next().is_some_and(|name| fits(pattern, name)))
+}
+
+/// The settings that `path` is or lies in. Those at or around the `granted` folder don't count.
+pub fn around(path: &Path, granted: &Path) -> Option<Settings> {
+    let (names, depth): (Vec<_>, _) = (path.iter().collect(), granted.iter().count());
+    let found = |start: usize, end: usize| Settings {
+        project: names[..start].iter().collect(),
+        top: names[..end].iter().collect(),
+    };
+    let longest = 4;
+    let guarded = (depth.saturating_sub(longest)..names.len()).find_map(|start| {
+        let rest = &names[start..];
+        let entry = GUARDED.iter().find(|entry| start + entry.len() > depth && starts(entry, rest))?;
+        (!INERT.iter().any(|inert| starts(inert, rest))).then(|| found(start, start + entry.len()))
+    });
+    guarded.or_else(|| {
+        let pointer = SETTINGS_POINTERS.iter().find(|entry| names.len() > depth && ends(path, entry))?;
+        Some(found(names.len() - pointer.split('/').count(), names.len()))
+    })
+}
+
+/// The entries that `folder` is the start of, as `.github` is of `.github/hooks`: its project, and the rest of each.
+fn below(folder: &Path) -> impl Iterator<Item = (&Path, &'static [&'static str])> {
+    let names: Vec<_> = folder.iter().collect();
+    let cuts = GUARDED.iter().chain(&*POINTERS).flat_map(|entry| (1..entry.len()).map(|cut| entry.split_at(cut)));
+    cuts.filter_map(move |(head, rest)| {
+        let last = names.get(names.len().checked_sub(head.len())?..)?;
+        starts(head, last).then(|| Some((folder.ancestors().nth(head.len())?, rest)))?
+    })
+}
+
+/// The settings that a link at `place` would supply, or the folder at `content` if it came there.
+pub fn supplied(place: &Path, content: Option<&Path>) -> Option<Settings> {
+    let mut entries = below(place);
+    let (project, _) = match content {
+        Some(content) => entries.find(|(_, rest)| !paths_of(content, rest).is_empty())?,
+        // Packages link their programs by name, and one is called `mise`.
+        None => entries.next().filter(|_| !is_filled_by_tools(place))?,
+    };
+    Some(Settings { project: project.into(), top: place.into() })
+}
+
+/// What there is of an entry in `folder`. A link on the way counts, since anything may come to be behind it.
+fn paths_of(folder: &Path, entry: &[&str]) -> Vec<PathBuf> {
+    let Some((first, rest)) = entry.split_first() else { return vec![folder.into()] };
+    let found = match first.contains('*') {
+        true => children(folder).into_iter().filter(|child| ends(child, first)).collect(),
+        false => Some(folder.join(first)).into_iter().filter(|path| present(path)).collect::<Vec<_>>(),
+    };
+    found.into_iter().flat_map(|path| if path.is_symlink() { vec![path] } else { paths_of(&path, rest) }).collect()
+}
+
+pub fn may_start_with(name: &OsStr) -> bool {
+    GUARDED.iter().any(|entry| fits(entry[0], name))
+}
+
+pub fn is_filled_by_tools(path: &Path) -> bool {
+    path.iter().any(|name| FILLED_BY_TOOLS.iter().any(|known| name == *known))
+}
+
+/// The links among a project's settings, and the files that they include.
+pub fn leading_elsewhere(project: &Path) -> Vec<PathBuf> {
+    let tops = children(project).into_iter().filter(|top| top.file_name().is_some_and(may_start_with));
+    let (mut pending, mut found) = (Vec::new(), Vec::new());
+    for top in tops {
+        for rest in GUARDED.iter().filter(|entry| ends(&top, entry[0])).map(|entry| &entry[1..]) {
+            match top.is_symlink() {
+                // Behind a link to a folder of other things, only the settings are guarded.
+                true if !rest.iter().any(|name| name.contains('*')) => found.push(top.join(rest.join("/"))),
+                true if !top.is_dir() => {}
+                _ => pending.extend(paths_of(&top, rest)),
+            }
+        }
+    }
+    while let Some(path) = pending.pop() {
+        if path.ancestors().take_while(|at| *at != project).any(Path::is_symlink) {
+            found.push(path);
+        } else if SETTINGS_WITH_INCLUDES.iter().any(|entry| ends(&path, entry)) {
+            let text = String::from_utf8_lossy(&read_small(&path).unwrap_or_default()).into_owned();
+            let included = text.lines().filter_map(|line| line.strip_prefix("%include"));
+            found.extend(included.map(|name| path.with_file_name(name.trim())));
+        } else if !path.ends_with("node_modules") {
+            pending.extend(children(&path).into_iter().filter(|child| around(child, project).is_some()));
+        }
+    }
+    found
+}
+
+fn safe_lines(path: &Path) -> impl Iterator<Item = &'static str> {
+    SAFE_LINES.iter().filter_map(|entry| entry.split_once(' ')).filter(|(file, _)| ends(path, file)).map(|it| it.1)
+}
+
+pub fn has_safe_lines(path: &Path) -> bool {
+    safe_lines(path).next().is_some()
+}
+
+/// Whether this file runs nothing with this content. False for most files, whatever they hold.
+pub fn runs_nothing(path: &Path, content: &[u8]) -> bool {
+    // Braces start a template, which can run a program.
+    let is_plain = |line: &[u8]| !line.iter().any(|&byte| byte == b'{' || byte != b'\t' && byte.is_ascii_control());
+    let is_safe = |line: &[u8]| {
+        let line = line.trim_ascii_end();
+        let is_listed = || safe_lines(path).any(|safe| wildcard(safe.as_bytes(), line, false));
+        is_plain(line) && (matches!(line, [] | [b'#', ..]) || is_listed())
+    };
+    has_safe_lines(path) && content.split(|&byte| byte == b'\n').all(is_safe)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn top(path: &str, granted: &str) -> Option<String> {
+        around(Path::new(path), Path::new(granted)).map(|found| found.top.display().to_string().replace('\\', "/"))
+    }
+
+    #[test]
+    fn a_folder_is_guarded_whole_at_any_depth_but_for_what_is_inert() {
+        for (path, expected) in [
+            ("/w/.claude/skills/x/SKILL.md", Some("/w/.claude")),
+            ("/w/a/b/.VSCode/new.json", Some("/w/a/b/.VSCode")),
+            ("/w/.claude/notes.md", None),
+            ("/w/.claude/worktrees/x/src/main.rs", None),
+            ("/w/.claude/worktrees/x/.mcp.json", Some("/w/.claude/worktrees/x/.mcp.json")),
+            ("/w/.github/agents/x.md", Some("/w/.github/agents")),
+            ("/w/.github/workflows/ci.yml", None),
+            ("/w/.jj/repo/op_store/x", None),
+            ("/w/.jj/repo", Some("/w/.jj/repo")),
+        ] {
+            assert_eq!(top(path, "/w").as_deref(), expected, "{path}");
+        }
+    }
+
+    #[test]
+    fn only_a_grant_at_or_in_the_settings_lifts_the_guard() {
+        assert_eq!(top("/w/.claude/skills/x", "/w/.claude/skills"), None);
+        assert_eq!(top("/w/.github/hooks/x", "/w/.github").as_deref(), Some("/w/.github/hooks"));
+    }
+
+    #[test]
+    fn lines_that_run_nothing_may_be_written() {
+        let hgrc = Path::new("/w/.hg/hgrc");
+        assert!(runs_nothing(hgrc, b"# new\r\n[paths]\r\ndefault = ssh://a.test/x\r\n"));
+        assert!(!runs_nothing(hgrc, b"[paths]\ndefault = x\r[hooks]\rupdate = x\n"));
+        assert!(!runs_nothing(Path::new("/w/.tool-versions"), b"node {{exec(command='x')}}\n"));
+        assert!(!runs_nothing(Path::new("/w/.mcp.json"), b""));
+    }
+}
