@@ -13,6 +13,12 @@ fn main() -> Result<(), Box<dyn Error>> {
     for name in ["environment", "git", "macos", "places", "secrets", "settings", "toolchains", "windows"] {
         let table: Table = fs::read_to_string(format!("catalog/{name}.toml"))?.parse()?;
         for (key, value) in &table {
+            if let Value::Table(lists) = value {
+                let pairs: String =
+                    lists.iter().map(|(name, list)| format!("({name:?}, {}), ", literal(list))).collect();
+                writeln!(code, "pub const {}: &[(&str, &[&str])] = &[{pairs}];", key.to_uppercase())?;
+                continue;
+            }
             let item = if key.ends_with("toolchains") { "Toolchain" } else { "&str" };
             writeln!(code, "pub const {}: &[{item}] = {};", key.to_uppercase(), literal(value))?;
         }

@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 
-use crate::catalog::{DIGEST_WORDS, SECRET_FRAGMENTS, SECRET_PREFIXES, SECRET_WORDS};
+use crate::catalog::{DIGEST_WORDS, SECRET_FRAGMENTS, SECRET_PREFIXES, SECRET_WORDS, SETTING_WORDS};
 
 pub fn secret_name(name: &str) -> bool {
     let joined: String = name.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect();
@@ -16,7 +16,6 @@ pub fn secret_name(name: &str) -> bool {
 }
 
 pub fn secret_value(value: &str) -> bool {
-    let token = |word: &str| word.len() >= 20 && SECRET_PREFIXES.iter().any(|prefix| word.starts_with(prefix));
     let assigns = |word: &str| {
         word.split_once('=').is_some_and(|(name, value)| !value.is_empty() && secret_name(last_name(name)))
     };
@@ -24,19 +23,27 @@ pub fn secret_value(value: &str) -> bool {
         || value.contains("Bearer ")
         || without_logins(value) != value
         || value.split([' ', '\t', '\n', '&', '?', ';', ',']).any(assigns)
-        || value.split(|c: char| !c.is_ascii_alphanumeric() && c != '-' && c != '_').any(token)
+        || has_known_token(value)
+}
+
+pub(crate) fn has_known_token(text: &str) -> bool {
+    let token = |word: &str| word.len() >= 20 && SECRET_PREFIXES.iter().any(|prefix| word.starts_with(prefix));
+    text.split(|c: char| !c.is_ascii_alphanumeric() && c != '-' && c != '_').any(token)
+}
+
+/// Whether a word is anything but plain prose or a short label. Many that are, are harmless.
+pub(crate) fn could_be_token(word: &str) -> bool {
+    let has = |test: fn(&u8) -> bool| word.as_bytes().iter().any(test);
+    word.len() >= 7 && has(u8::is_ascii_digit) && has(u8::is_ascii_alphabetic) || word.len() >= 32
 }
 
 /// The words of an address or a path before a name mean nothing.
-pub(crate) fn last_name(name: &str) -> &str {
+pub fn last_name(name: &str) -> &str {
     name.rsplit(['/', ':']).find(|part| !part.is_empty()).unwrap_or(name)
 }
 
 /// What may be shown of a setting's value. `None` if nothing may.
 pub fn shown_value(name: &str, value: &str) -> Option<String> {
-    if is_switch(value) {
-        return Some(value.into());
-    }
     let mut plain = without_logins(value);
     // A proxy needs no scheme, and its password no escapes.
     if name.to_ascii_lowercase().ends_with("proxy")
@@ -45,16 +52,28 @@ pub fn shown_value(name: &str, value: &str) -> Option<String> {
     {
         plain = host.into();
     }
-    (!secret_name(name) && !secret_value(&plain) && !passes_a_secret(&plain)).then_some(plain)
+    (!secret_setting(name, value) && !secret_value(&plain) && !passes_a_secret(&plain)).then_some(plain)
 }
 
-/// No token is this short, whatever its name.
-pub(crate) fn is_switch(value: &str) -> bool {
-    ["", "true", "false", "yes", "no", "on", "off", "0", "1"].iter().any(|word| value.eq_ignore_ascii_case(word))
+/// Whether a setting is secret by its name. `always-auth = true`, `auth-type` and `max-tokens = 4096` are not.
+pub(crate) fn secret_setting(name: &str, value: &str) -> bool {
+    let switches = ["", "true", "false", "yes", "no", "on", "off", "0", "1"];
+    secret_name(name)
+        && !ends_in(name, SETTING_WORDS)
+        && !switches.iter().any(|word| value.eq_ignore_ascii_case(word))
+        && !(ends_in(name, &["tokens", "limit"]) && value.parse::<u32>().is_ok())
+}
+
+fn ends_in(name: &str, words: &[&str]) -> bool {
+    let name = name.trim_end_matches(|c: char| c.is_ascii_digit());
+    let (lower, capital) = (name.to_ascii_lowercase(), name.rfind(|c: char| c.is_ascii_uppercase()).unwrap_or(0));
+    [lower.rsplit(['.', '_', '-']).next().unwrap_or_default(), &lower[capital..]]
+        .iter()
+        .any(|last| words.contains(last))
 }
 
 /// As `--password WORD` and `X-Api-Key: WORD` do in a command line.
-fn passes_a_secret(text: &str) -> bool {
+pub(crate) fn passes_a_secret(text: &str) -> bool {
     let words = || text.split_whitespace().map(|word| word.trim_matches(['"', '\'']));
     words().zip(words().skip(1)).any(|(name, value)| {
         let is_login = matches!(name, "-u" | "--user") && value.contains(':') && !value.contains('$');
@@ -75,13 +94,8 @@ pub fn looks_random(name: &str, value: &str) -> bool {
         let is_uuid = word.split('-').map(str::len).eq([8, 4, 4, 4, 12]);
         !is_path && (is_uuid || runs.any(|run| is_jumble(run, false)) || is_base64 && is_jumble(word, true))
     };
-    let is_digest = || {
-        let name = name.trim_end_matches(|c: char| c.is_ascii_digit());
-        let (lower, last) = (name.to_ascii_lowercase(), name.rfind(|c: char| c.is_ascii_uppercase()).unwrap_or(0));
-        let words = [lower.rsplit(['.', '_', '-']).next().unwrap_or_default(), &lower[last..]];
-        words.iter().any(|word| DIGEST_WORDS.contains(word))
-    };
-    value.split(|c: char| c.is_whitespace() || c == ',').any(is_random) && !is_digest()
+    let is_public = || value.starts_with("-----BEGIN CERTIFICATE-----") || value.starts_with("ssh-");
+    value.split(|c: char| c.is_whitespace() || c == ',').any(is_random) && !ends_in(name, DIGEST_WORDS) && !is_public()
 }
 
 /// Words and version numbers keep to one kind of character for longer than chance does.

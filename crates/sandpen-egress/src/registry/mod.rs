@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use percent_encoding::percent_decode_str;
 use sandpen_policy::hosts::HostPattern;
+use sandpen_policy::secrecy::{looks_random, secret_value, shown_value};
 
 use crate::inside::read_text;
 use crate::{Error, Inside, Secret, Trust, Variables};
@@ -127,8 +128,8 @@ fn escape_login(login: &str) -> String {
 
 /// Whether a setting that no reader has dealt with could still hold a credential, or lead round the gateway.
 fn must_stay_outside(key: &str, value: &str) -> bool {
-    let key = key.to_ascii_lowercase();
-    ["token", "password", "secret", "_auth", "proxy", "otp"].iter().any(|word| key.contains(word))
-        || key.ends_with("key")
-        || value.split_whitespace().any(|word| split_login(word).is_some())
+    key.to_ascii_lowercase().contains("proxy")
+        || secret_value(key)
+        || shown_value(key, value).is_none_or(|shown| shown != value)
+        || looks_random(key, value)
 }

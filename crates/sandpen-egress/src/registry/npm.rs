@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use sandpen_policy::formats::npm;
 use sandpen_policy::hosts::HostPattern;
 
 use super::{Reader, must_stay_outside};
@@ -17,7 +18,9 @@ pub(super) fn load(reader: &mut Reader) -> Result<(), Error> {
     let path = reader.expand_home(named.unwrap_or(".npmrc"));
     let text = reader.read(&path)?;
     // Comments are left out: old tokens end up there.
-    let mut settings: BTreeMap<&str, &str> = text.lines().filter_map(setting).collect();
+    let parsed = npm::parse(&text);
+    let (lists, single): (Vec<_>, Vec<_>) = parsed.iter().partition(|(key, _)| key.ends_with("[]"));
+    let mut settings: BTreeMap<&str, &str> = single.iter().map(|(key, value)| (&**key, &**value)).collect();
     let chosen = first_set(reader.launcher, &["npm_config_registry", "NPM_CONFIG_REGISTRY"]);
     settings.extend(chosen.map(|url| ("registry", url)));
     let is_registry = |key: &str| key == "registry" || key.ends_with(":registry");
@@ -49,18 +52,12 @@ pub(super) fn load(reader: &mut Reader) -> Result<(), Error> {
             twin.insert(key, (*value).to_owned());
         }
     }
-    let lines: String = twin.iter().map(|(key, value)| format!("{key}={value}\n")).collect();
+    let lists = lists.iter().filter(|(key, value)| !must_stay_outside(key, value)).map(|(key, value)| (&**key, value));
+    let all = twin.iter().map(|(key, value)| (*key, value)).chain(lists);
+    let lines: String = all.map(|(key, value)| npm::line(key, value)).collect();
     reader.inside.add_file(trust::NPM_SETTINGS, "npmrc", lines.into());
     reader.inside.twins.insert(path, "npmrc".into());
     Ok(())
-}
-
-fn setting(line: &str) -> Option<(&str, &str)> {
-    let (key, value) = line.trim().split_once('=').filter(|(key, _)| !key.starts_with([';', '#']))?;
-    let value = value.trim();
-    let quoted = ['"', '\''].iter().find_map(|quote| value.strip_prefix(*quote)?.strip_suffix(*quote));
-    let value = quoted.unwrap_or_else(|| value.split([';', '#']).next().unwrap_or(value).trim());
-    Some((key.trim().trim_matches('"'), value))
 }
 
 /// The registry that a key such as `//host/path/` belongs to.

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use sandpen_policy::formats::pip;
+
 use super::{Reader, escape_login, must_stay_outside, split_login};
 use crate::inside::{first_set, read_text};
 use crate::{Error, trust};
@@ -17,7 +19,11 @@ pub(super) fn load(reader: &mut Reader) -> Result<(), Error> {
     for path in files(reader) {
         let text = reader.read(&path)?;
         if !text.is_empty() {
-            parse(&text, &mut settings);
+            let parsed = pip::parse(&text).map_err(|problem| reader.error(format!("{}: {problem}", path.display())))?;
+            for pip::Setting { section, name, value } in parsed {
+                let key = name.trim_start_matches("--").to_ascii_lowercase().replace('_', "-");
+                settings.entry(section).or_default().insert(key, value.replace('\n', " "));
+            }
             reader.inside.twins.insert(path, "pip.conf".into());
         }
     }
@@ -66,28 +72,6 @@ fn files(reader: &Reader) -> Vec<PathBuf> {
         files.push(reader.home.join("Library/Application Support/pip/pip.conf"));
     }
     files
-}
-
-/// Python's INI dialect: `=` or `:`, and a line that is indented further continues the value.
-fn parse(text: &str, settings: &mut Settings) {
-    let mut section = String::new();
-    let mut open: Option<(String, usize)> = None;
-    for line in text.lines() {
-        let content = line.trim();
-        let indent = line.len() - line.trim_start().len();
-        if content.is_empty() || content.starts_with(['#', ';']) {
-            continue;
-        }
-        if let Some((key, _)) = open.as_ref().filter(|(_, key_indent)| indent > *key_indent) {
-            settings.entry(section.clone()).or_default().entry(key.clone()).or_default().extend([" ", content]);
-        } else if let Some((name, _)) = content.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
-            (section, open) = (name.to_owned(), None);
-        } else if let Some((key, value)) = content.split_once(['=', ':']) {
-            let key = key.trim().trim_start_matches("--").to_ascii_lowercase().replace('_', "-");
-            settings.entry(section.clone()).or_default().insert(key.clone(), value.trim().to_owned());
-            open = Some((key, indent));
-        }
-    }
 }
 
 fn allow_index(reader: &mut Reader, url: &str, netrc: &str) -> Result<String, Error> {

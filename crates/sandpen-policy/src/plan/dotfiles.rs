@@ -6,10 +6,10 @@ use super::StandIn;
 use super::builder::Builder;
 use crate::catalog::{DOTFILE_VARIABLES, DOTFILES};
 use crate::files::read_small;
+use crate::formats::{Cleaned, Format, is_suspect_comment};
 use crate::git::config::{self, Entry};
 use crate::git::without_token;
-use crate::redact::redact;
-use crate::secrecy::secret_value;
+use crate::text::shell_words;
 use crate::{Effect, Found, Reason};
 
 impl Builder<'_> {
@@ -29,10 +29,17 @@ impl Builder<'_> {
             self.in_project(&found.path) && entries.is_some_and(|entries| entries.iter().any(names_more))
         });
         for file in &files {
+            let mut is_unread = false;
             let stands_in = (trusted || own.contains(&file.path))
                 && self.dotfile(&file.path, |bytes| {
-                    file.entries.as_deref().map_or(Some(Vec::new()), |entries| without_tokens(entries, bytes))
+                    is_unread = file.entries.is_none();
+                    // Git stops at a config that it may not read, so an empty one stands in.
+                    let content = file.entries.as_deref().map_or(Some(Vec::new()), |all| without_tokens(all, bytes));
+                    Ok(Cleaned { content, doubted: Vec::new() })
                 });
+            if is_unread {
+                self.tell_left_out(&file.path, "is hidden, since it is not valid git config");
+            }
             // Replacing a config that is seen without its tokens would lose them.
             let reason = if stands_in { Reason::GitHooks } else { Reason::GitConfig };
             self.guard(&file.path, Effect::Protect, reason);
@@ -56,15 +63,16 @@ impl Builder<'_> {
     }
 
     pub fn dotfiles(&mut self) {
-        let listed = DOTFILES.iter().flat_map(|name| self.machine.places(name));
-        let named = DOTFILE_VARIABLES.iter().flat_map(|name| self.machine.paths(name));
-        let named = named.filter(|path| !path.starts_with("/dev"));
-        let paths: Vec<PathBuf> = listed.chain(named).chain(std::mem::take(&mut self.tool_dotfiles)).collect();
-        for path in paths {
-            self.dotfile(&path, |bytes| {
-                let text = String::from_utf8_lossy(bytes);
-                redact(&path, &text).filter(|_| !has_only_samples(&path, &text)).map(String::into_bytes)
-            });
+        let format = |name: &Path| Format::of(name).unwrap_or(Format::UNKNOWN);
+        let machine = self.machine;
+        let listed = DOTFILES.iter().flat_map(|name| machine.places(name).map(move |path| (path, Path::new(name))));
+        let named = DOTFILE_VARIABLES
+            .iter()
+            .flat_map(|name| machine.paths(name).into_iter().map(move |path| (path, Path::new(name))));
+        let of_tools = std::mem::take(&mut self.tool_dotfiles);
+        let all = listed.chain(named.filter(|(path, _)| !path.starts_with("/dev")));
+        for (path, name) in all.chain(of_tools.iter().map(|path| (path.clone(), &**path))) {
+            self.dotfile(&path, |bytes| format(name).clean(bytes));
         }
     }
 
@@ -82,7 +90,7 @@ impl Builder<'_> {
     }
 
     /// Shows one file, as `clean` rewrites it. True if it did rewrite it.
-    fn dotfile(&mut self, path: &Path, clean: impl FnOnce(&[u8]) -> Option<Vec<u8>>) -> bool {
+    fn dotfile(&mut self, path: &Path, clean: impl FnOnce(&[u8]) -> Result<Cleaned, String>) -> bool {
         let found = self.resolve(path);
         let seen_by = self.seen_by(&found.path).filter(|rule| rule.effect.shows_host());
         let by_name = seen_by.is_some_and(|rule| rule.reason == Reason::Asked && rule.path == found.path);
@@ -94,11 +102,18 @@ impl Builder<'_> {
         if by_name || self.in_project(&found.path) || self.plan.stand_ins.iter().any(|known| known.path == found.path) {
             return false;
         }
-        let Ok(bytes) = read_small(&found.path) else {
-            self.plan.rules.add(crate::Rule::built_in(found.path, found.found, Effect::Hide, Reason::Dotfile));
-            return false;
+        let read = read_small(&found.path).map_err(|error| error.to_string());
+        let (Cleaned { content: cleaned, doubted }, bytes) = match read.and_then(|bytes| Ok((clean(&bytes)?, bytes))) {
+            Ok(both) => both,
+            Err(problem) => {
+                self.tell_left_out(path, &format!("is hidden, since it can't be checked for tokens ({problem})"));
+                self.add(found, Effect::Hide, Reason::Dotfile);
+                return false;
+            }
         };
-        let cleaned = clean(&bytes);
+        if !doubted.is_empty() {
+            self.tell_left_out(path, &format!("is shown without what looks like a token in {}", doubted.join(", ")));
+        }
         let differs = cleaned.is_some();
         if differs {
             self.add(found.clone(), Effect::Protect, Reason::Dotfile);
@@ -110,29 +125,19 @@ impl Builder<'_> {
         }
         differs
     }
+
+    fn tell_left_out(&mut self, path: &Path, what: &str) {
+        let flag = shell_words(&["--read".into(), path.display().to_string()]);
+        self.plan.notices.push(format!("{} {what}; to show it as it is: {flag}", path.display()));
+    }
 }
 
 const NAMED_FILES: [&str; 5] =
     ["core.excludesfile", "core.attributesfile", "commit.template", "core.hookspath", "init.templatedir"];
 
-/// The settings that come with Maven have made-up logins in their comments. Without mounts, showing a file with other
-/// content slows every read.
-fn has_only_samples(path: &Path, text: &str) -> bool {
-    const SAMPLES: [&str; 4] = [
-        "<password>proxypass</password>",
-        "<password>repopwd</password>",
-        "<privateKey>/path/to/private/key</privateKey>",
-        "<passphrase>optional; leave empty if not used.</passphrase>",
-    ];
-    let uncommented = || SAMPLES.iter().chain(&["<!--"]).fold(text.to_owned(), |text, part| text.replace(part, ""));
-    path.ends_with("settings.xml") && redact(path, &uncommented()).is_none()
-}
-
 fn without_tokens(entries: &[Entry], source: &[u8]) -> Option<Vec<u8>> {
-    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     let kept: Vec<_> = entries.iter().filter_map(without_token).collect();
-    let source = text(source);
+    let source = String::from_utf8_lossy(source);
     let mut comments = source.lines().filter_map(|line| Some(line.split_once(['#', ';'])?.1));
-    let commented_out = comments.any(|comment| secret_value(&comment.replace(" = ", "=")));
-    (kept != entries || commented_out).then(|| config::write(&kept))
+    (kept != entries || comments.any(is_suspect_comment)).then(|| config::write(&kept))
 }

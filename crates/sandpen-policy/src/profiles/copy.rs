@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::redact::redact;
+use crate::formats::Format;
 use crate::secrecy::{secret_name, secret_value, without_logins};
 
 pub fn without_tokens(name: &Path, bytes: &[u8], overrides: Option<&Value>) -> io::Result<String> {
@@ -19,7 +19,8 @@ pub fn without_tokens(name: &Path, bytes: &[u8], overrides: Option<&Value>) -> i
             jsonc_parser::parse_to_serde_value(text, &Default::default()).map_err(io::Error::other)?;
         value.unwrap_or_else(|| serde_json::Map::new().into())
     } else {
-        return Ok(redact(name, text).unwrap_or_else(|| text.into()));
+        let cleaned = Format::of(name).unwrap_or(Format::UNKNOWN).clean(bytes).map_err(io::Error::other)?;
+        return Ok(cleaned.content.map_or_else(|| text.into(), |content| String::from_utf8_lossy(&content).into()));
     };
     keep("", &mut value);
     overrides.into_iter().for_each(|overrides| merge(&mut value, overrides));
