@@ -70,10 +70,11 @@ impl Builder<'_> {
                 return Err(Error::invalid(&layer.name, "a secret is named by a variable: letters, digits and `_`"));
             }
             let file = secret.file.as_deref().map(|file| self.hide_secret_file(layer, file)).transpose()?;
+            let hosts = if self.policy.replaces_hosts(layer, name) { &[][..] } else { &secret.hosts };
             let egress = &mut self.plan.egress;
-            secret.hosts.iter().for_each(|host| egress.hosts.add_allow(host.clone(), &layer.name));
+            hosts.iter().for_each(|host| egress.hosts.add_allow(host.clone(), &layer.name));
             let source = egress.secrets.entry(name.clone()).or_default();
-            source.hosts.extend(secret.hosts.iter().cloned());
+            source.hosts.extend(hosts.iter().cloned());
             source.file = file.or(source.file.take());
         }
         Ok(())
@@ -118,6 +119,15 @@ fn is_stream(path: &Path) -> bool {
 }
 
 impl Policy {
+    /// A profile only guesses where a key belongs: that of a company's gateway must not go to the public API as well.
+    /// So its hosts give way to any that the user names, whatever the order, and to those of a later profile.
+    fn replaces_hosts(&self, layer: &Layer, secret: &str) -> bool {
+        let rank = |layer: &Layer| (layer.source != Source::Profile, !layer.name.ends_with(&format!("({BUILT_IN})")));
+        let names_hosts = |layer: &&Layer| layer.settings.secrets.get(secret).is_some_and(|own| !own.hosts.is_empty());
+        let winner = self.layers.iter().filter(names_hosts).max_by_key(|layer| rank(layer));
+        layer.source == Source::Profile && winner.is_some_and(|winner| !std::ptr::eq(winner, layer))
+    }
+
     pub fn audit_file(&self, machine: &Machine) -> Option<PathBuf> {
         let named = |layer: &Layer| Some(layer.base.join(machine.expand(layer.settings.audit.file.as_ref()?)));
         self.layers.iter().rev().find_map(named)
