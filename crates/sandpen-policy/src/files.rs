@@ -9,8 +9,12 @@ use sha2::{Digest, Sha256};
 /// The most that is read of a policy, a dotfile or a git config.
 pub const SIZE_LIMIT: u64 = 1 << 20;
 
-/// Reads a regular file. A FIFO or a device in its place is an error, and never blocks.
 pub fn read_small(path: &Path) -> io::Result<Vec<u8>> {
+    read_limited(&open_regular(path)?)
+}
+
+/// Opens a regular file to read it. A FIFO or a device in its place is an error, and never blocks.
+pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
     let mut options = OpenOptions::new();
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::custom_flags(
@@ -21,7 +25,7 @@ pub fn read_small(path: &Path) -> io::Result<Vec<u8>> {
     if !file.metadata()?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
-    read_limited(&file)
+    Ok(file)
 }
 
 pub fn read_limited(file: &File) -> io::Result<Vec<u8>> {

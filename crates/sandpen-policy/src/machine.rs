@@ -16,7 +16,7 @@ const XDG: [(&str, &str); 4] = [
 ];
 
 /// Credential stores and agents' folders that a tool's own variable moves.
-const MOVABLE: [(&str, &str); 17] = [
+const MOVABLE: [(&str, &str); 22] = [
     ("~/.cargo", "CARGO_HOME"),
     ("~/.pub-cache", "PUB_CACHE"),
     ("~/.composer", "COMPOSER_HOME"),
@@ -34,6 +34,11 @@ const MOVABLE: [(&str, &str); 17] = [
     ("~/.config/gh", "GH_CONFIG_DIR"),
     ("~/.claude", "CLAUDE_CONFIG_DIR"),
     ("~/.codex", "CODEX_HOME"),
+    ("~/.copilot", "COPILOT_HOME"),
+    ("~/.cursor", "CURSOR_CONFIG_DIR"),
+    ("~/.pi/agent", "PI_CODING_AGENT_DIR"),
+    ("~/.config/anthropic", "ANTHROPIC_CONFIG_DIR"),
+    ("~/.config/opencode", "OPENCODE_CONFIG_DIR"),
 ];
 
 /// On Windows any user may make a folder at a drive's root or in ProgramData.
@@ -95,6 +100,10 @@ impl Machine {
                 let named = self.paths(variable).into_iter().filter(|path| !path.starts_with("/dev"));
                 by_tool.extend(named.map(|path| if rest.is_empty() { path } else { path.join(rest) }));
             }
+        }
+        // This one stands for the home.
+        if below(name, "~/.gemini").is_some() {
+            by_tool.extend(self.paths("GEMINI_CLI_HOME").into_iter().map(|home| home.join(&name[2..])));
         }
         self.moved(name).into_iter().chain([self.usual(name)]).chain(by_tool)
     }

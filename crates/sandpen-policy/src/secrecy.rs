@@ -58,10 +58,9 @@ pub fn shown_value(name: &str, value: &str) -> Option<String> {
 /// Whether a setting is secret by its name. `always-auth = true`, `auth-type` and `max-tokens = 4096` are not.
 pub(crate) fn secret_setting(name: &str, value: &str) -> bool {
     let switches = ["", "true", "false", "yes", "no", "on", "off", "0", "1"];
-    secret_name(name)
-        && !ends_in(name, SETTING_WORDS)
-        && !switches.iter().any(|word| value.eq_ignore_ascii_case(word))
-        && !(ends_in(name, &["tokens", "limit"]) && value.parse::<u32>().is_ok())
+    let is_switch = switches.iter().any(|word| value.eq_ignore_ascii_case(word));
+    let is_count = || ends_in(name, &["tokens", "limit"]) && value.parse::<u32>().is_ok();
+    secret_name(name) && !(is_switch || ends_in(name, SETTING_WORDS) || is_count())
 }
 
 fn ends_in(name: &str, words: &[&str]) -> bool {

@@ -29,6 +29,52 @@ fn settings_stay_and_tokens_go_however_much_of_the_home_is_granted() {
 }
 
 #[test]
+fn a_token_goes_however_it_is_spelt_and_what_follows_it_stays() {
+    let pen = Pen::new();
+    let nuget = "\u{feff}<c><add key='ClearTextPassword' value='SECRET'/><add key='a' value='kept'/></c>";
+    let nuget: Vec<_> = nuget.replace("SECRET", SECRET).encode_utf16().flat_map(u16::to_le_bytes).collect();
+    pen.put("~/.nuget/NuGet/NuGet.Config", nuget);
+    let files = [
+        (".config/pip/pip.conf", "[global]\nproxy = me:SECRET@kept.test:8080\nindex-url = https://me:1/SECRET@a.test"),
+        (".gradle/gradle.properties", "repoPassword:SECRET\nnexusPwd=SECRET\nmyPassword=it's\nmode=kept"),
+        (".cargo/config", "registries.a = { index = 'i', token = 'SECRET' }\n[patch.a]\njsonwebtoken.path = 'kept'"),
+        (".yarnrc.yml", "npmRegistries:\r\n  //a.test: { npmAuthToken: \"SECRET\" }\r\na: kept\r\n"),
+        (".npmrc", "# the old one: SECRET\n@auth0:registry=https://kept.test/"),
+        (".gitconfig", "[http]\nproxy = me:SECRET@kept.test:8080 # or SECRET"),
+    ];
+    files.iter().for_each(|(name, text)| _ = pen.put(&format!("~/{name}"), text.replace("SECRET", SECRET)));
+    for name in files.iter().map(|(name, _)| *name).chain([".nuget/NuGet/NuGet.Config"]) {
+        let line = format!("tr -cd ' -~' < ~/{name}");
+        let done = pen.run(&line, &[]);
+        assert!(done.ok().contains("kept") && !done.shows(SECRET) && done.stderr.is_empty(), "{name}: {done}");
+        assert!(pen.host(&line).contains(SECRET));
+    }
+}
+
+#[test]
+fn what_is_left_out_in_doubt_is_named_with_the_flag_that_shows_it() {
+    let random = "q7Lm2Xv9Rt4Kp8Zw3Nb6Yc";
+    for (name, text, says) in [
+        ("~/.config/uv/uv.toml", format!("a = 1\nb = {random}"), "line 2 is not valid TOML"),
+        ("~/.gitconfig", format!("[a\n{random}"), "not valid git config"),
+        ("~/.Renviron", format!("TRACKER={random}"), "TRACKER"),
+    ] {
+        let pen = Pen::new();
+        pen.put(name, text);
+        let done = pen.attempt(&format!("cat {name}"), &[]);
+        assert!(!done.says(says).says("--read").shows(random), "{done}");
+        assert!(pen.ok(&format!("cat {name}"), &["--read", name]).contains(random));
+    }
+}
+
+#[test]
+fn a_file_that_a_variable_names_has_its_tools_format_whatever_its_name() {
+    let mut pen = Pen::new();
+    pen.set("UV_CONFIG_FILE", pen.put("~/work.xml", format!("a = {{ b = 'kept', token = '{SECRET}' }}")));
+    assert_eq!(pen.ok("cat $UV_CONFIG_FILE", &[]), "[a]\nb = \"kept\"");
+}
+
+#[test]
 fn gits_identity_includes_and_ignores_apply_without_its_tokens() {
     let pen = Pen::with_repo();
     let config = format!(
@@ -117,7 +163,8 @@ fn the_settings_in_a_tools_own_folder_lose_their_tokens_too() {
 #[test]
 fn mavens_sample_logins_are_no_reason_to_rewrite_its_settings() {
     let pen = Pen::new();
-    let settings = "<settings><!-- <server><password>repopwd</password></server> --></settings>";
+    let settings =
+        "<!-- See LICENSE-2.0 --><settings><!-- <server><password>repopwd</password></server> --></settings>";
     pen.put("~/.m2/settings.xml", settings);
     assert_eq!(pen.ok("cat ~/.m2/settings.xml", &[]), settings);
 }

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use crate::common::{Finish, Pen, backend, text};
+use crate::common::{Finish, Pen, SECRET, backend, text};
 
 #[test]
 fn the_back_end_that_was_named_runs_and_enforces_everything() {
@@ -145,4 +145,67 @@ fn the_devices_that_programs_expect_work() {
                 echo in | cat /dev/stdin > /dev/stdout; cat <(echo fd); echo err > /dev/stderr";
     let done = Pen::new().subcommand("run", &["-c", line]).finish();
     assert_eq!((&*done.ok(), &*done.stderr), ("in\nfd", "err\n"));
+}
+
+#[test]
+fn agents_folders_are_hidden_whole_however_much_is_granted() {
+    let mut pen = Pen::new();
+    pen.set("COPILOT_HOME", pen.path("~/moved/copilot"));
+    pen.set("GEMINI_CLI_HOME", pen.path("~/moved"));
+    pen.link("~/.claude/settings.json", "../dotfiles/claude.json");
+    let logins = [
+        "~/.claude/next-years-login.json",
+        "~/.claude.json",
+        "~/.claude.json.backup.17",
+        "~/dotfiles/claude.json",
+        "~/.codex/.credentials.json",
+        "~/.codex/config.toml",
+        "~/.codex/shell_snapshots/a.sh",
+        "~/.gemini/mcp-oauth-tokens.json",
+        "~/.gemini/extensions/a/.env",
+        "~/.config/anthropic/credentials/default.json",
+        "~/.local/share/opencode/mcp-auth.json",
+        "~/.config/opencode/opencode.json",
+        "~/.cursor/mcp.json",
+        "~/.pi/agent/models.json",
+        "~/moved/copilot/new.json",
+        "~/moved/.gemini/new.json",
+    ];
+    for flags in [["--read", "/"], ["--mode", "assistant"]] {
+        pen.all_hidden(&logins, &flags);
+    }
+    assert_eq!(pen.ok("cat ~/.codex/config.toml", &["--read", "~/.codex"]), SECRET);
+    pen.denied("cat ~/.codex/.credentials.json", &["--read", "~/.codex"]);
+}
+
+#[test]
+fn the_safe_parts_of_an_agents_folder_are_as_readable_as_the_home_and_never_writable() {
+    let pen = Pen::new();
+    let parts =
+        ["~/.claude/skills/a/SKILL.md", "~/.claude/CLAUDE.md", "~/.claude/shell-snapshots/a.sh", "~/.pi/agent/bin/a"];
+    parts.iter().for_each(|part| _ = pen.put(part, "text"));
+    pen.put("~/dotfiles/prompts/a.md", "text");
+    pen.link("~/.codex/prompts", "../dotfiles/prompts");
+    for flags in [["--read", "/"], ["--mode", "assistant"]] {
+        pen.ok(&format!("cat {} ~/.codex/prompts/a.md", parts.join(" ")), &flags);
+        pen.all_denied(&parts.map(|part| format!("echo more >> {part}")), &flags);
+    }
+    pen.all_denied(&parts.map(|part| format!("cat {part}")), &[]);
+}
+
+#[test]
+fn an_agents_programs_and_worktrees_work_in_its_hidden_folder() {
+    let mut pen = Pen::new();
+    pen.put_script("~/.claude/local/agent", "echo ran");
+    pen.add_to_path("~/.claude/local");
+    pen.put("~/.codex/history.jsonl", SECRET);
+    pen.make_repo("~/.codex/worktrees/1/app");
+    pen.workspace = pen.path("~/.codex/worktrees/1/app");
+    for flags in [&[][..], &["--mode", "assistant"]] {
+        assert_eq!(pen.ok("date >> a.txt && git commit -qam more && agent", flags), "ran");
+        pen.denied("cat ~/.codex/history.jsonl", flags);
+    }
+    pen.workspace = pen.path("~/.codex");
+    pen.run("cat history.jsonl", &[]).exits(125).says("--write");
+    pen.ok("cat history.jsonl", &["--write", "~/.codex"]);
 }

@@ -4,6 +4,105 @@ use crate::common::{Finish, Pen, SECRET, text};
 
 const CLAUDE: [&str; 2] = ["--profile", "claude"];
 
+/// Runs a line in the agent's state folder, for the workspace `~/src/NAME`.
+fn in_state(pen: &Pen, name: &str, line: &str) -> String {
+    let line = format!(r#"cd "$CLAUDE_CONFIG_DIR" && {line}"#);
+    pen.confined_shell(&line, &CLAUDE).current_dir(pen.path(&format!("~/src/{name}"))).finish().ok()
+}
+
+fn hooks(commands: &[&str]) -> String {
+    let hooks: Vec<_> = commands.iter().map(|line| serde_json::json!({"type": "command", "command": line})).collect();
+    serde_json::json!({"hooks": {"PreToolUse": [{"hooks": hooks}]}}).to_string()
+}
+
+#[test]
+fn only_the_login_passes_from_one_workspace_to_the_next() {
+    let pen = Pen::new();
+    in_state(&pen, "app", "echo one > .credentials.json; mkdir skills; echo planted | tee settings.json skills/a new");
+    assert_eq!(in_state(&pen, "other", "! grep -rq planted . && cat .credentials.json"), "one");
+    in_state(&pen, "other", "echo two > next && mv next .credentials.json");
+    assert_eq!(in_state(&pen, "app", "cat .credentials.json skills/a"), "two\nplanted");
+    in_state(&pen, "app", "rm .credentials.json");
+    in_state(&pen, "app", "! test -e .credentials.json && ln -s ~/Documents/diary.txt .credentials.json");
+    assert_eq!(in_state(&pen, "other", "cat .credentials.json"), "two");
+}
+
+#[test]
+fn state_that_was_stored_for_all_workspaces_still_opens_in_each() {
+    let pen = Pen::new();
+    pen.put("~/.local/state/sandpen/agents/claude/.claude/.credentials.json", "login ");
+    pen.put("~/.local/state/sandpen/agents/claude/.claude/projects/a/1.jsonl", "session");
+    for name in ["app", "other"] {
+        assert_eq!(
+            in_state(&pen, name, "cat .credentials.json projects/a/1.jsonl; echo x >> projects/a/1.jsonl"),
+            "login session"
+        );
+    }
+}
+
+#[test]
+fn the_programs_that_an_agents_settings_name_run_inside_and_open_nothing_else() {
+    let pen = Pen::new();
+    pen.put_script("~/.claude/guard.sh", "echo 1");
+    pen.put_script("~/.claude/mine/line", "echo 2");
+    pen.put_script("~/my tools/check", r#". "$(dirname "$0")/common.sh" # keeps it from ~/.ssh"#);
+    pen.put("~/my tools/common.sh", "echo 3");
+    pen.put("~/server/package.json", "{}");
+    pen.put("~/server/node_modules/a/a.js", "4\n");
+    let server = pen.put("~/server/dist/main.js", "cat ~/server/node_modules/a/a.js");
+    let lines = ["~/.claude/guard.sh", "${CLAUDE_CONFIG_DIR}/mine/line", r#""$HOME/my tools/check""#];
+    pen.put("~/.claude/settings.json", hooks(&lines));
+    pen.put(
+        "~/.claude.json",
+        serde_json::json!({"mcpServers": {"a": {"command": "sh", "args": [server]}}}).to_string(),
+    );
+    let all = format!("{} && sh {}", lines.join(" && "), text(&server));
+    for flags in [&CLAUDE[..], &["--profile", "claude", "--mode", "assistant"]] {
+        let done = pen.run(&all, flags);
+        assert_eq!((&*done.ok(), &*done.stderr), ("1\n2\n3\n4", ""));
+        pen.denied("echo >> ~/.claude/guard.sh", flags);
+    }
+    pen.all_hidden(&["~/.claude/history.jsonl", "~/.claude/mine/notes", "~/server/.env"], &CLAUDE);
+    pen.denied("~/.claude/guard.sh", &[]);
+}
+
+#[test]
+fn what_an_agents_settings_name_in_vain_gets_a_notice_with_the_flag() {
+    let pen = Pen::new();
+    pen.put_script("~/.ssh/sign", &format!("echo {SECRET}"));
+    pen.put_script("~/tools/notify", &format!("API_KEY={SECRET}"));
+    pen.put_script("~/tools/projects", "true");
+    let inline = format!("notify --token {SECRET}");
+    let lines = ["~/.ssh/sign", "~/tools/notify", "index ~/Documents", &inline, "! grep password=."];
+    pen.put("~/.claude/settings.json", hooks(&lines));
+    pen.put(".claude/settings.json", hooks(&["~/tools/projects"]));
+    let done = pen.run(r#"cat "$CLAUDE_CONFIG_DIR/settings.json""#, &CLAUDE);
+    assert!(done.says("hooks.PreToolUse").ok().contains("grep password") && !done.shows(SECRET), "{done}");
+    for path in ["~/.ssh/sign", "~/tools/notify", "~/Documents", "~/tools/projects"] {
+        done.says(&format!("--read {}", text(&pen.path(path))));
+        pen.denied(&format!("grep -r '' {path}"), &CLAUDE);
+    }
+    assert!(!pen.run("~/tools/projects", &["--profile", "claude", "--read", "~/tools"]).exits(0).shows("tools/"));
+}
+
+#[test]
+fn a_keys_hosts_replace_those_of_the_profile() {
+    let mut pen = Pen::new();
+    pen.set("GOOGLE_API_KEY", SECRET);
+    // The profile allows this host for no other reason than the key.
+    let reaches = |flags: &[&str]| {
+        let question = [flags, &["connect", "aiplatform.googleapis.com:443"]].concat();
+        pen.subcommand("why", &question).finish().code == Some(0)
+    };
+    assert!(reaches(&["--profile", "gemini"]));
+    assert!(!reaches(&["--profile", "gemini", "--secret", "GOOGLE_API_KEY=gateway.test"]));
+    let own = "secrets.GOOGLE_API_KEY.hosts = ['gateway.test']";
+    pen.put("~/.config/sandpen/profiles/work.toml", own);
+    assert!(!reaches(&["--profile", "work", "--profile", "gemini"]));
+    pen.put("~/.config/sandpen/policy.toml", own);
+    assert!(!reaches(&["--profile", "gemini"]));
+}
+
 #[test]
 fn an_agents_login_is_kept_apart_from_the_hosts_and_from_other_profiles() {
     let pen = Pen::new();
@@ -12,7 +111,7 @@ fn an_agents_login_is_kept_apart_from_the_hosts_and_from_other_profiles() {
     let login = pen
         .ok(r#"cd "$CLAUDE_CONFIG_DIR" && ! test -e .credentials.json && echo in > .credentials.json && pwd"#, &CLAUDE);
     let read = format!("cat {login}/.credentials.json");
-    assert_eq!(pen.confined_shell(&read, &CLAUDE).current_dir(pen.path("~/src/other")).finish().ok(), "in");
+    assert_eq!(pen.ok(&read, &CLAUDE), "in");
     pen.denied(&read, &["--profile", "codex"]);
     pen.denied(&read, &["--mode", "assistant"]);
     assert_eq!(pen.read("~/.claude/.credentials.json"), SECRET);

@@ -3,9 +3,11 @@
 mod asked;
 mod builder;
 mod builtin;
+mod carried;
 mod dotfiles;
 mod egress;
 mod environment;
+mod logins;
 mod profiles;
 mod repository;
 mod settings;
@@ -157,6 +159,7 @@ impl Plan {
         builder.system_secrets();
         builder.environment()?;
         builder.state_folders()?;
+        builder.agents_logins()?;
         builder.drop_caches_without_a_place();
         let mut plan = builder.plan;
         plan.egress.hosts.intranet = request.intranet.clone();

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
 use super::builder::{Builder, matching};
+use super::carried::Carried;
 use crate::catalog::CREDENTIALS;
-use crate::files::{present, read_small};
+use crate::files::{children, name_for, present, read_small};
 use crate::layers::Layer;
-use crate::profiles::{Entry, State, StateFolder, is_name};
+use crate::profiles::{Entry, State, StateFolder, copy, is_name};
 use crate::{Effect, Error, Found, Reason, Result, Rule};
 
 impl Builder<'_> {
@@ -56,7 +57,10 @@ impl Builder<'_> {
             moved.iter().for_each(|folder| self.guard_moved(state, folder));
             let host = moved.clone().unwrap_or_else(|| layer.base.join(self.machine.expand(&state.folder)));
             let around = self.resolve(&self.machine.state_dir()).path.join("agents").join(name);
-            let folder = StateFolder { path: around.join(leaf), entries: self.entries(state, &host, moved.is_some()) };
+            // Short, since agents put sockets here, whose paths are limited.
+            let around = around.join(&name_for(&self.plan.workspace)[..16]);
+            let entries = self.entries(state, &host, moved.is_some());
+            let folder = StateFolder { path: around.join(leaf), logins: state.logins.clone(), entries };
             let value = if state.variable_is_home { around } else { folder.path.clone() };
             self.plan.env.insert(state.variable.clone().into(), value.into());
             let rule = Rule::built_in(folder.path.clone(), Found::Folder, Effect::Scratch, Reason::Private);
@@ -75,7 +79,7 @@ impl Builder<'_> {
     }
 
     fn entries(&mut self, state: &State, host: &Path, is_moved: bool) -> BTreeMap<PathBuf, Entry> {
-        let mut entries = BTreeMap::new();
+        let (mut entries, mut read) = (BTreeMap::new(), Vec::new());
         for named in state.settings.iter().map(Path::new).chain(state.overrides.keys().map(Path::new)) {
             let name = Path::new(named.file_name().unwrap_or_default());
             if entries.contains_key(name) {
@@ -87,13 +91,25 @@ impl Builder<'_> {
             let overrides = name.to_str().and_then(|name| state.overrides.get(name));
             let brought = match self.bringable(&source) {
                 Some(real) if real.is_dir() => {
-                    self.show(&source, Reason::Dotfile);
+                    self.show_for_agent(&source);
+                    self.hide_secrets_of_part(&real);
+                    read.extend(if name == Path::new("hooks") { settings_in(&real) } else { Vec::new() });
                     Ok(Some(Entry::Link(real)))
                 }
-                Some(real) => read_small(&real).and_then(|bytes| Entry::settings(name, &bytes, overrides)).map(Some),
+                Some(real) => {
+                    read_small(&real).and_then(|bytes| copy::without_tokens(name, &bytes, overrides)).map(|copy| {
+                        self.tell_of_lost_settings(&source, &copy.left_out);
+                        read.push((real, copy.settings));
+                        Some(Entry::Copy(copy.content))
+                    })
+                }
+                None if present(&source) && !self.is_hidden(&crate::resolve(&source).path) && source.exists() => {
+                    Err(std::io::Error::other("a command could have made the link to it; grant its target with --read"))
+                }
                 None => Ok(None),
             };
-            let entry = self.or_notice(brought, &source).or_else(|| Entry::settings(name, b"", Some(overrides?)).ok());
+            let only_overrides = || Some(Entry::Copy(copy::without_tokens(name, b"", Some(overrides?)).ok()?.content));
+            let entry = self.or_notice(brought, &source).or_else(only_overrides);
             entries.insert(name.into(), entry.unwrap_or(Entry::Absent));
         }
         if let Some(name) = &state.instructions {
@@ -101,7 +117,34 @@ impl Builder<'_> {
             let users = self.bringable(&source).map(|real| read_small(&real)).transpose();
             entries.insert(name.into(), Entry::instructions(&self.or_notice(users, &source).unwrap_or_default()));
         }
+        // A project's settings open nothing, but the user learns what they would need.
+        let projects = self.plan.workspace.join(state.folder.file_name().unwrap_or_default());
+        read.extend(if self.in_project(&projects) { settings_in(&projects) } else { Vec::new() });
+        let mut carried = Carried::new(host, &state.variable);
+        read.iter().for_each(|(file, settings)| self.carry_named(&mut carried, file, settings));
+        for name in carried.through_variable {
+            let source = self.resolve(&host.join(&name));
+            let holds_shown = self.plan.rules.below(&source.path).any(|rule| rule.effect == Effect::Read);
+            let is_carried = holds_shown || self.stays_in_view(&source.path);
+            if name.file_name().is_some() && source.exists() && is_carried {
+                entries.entry(name).or_insert(Entry::Link(source.path));
+            }
+        }
         entries
+    }
+
+    fn tell_of_lost_settings(&mut self, file: &Path, keys: &[String]) {
+        let own = format!("projects.{}", self.plan.workspace.display());
+        let applies = |key: &&str| !key.starts_with("projects.") || key.starts_with(&own);
+        let keys: Vec<_> = keys.iter().map(String::as_str).filter(applies).collect();
+        if !keys.is_empty() {
+            self.plan.notices.push(format!(
+                "the agent starts without {} of {}, which may hold or fetch a token; \
+                 pass the token with --secret NAME=HOST, and write ${{NAME}} in its place",
+                keys.join(", "),
+                file.display()
+            ));
+        }
     }
 
     /// The real path, if there is something and the sandbox may learn of it.
@@ -119,6 +162,18 @@ impl Builder<'_> {
     }
 }
 
+/// The JSON and TOML files in a folder, parsed. A link there could lead to what is not the agent's.
+fn settings_in(folder: &Path) -> Vec<(PathBuf, serde_json::Value)> {
+    let parsed = |file: PathBuf| {
+        let settings = copy::parse(&file, &read_small(&file).ok()?).ok()??;
+        Some((file, settings))
+    };
+    let is_settings = |file: &PathBuf| file.extension().is_some_and(|end| end == "json" || end == "toml");
+    let files =
+        children(folder).into_iter().filter(|file| is_settings(file) && !file.is_symlink() && !folder.is_symlink());
+    files.take(32).filter_map(parsed).collect()
+}
+
 /// The last name of the folder, if no name in `state` leads anywhere else than it seems to.
 fn checked_leaf<'a>(name: &str, state: &'a State) -> std::result::Result<&'a Path, &'static str> {
     let is_one_name = |file: &String| Path::new(file).components().eq([Component::Normal(file.as_ref())]);
@@ -127,8 +182,8 @@ fn checked_leaf<'a>(name: &str, state: &'a State) -> std::result::Result<&'a Pat
     };
     if !is_name(name) || !is_name(&state.variable) {
         Err("its name and its `variable` may have only letters, digits, `-` and `_`")
-    } else if !state.instructions.iter().chain(state.overrides.keys()).all(is_one_name) {
-        Err("`instructions` and `overrides` name files directly in the folder")
+    } else if !state.instructions.iter().chain(&state.logins).chain(state.overrides.keys()).all(is_one_name) {
+        Err("`instructions`, `logins` and `overrides` name files directly in the folder")
     } else if !state.overrides.iter().all(is_table) {
         Err("each of `overrides` is a table for a .json or .toml file")
     } else if state.settings.iter().any(|path| path.file_name().is_none()) {

@@ -5,33 +5,68 @@ use std::path::Path;
 
 use serde_json::Value;
 
+use super::named::holds_commands;
 use crate::formats::Format;
-use crate::secrecy::{secret_name, secret_value, without_logins};
+use crate::secrecy::{could_be_token, looks_random, passes_a_secret, secret_setting, secret_value, without_logins};
 
-pub fn without_tokens(name: &Path, bytes: &[u8], overrides: Option<&Value>) -> io::Result<String> {
-    let text = str::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8 text"))?;
-    let text = text.trim_start_matches('\u{feff}');
-    let is_toml = name.extension().is_some_and(|extension| extension == "toml");
-    let mut value: Value = if is_toml {
-        toml::from_str(text).map_err(|error| io::Error::other(format!("it is not TOML: {}", error.message())))?
-    } else if name.extension().is_some_and(|extension| extension == "json") {
-        let value: Option<Value> =
-            jsonc_parser::parse_to_serde_value(text, &Default::default()).map_err(io::Error::other)?;
-        value.unwrap_or_else(|| serde_json::Map::new().into())
-    } else {
-        let cleaned = Format::of(name).unwrap_or(Format::UNKNOWN).clean(bytes).map_err(io::Error::other)?;
-        return Ok(cleaned.content.map_or_else(|| text.into(), |content| String::from_utf8_lossy(&content).into()));
-    };
-    keep("", &mut value);
-    overrides.into_iter().for_each(|overrides| merge(&mut value, overrides));
-    if is_toml { toml::to_string(&value).map_err(io::Error::other) } else { Ok(format!("{value:#}\n")) }
+#[derive(Default)]
+pub struct Copy {
+    pub content: Vec<u8>,
+    /// What is left of a JSON or TOML file.
+    pub settings: Value,
+    /// The keys of commands, rules and other settings that the agent will miss.
+    pub left_out: Vec<String>,
 }
 
-/// Cleans a value that goes by this name. False if it must go as a whole.
-fn keep(name: &str, value: &mut Value) -> bool {
+pub fn without_tokens(name: &Path, bytes: &[u8], overrides: Option<&Value>) -> io::Result<Copy> {
+    let Some(mut settings) = parse(name, bytes)? else {
+        let cleaned = Format::of(name).unwrap_or(Format::UNKNOWN).clean(bytes).map_err(io::Error::other)?;
+        let content = cleaned.content.unwrap_or_else(|| bytes.into());
+        return Ok(Copy { content, left_out: cleaned.doubted, ..Copy::default() });
+    };
+    let mut left_out = Vec::new();
+    keep(&[""], &mut settings, &mut left_out);
+    left_out.dedup();
+    overrides.into_iter().for_each(|overrides| merge(&mut settings, overrides));
+    let text =
+        if is_toml(name) { toml::to_string(&settings).map_err(io::Error::other)? } else { format!("{settings:#}\n") };
+    Ok(Copy { content: text.into(), settings, left_out })
+}
+
+/// `None` for a file that is neither JSON nor TOML.
+pub fn parse(name: &Path, bytes: &[u8]) -> io::Result<Option<Value>> {
+    let text = || str::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8 text"));
+    let text = || text().map(|text| text.trim_start_matches('\u{feff}'));
+    if is_toml(name) {
+        toml::from_str(text()?)
+            .map(Some)
+            .map_err(|error| io::Error::other(format!("it is not TOML: {}", error.message())))
+    } else if name.extension().is_some_and(|extension| extension == "json" || extension == "jsonc") {
+        let value: Option<Value> =
+            jsonc_parser::parse_to_serde_value(text()?, &Default::default()).map_err(io::Error::other)?;
+        Ok(Some(value.unwrap_or_else(|| serde_json::Map::new().into())))
+    } else {
+        Ok(None)
+    }
+}
+
+fn is_toml(name: &Path) -> bool {
+    name.extension().is_some_and(|extension| extension == "toml")
+}
+
+/// Cleans the value that these keys lead to. False if it must go as a whole.
+fn keep(keys: &[&str], value: &mut Value, left_out: &mut Vec<String>) -> bool {
+    let name = keys.last().copied().unwrap_or_default();
     match value {
-        Value::Object(_) | Value::Array(_) if holds_tokens(name) => return false,
-        Value::Object(fields) => fields.retain(|name, value| keep(name, value)),
+        Value::Object(_) | Value::Array(_) if holds_tokens(name) && !keys.iter().any(|key| key.ends_with("ervers")) => {
+            return false;
+        }
+        Value::Object(fields) => {
+            let had_command = fields.contains_key("command");
+            fields.retain(|name, value| keep(&[keys, &[name]].concat(), value, left_out));
+            // An agent may refuse all its settings over one hook or server without a command.
+            return fields.contains_key("command") || !had_command;
+        }
         Value::Array(items) => {
             // In a list of arguments a flag names what follows it, which is emptied so that the rest keep their places.
             let mut flag = String::new();
@@ -39,7 +74,7 @@ fn keep(name: &str, value: &mut Value) -> bool {
                 let own = item.as_str().filter(|text| text.starts_with('-'));
                 let next = own.filter(|text| !text.contains('=')).unwrap_or_default().to_owned();
                 let named = Some(std::mem::replace(&mut flag, next)).filter(|_| own.is_none()).unwrap_or_default();
-                let stays = keep(&named, item);
+                let stays = keep(&[keys, &[&named]].concat(), item, left_out);
                 if !stays {
                     *item = "".into();
                 }
@@ -48,11 +83,36 @@ fn keep(name: &str, value: &mut Value) -> bool {
         }
         Value::String(text) => {
             *text = without_logins(text);
-            return names_a_variable(name, text) || !(secret_name(name) || secret_value(text));
+            if names_a_variable(name, text) {
+                return true;
+            }
+            // Elsewhere agents keep hashes and identifiers of their own.
+            let is_users = |key: &&str| holds_commands(key) || ["env", "url"].contains(key) || key.ends_with("headers");
+            let has_token =
+                text.split_whitespace().any(could_be_token) && passes_a_secret(text) || looks_random(name, text);
+            let is_named = secret_setting(name, text);
+            let stays = !(is_named
+                || secret_value(text) && !only_mentions(keys, text)
+                || keys.iter().any(is_users) && has_token);
+            let is_missed = keys.iter().any(is_users) || keys.contains(&"permissions");
+            if !stays && (holds_commands(name) || !is_named && is_missed) {
+                left_out.push(keys.iter().copied().filter(|key| !key.is_empty()).collect::<Vec<_>>().join("."));
+            }
+            return stays;
         }
         _ => {}
     }
     true
+}
+
+/// A hook or a rule that guards against tokens speaks of them, as in `grep password=`, and must not be lost for it.
+fn only_mentions(keys: &[&str], text: &str) -> bool {
+    let mut words = text.split(|c: char| c.is_whitespace() || "=&?;,'\"".contains(c));
+    let is_literal = |value: &str| value.len() > 3 && value.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    let mut assigned = text.split_whitespace().filter_map(|word| word.split_once('='));
+    keys.iter().any(|key| ["hooks", "deny", "ask"].contains(key))
+        && !assigned.any(|(name, value)| is_literal(value.trim_matches(['"', '\''])) && secret_setting(name, value))
+        && !words.any(|word| !word.starts_with(['/', '~', '$']) && could_be_token(word))
 }
 
 /// Narrower than `secret_name`: `auth`, `keys` and a server named `token-tools` hold settings.
@@ -101,6 +161,6 @@ mod tests {
                        "headers": {"Authorization": "Bearer ${D}"}},
             "env_key": "MY_KEY",
         });
-        assert_eq!(serde_json::from_str::<Value>(&copy.unwrap()).unwrap(), expected);
+        assert_eq!(serde_json::from_slice::<Value>(&copy.unwrap().content).unwrap(), expected);
     }
 }

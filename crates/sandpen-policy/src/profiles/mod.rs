@@ -1,6 +1,8 @@
 //! Named pieces of policy: the user's, the system's and the built-in ones. See docs/profiles.md.
 
-mod copy;
+pub(crate) mod copy;
+pub(crate) mod named;
+mod shared;
 mod state;
 
 use std::collections::BTreeSet;

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::files::{digest, present, read_small};
+use super::shared;
+use crate::files::{children, digest, present, read_small};
 use crate::{Error, Result};
 
 const NOTE: &str = include_str!("note.md");
@@ -27,6 +28,9 @@ pub struct State {
     /// What to bring along: a file is copied without its tokens, and a folder is shown read-only.
     #[serde(default)]
     pub settings: Vec<PathBuf>,
+    /// The files that hold a login made inside. They alone pass from one workspace to another.
+    #[serde(default)]
+    pub logins: Vec<String>,
     /// The file of standing instructions for the model. Its copy also tells of the sandbox.
     pub instructions: Option<String>,
     /// Values to set in the copies, by the name of a JSON or TOML file.
@@ -38,7 +42,9 @@ pub struct State {
 #[derive(Clone, Debug)]
 pub struct StateFolder {
     /// Commands write here, so nothing in it is followed or read. The folder around it is out of their reach.
+    /// It is `AGENT/WORKSPACE/NAME`: what a command leaves in it must not be obeyed in another workspace.
     pub(crate) path: PathBuf,
+    pub(crate) logins: Vec<String>,
     pub(crate) entries: BTreeMap<PathBuf, Entry>,
 }
 
@@ -57,27 +63,41 @@ impl Entry {
     pub(crate) fn instructions(users: &[u8]) -> Self {
         Self::Instructions([users, if users.is_empty() { b"" } else { b"\n\n" }, NOTE.as_bytes()].concat())
     }
-
-    pub(crate) fn settings(name: &Path, bytes: &[u8], overrides: Option<&serde_json::Value>) -> io::Result<Self> {
-        super::copy::without_tokens(name, bytes, overrides).map(|text| Self::Copy(text.into()))
-    }
 }
 
 impl StateFolder {
     pub fn furnish(&self) -> Result<()> {
-        let mut receipts = self.path.clone();
-        receipts.as_mut_os_string().push(".brought");
+        let receipts = receipts_of(&self.path);
+        let own = self.path.parent().unwrap_or(&self.path);
+        let (agent, leaf) = (own.parent().unwrap_or(own), self.path.file_name().unwrap_or_default());
         let mut folders = fs::DirBuilder::new();
         #[cfg(unix)]
         std::os::unix::fs::DirBuilderExt::mode(&mut folders, 0o700);
+        let common = agent.join(leaf);
+        if present(&common) && !present(own) {
+            shared::start_from(&[receipts_of(&common), common.clone()], own).map_err(Error::io("copy", common))?;
+        }
         for folder in [&self.path, &receipts] {
             folders.recursive(true).create(folder).map_err(Error::io("make the state folder", folder))?;
+        }
+        // In the common folder, a command has chosen the names.
+        let workspaces = children(agent).into_iter().filter(|folder| !folder.ends_with(leaf));
+        let all: Vec<_> = workspaces.map(|folder| folder.join(leaf)).collect();
+        for name in &self.logins {
+            let (path, others) = (self.path.join(name), all.iter().map(|folder| folder.join(name)).collect::<Vec<_>>());
+            shared::bring_login(&others, &path, &receipts.join(name)).map_err(Error::io("share the login", path))?;
         }
         self.entries.iter().try_for_each(|(name, entry)| {
             let path = self.path.join(name);
             bring(entry, &path, &receipts.join(name)).map_err(Error::io("replace", path))
         })
     }
+}
+
+fn receipts_of(folder: &Path) -> PathBuf {
+    let mut receipts = folder.to_owned();
+    receipts.as_mut_os_string().push(".brought");
+    receipts
 }
 
 fn bring(entry: &Entry, path: &Path, receipt: &Path) -> io::Result<()> {
