@@ -67,6 +67,24 @@ fn the_programs_that_an_agents_settings_name_run_inside_and_open_nothing_else() 
 }
 
 #[test]
+fn a_python_hook_finds_its_modules_or_the_user_is_told() {
+    let pen = Pen::new();
+    for folder in ["~/.claude/scripts", "~/tools"] {
+        pen.put(&format!("{folder}/guard.py"), "import rules");
+        pen.put(&format!("{folder}/rules.py"), "print('ruled')");
+        let line = format!("python3 -B {folder}/guard.py");
+        pen.put("~/.claude/settings.json", hooks(&[&line]));
+        let done = pen.attempt(&format!("echo $SANDPEN; {line}"), &CLAUDE);
+        if folder == "~/tools" && done.stdout.starts_with("landlock") {
+            done.says("won't find the modules").says("--read");
+            pen.ok(&line, &["--profile", "claude", "--read", folder]);
+        } else {
+            assert!(done.ok().ends_with("ruled") && done.stderr.is_empty(), "{done}");
+        }
+    }
+}
+
+#[test]
 fn what_an_agents_settings_name_in_vain_gets_a_notice_with_the_flag() {
     let pen = Pen::new();
     pen.put_script("~/.ssh/sign", &format!("echo {SECRET}"));

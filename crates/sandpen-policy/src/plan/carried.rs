@@ -115,6 +115,9 @@ impl Builder<'_> {
         if !is_program || is_system {
             return;
         }
+        let folder = self.resolve(carried.folder).path;
+        let part = real.ancestors().find(|part| part.parent() == Some(&folder) && part.ends_with("scripts"));
+        part.into_iter().for_each(|part| self.show_for_agent(part));
         // A virtual environment's interpreter is a link out of it.
         self.show_package(path, by);
         let is_package = self.show_package(&real, by);
@@ -141,6 +144,17 @@ impl Builder<'_> {
             }
         }
         paths.iter().for_each(|path| self.carry(carried, path, script, true));
+        // Python finds a module by listing its folder, which only a mount allows without showing all that is in it.
+        let is_module = |path: &&PathBuf| *path != script && path.extension().is_some_and(|ending| ending == "py");
+        let has_modules = paths.iter().filter(is_module).any(|path| path.parent() == script.parent());
+        if let Some(folder) = script.parent().filter(|folder| has_modules && !self.stays_in_view(folder)) {
+            self.plan.unmounted_notices.push(format!(
+                "{} won't find the modules beside it on this back end; move them all to {}, or add {}",
+                script.display(),
+                carried.folder.join("scripts").display(),
+                shell_words(&["--read".into(), folder.display().to_string()])
+            ));
+        }
     }
 
     /// Shows the code that a program needs around it, but not the rest of its project. True if it has such code.

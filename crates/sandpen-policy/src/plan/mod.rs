@@ -73,6 +73,8 @@ pub struct Plan {
     pub startup_files: Vec<OsString>,
     pub locked: Vec<String>,
     pub notices: Vec<String>,
+    /// Notices that hold only where there are no mounts.
+    unmounted_notices: Vec<String>,
     shared_hooks: Vec<OsString>,
     git_templates: Vec<OsString>,
 }
@@ -143,6 +145,7 @@ impl Plan {
             startup_files: Vec::new(),
             locked: layers().flat_map(|settings| settings.locked.iter().cloned()).collect(),
             notices: policy.notices.clone(),
+            unmounted_notices: Vec::new(),
             shared_hooks: Vec::new(),
             git_templates: Vec::new(),
         };

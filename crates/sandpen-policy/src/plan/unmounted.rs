@@ -25,6 +25,9 @@ const TWIN_VARIABLES: [(&str, &str); 8] = [
 impl Plan {
     /// Makes the host's caches read-only, and gives each tool a shadow of its own.
     pub fn without_overlays(&mut self) {
+        if matches!(self.backend, crate::Backend::Landlock | crate::Backend::Seatbelt) {
+            self.notices.append(&mut self.unmounted_notices);
+        }
         let maven = self.home.join(".m2");
         if self.rules.around(&maven).next().is_some_and(|rule| rule.effect == Effect::Private) {
             let path = self.shadow_folder().join("maven");
