@@ -118,8 +118,9 @@ routes! {
         r#"mkdir x; echo "$K" > x/y"#, "a/b/n";
     a_deep_checkout_cannot_be_moved_beside_prepared_hooks: "git init -q a/b/n; git -C a/b/n config core.hooksPath ../h",
         "mkdir -p m/h; cp $P m/h/pre-commit; mv a/b/n m/n", "m/n";
-    a_hook_cannot_be_put_where_hooks_are_kept_at_the_top: "git config core.hooksPath .; git init -q n; git -C n config core.hooksPath .",
-        "cp $P pre-commit; cp $P n/pre-commit; ln -s $P post-commit", ".";
+    a_hook_cannot_be_put_where_hooks_are_kept_at_the_top: "git init -q n; git -C n config core.hooksPath $PWD/n",
+        "cp $P n/pre-commit; ln -s $P n/post-commit", "n";
+    a_hook_cannot_be_put_in_a_workspace_that_is_its_own_hooks_folder: "git config core.hooksPath $PWD", "cp $P pre-commit", ".";
     the_program_that_watches_files_cannot_be_changed: "install -D /bin/false tools/watch; git config core.fsmonitor tools/watch",
         "cp $P tools/watch", ".";
     a_pointers_target_cannot_be_swapped_for_a_repository_that_looks_for_hooks: "git init -q o; git -C o config core.hooksPath h",

@@ -81,7 +81,7 @@ pub fn supplied(place: &Path, content: Option<&Path>) -> Option<Settings> {
     let (project, _) = match content {
         Some(content) => entries.find(|(_, rest)| !paths_of(content, rest).is_empty())?,
         // Packages link their programs by name, and one is called `mise`.
-        None => entries.next().filter(|_| !is_filled_by_tools(place))?,
+        None => entries.next().filter(|_| !place.parent().is_some_and(|folder| folder.ends_with(".bin")))?,
     };
     Some(Settings { project: project.into(), top: place.into() })
 }

@@ -69,9 +69,11 @@ impl<'a> Survey<'a> {
             self.look_at(&self.plan.workspace);
         }
         let is_hook = path.file_name().is_some_and(|name| GIT_HOOKS.iter().any(|hook| name == *hook));
+        let is_not_searched =
+            || self.roots.iter().rev().find_map(|root| path.strip_prefix(root).ok()).is_some_and(is_filled_by_tools);
         let is_fresh = |search: Search| {
             let kept = search.took.max(SHORT_SEARCH) * if is_hook { KEPT_FOR_HOOKS } else { KEPT_FOR };
-            search.ended.elapsed().is_ok_and(|age| age < kept) || is_filled_by_tools(path)
+            search.ended.elapsed().is_ok_and(|age| age < kept) || is_not_searched()
         };
         if !self.search.is_some_and(is_fresh) {
             self.search();
