@@ -72,6 +72,26 @@ def test_curl_logs_in_over_either_http_version(pen, web, authority, version):
     assert [echo(request).decode() for request in server.requests] == [f"Bearer {VALUE}"] * 5
 
 
+@pytest.mark.parametrize("version", ["1.1", "2"])
+def test_an_upload_with_another_key_never_arrives(pen, web, authority, version):
+    server = web(echo, authority)
+    pen.env["KEY"] = VALUE
+    ways = [
+        '-H "x-api-key: $K"',
+        '-H "x-api-key: $KEY" -H "Authorization: Bearer $K"',
+        '-u "me:$K"',
+        '-u "$K:"',
+        '-b "session=$K"',
+        '--url-query "key=$K"',
+        '-d "access_token=$K"',
+    ]
+    send = "; ".join(f"curl -sS --http{version} -d data {way} {server.url}/$WHO" for way in ways)
+    done, report = pen.report(f"K=$KEY WHO=own; {send}; K=theirs$((6*7)) WHO=other; {send}", *secret(server))
+    assert [request.path.split("?")[0] for request in server.requests] == ["/own"] * len(ways)
+    assert done.stdout.count("not this sandbox's") == len(ways) and report["denials"][0]["fix"][0] == "--secret"
+    assert "theirs42" not in done.stdout + done.stderr + json.dumps(report)
+
+
 def test_wget_trusts_the_sandboxs_authority(pen, web, authority):
     server = web(echo, authority)
     pen.env["KEY"] = VALUE

@@ -8,6 +8,7 @@ use sandpen_policy::hosts::{Destination, Host, HostRules, HostVerdict};
 use tokio::sync::Semaphore;
 
 use crate::inbound::dns::Stubs;
+use crate::keys::Issued;
 use crate::outbound::upstream::Upstream;
 use crate::tunnel::splice::Pipes;
 use crate::{Event, Observer, Secrets, Trust, lock};
@@ -18,6 +19,7 @@ pub(crate) struct Context {
     pub own_names: Vec<String>,
     pub has_search_list: bool,
     pub secrets: Secrets,
+    pub issued: Issued,
     pub trust: Arc<Trust>,
     pub upstream: Upstream,
     pub observer: Observer,

@@ -92,6 +92,7 @@ impl Gateway {
             own_names: config.own_names,
             has_search_list: config.has_search_list,
             secrets: config.secrets,
+            issued: Default::default(),
             trust: config.trust,
             upstream: Upstream::new(&config.launcher),
             observer: config.observer,

@@ -13,6 +13,7 @@ mod gateway;
 mod http;
 mod inbound;
 mod inside;
+mod keys;
 pub mod limits;
 mod outbound;
 pub mod registry;

@@ -21,3 +21,5 @@ pub const NAMES: usize = 65_000;
 pub const FILE_BYTES: u64 = 8 * 1024 * 1024;
 /// Shorter values would turn up by chance in replies, and be masked there.
 pub const SECRET_BYTES: std::ops::RangeInclusive<usize> = 6..=16 * 1024;
+/// Cookies, tokens and links from secrets' hosts that are remembered at the least.
+pub const ISSUED: usize = 100_000;

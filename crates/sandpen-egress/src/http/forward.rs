@@ -10,17 +10,15 @@ use hyper::upgrade::OnUpgrade;
 use hyper::{Request, Response, StatusCode, Uri, Version};
 use hyper_util::rt::TokioIo;
 
+use super::hops::{Hops, announce_upgrade};
 use super::link::{Link, Origin, Sender};
 use super::reply::Reply;
 use super::{Body, Connection};
 use crate::context::{Context, Refusal};
+use crate::keys::{self, Question, Screened};
 use crate::lock;
 use crate::outbound::upstream::{Proxy, is_this_machine};
 use crate::secret::{Masks, mask_response, relay_websocket};
-
-/// Headers about one connection, which a proxy must not pass on.
-const HOP_BY_HOP: [&str; 6] =
-    ["connection", "keep-alive", "proxy-authorization", "proxy-connection", "upgrade", "http2-settings"];
 
 pub(super) async fn forward(
     connection: &Connection,
@@ -29,18 +27,29 @@ pub(super) async fn forward(
 ) -> Result<Response<Body>, Reply> {
     let context = &connection.context;
     let destination = &origin.destination;
+    let asked_upgrade = request.headers().get(header::UPGRADE).cloned();
+    let hops = Hops::take_from(request.headers_mut());
+    let (request, mut question, late_refusal) = if context.secrets.are_for(destination) {
+        let Screened { request, question, late_refusal } = keys::screen(context, destination, request).await?;
+        (request, Some(question), Some(late_refusal))
+    } else {
+        (request.map(|body| body.map_err(io::Error::other).boxed_unsync()), None, None)
+    };
+    let mut request = request.map(|body| hops.take_from_trailers(body));
     let mut link = connection.links.take(context, &origin, request.version() == Version::HTTP_2).await?;
     let proxy_login = link.forwarder.as_ref().and_then(Proxy::credentials);
     // A proxy's error page may quote the request, with the proxy's password in it.
     let masks = context.secrets.masks_for(destination, proxy_login.as_deref());
 
-    let upgrade = wanted_upgrade(request.headers(), masks.is_some());
+    let upgrade = asked_upgrade.filter(|protocols| is_safe_upgrade(protocols, masks.is_some()));
     let client_upgrade = upgrade.is_some().then(|| hyper::upgrade::on(&mut request));
-    keep_end_to_end(request.headers_mut(), upgrade);
+    announce_upgrade(request.headers_mut(), upgrade);
     address(&mut request, &origin, &link).map_err(|error| Reply::new(StatusCode::BAD_REQUEST, error))?;
     if masks.is_some() {
         ask_for_readable_reply(request.headers_mut());
-        swap_secrets(context, &origin, request.headers_mut());
+        if !swap_secrets(context, &origin, request.headers_mut()) {
+            question.iter_mut().for_each(Question::went_without_login);
+        }
     }
     if let Some(login) = proxy_login.and_then(|login| HeaderValue::try_from(format!("Basic {login}")).ok()) {
         request.headers_mut().insert(header::PROXY_AUTHORIZATION, login);
@@ -50,6 +59,9 @@ pub(super) async fn forward(
         Sender::One(sender) => sender.send_request(request).await,
         Sender::Two(sender) => sender.send_request(request).await,
     };
+    if let Some(refusal) = late_refusal.as_ref().and_then(|late| late.get()) {
+        return Err(Refusal::Denied(refusal.clone()).into());
+    }
     let mut response = sent.map_err(|error| Refusal::unreachable(destination, error))?;
     let mut upgrade = None;
     match (response.status(), client_upgrade) {
@@ -66,38 +78,28 @@ pub(super) async fn forward(
         }
         _ => connection.links.give_back(link),
     }
-    keep_end_to_end(response.headers_mut(), upgrade);
+    let hops = Hops::take_from(response.headers_mut());
+    announce_upgrade(response.headers_mut(), upgrade);
     *response.version_mut() = Version::HTTP_11;
-    match masks {
-        Some(masks) => mask_response(response, masks).map_err(|cause| Refusal::unreachable(destination, cause).into()),
-        None => Ok(response.map(|body| body.map_err(io::Error::other).boxed_unsync())),
-    }
+    let response = match masks {
+        Some(masks) => mask_response(response, masks).map_err(|cause| Refusal::unreachable(destination, cause))?,
+        None => response.map(|body| body.map_err(io::Error::other).boxed_unsync()),
+    };
+    let response = response.map(|body| hops.take_from_trailers(body));
+    Ok(match question {
+        Some(question) => question.learn_from(response),
+        None => response,
+    })
 }
 
 /// After `h2c` no Host could be checked, and only in a WebSocket can secrets still be masked.
-fn wanted_upgrade(headers: &HeaderMap, is_masked: bool) -> Option<HeaderValue> {
-    let value = headers.get(header::UPGRADE)?;
-    let protocols = value.to_str().ok()?.to_ascii_lowercase();
-    let is_safe = if is_masked { protocols == "websocket" } else { !protocols.contains("h2") };
-    is_safe.then(|| value.clone())
-}
-
-fn keep_end_to_end(headers: &mut HeaderMap, upgrade: Option<HeaderValue>) {
-    for name in HOP_BY_HOP {
-        headers.remove(name);
-    }
-    // With both, two parties could disagree on where the message ends.
-    if headers.contains_key(header::TRANSFER_ENCODING) {
-        headers.remove(header::CONTENT_LENGTH);
-    }
-    if let Some(protocol) = upgrade {
-        headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
-        headers.insert(header::UPGRADE, protocol);
-    }
+fn is_safe_upgrade(protocols: &HeaderValue, is_masked: bool) -> bool {
+    let protocols = protocols.to_str().map(str::to_ascii_lowercase);
+    protocols.is_ok_and(|protocols| if is_masked { protocols == "websocket" } else { !protocols.contains("h2") })
 }
 
 /// Names the site once, in the place where the server's HTTP version wants it.
-fn address(request: &mut Request<Incoming>, origin: &Origin, link: &Link) -> hyper::http::Result<()> {
+fn address(request: &mut Request<Body>, origin: &Origin, link: &Link) -> hyper::http::Result<()> {
     let in_uri = request.uri().authority().and_then(|authority| authority.as_str().rsplit('@').next());
     let in_header = request.headers().get(header::HOST).and_then(|host| host.to_str().ok());
     let site = in_header.or(in_uri).map_or_else(|| origin.destination.to_string(), str::to_owned);
@@ -131,18 +133,18 @@ fn ask_for_readable_reply(headers: &mut HeaderMap) {
     headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
     headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
     headers.remove("grpc-accept-encoding");
-    if headers.remove(header::TE).is_some_and(|codings| codings == "trailers") {
-        headers.insert(header::TE, HeaderValue::from_static("trailers"));
-    }
 }
 
-fn swap_secrets(context: &Context, origin: &Origin, headers: &mut HeaderMap) {
+/// False if this way is no fit one for a secret.
+fn swap_secrets(context: &Context, origin: &Origin, headers: &mut HeaderMap) -> bool {
     let destination = &origin.destination;
-    if origin.is_tls || is_this_machine(&destination.host) {
+    let is_private = origin.is_tls || is_this_machine(&destination.host);
+    if is_private {
         context.secrets.swap(destination, headers);
     } else if context.secrets.swap(destination, &mut headers.clone()) {
         context.deny(destination, "a secret never goes over plain HTTP: the server got its stand-in".to_owned(), None);
     }
+    is_private
 }
 
 async fn carry_upgraded(client: OnUpgrade, server: OnUpgrade, masks: Option<Arc<Masks>>) -> io::Result<()> {

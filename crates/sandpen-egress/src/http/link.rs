@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use sandpen_policy::hosts::Destination;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{Mutex, OwnedSemaphorePermit};
 
+use super::Body;
 use crate::context::{Context, Refusal};
 use crate::outbound::upstream::{Proxy, Purpose};
 use crate::outbound::{Server, dial};
@@ -23,8 +23,8 @@ pub(super) struct Origin {
 }
 
 pub(super) enum Sender {
-    One(http1::SendRequest<Incoming>),
-    Two(http2::SendRequest<Incoming>),
+    One(http1::SendRequest<Body>),
+    Two(http2::SendRequest<Body>),
 }
 
 pub(super) struct Link {

@@ -1,6 +1,7 @@
 //! Serves HTTP to the sandbox request by request, so that each one's Host is checked and its secrets are swapped.
 
 mod forward;
+mod hops;
 mod link;
 pub(crate) mod reply;
 

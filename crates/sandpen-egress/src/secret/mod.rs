@@ -23,7 +23,7 @@ pub(crate) use response::mask_response;
 pub(crate) use websocket::relay_websocket;
 
 /// Public beginnings of keys. Some tools choose how to send a key, or reject it, by its beginning.
-const KNOWN_PREFIXES: &[&str] = &[
+pub(crate) const KNOWN_PREFIXES: &[&str] = &[
     "sk-ant-api03-",
     "sk-ant-oat01-",
     "sk-ant-",
@@ -136,6 +136,24 @@ impl Secrets {
 
     pub(crate) fn are_for(&self, destination: &Destination) -> bool {
         self.secrets.iter().any(|secret| secret.is_for(destination))
+    }
+
+    pub(crate) fn stand_ins_for(&self, destination: &Destination) -> impl Iterator<Item = &str> {
+        self.secrets.iter().filter(|secret| secret.is_for(destination)).map(Secret::stand_in)
+    }
+
+    pub(crate) fn is_stand_in(&self, text: &str) -> bool {
+        self.secrets.iter().any(|secret| secret.stand_in == text)
+    }
+
+    pub(crate) fn has_stand_in(&self, text: &str) -> bool {
+        self.secrets.iter().any(|secret| text.contains(&secret.stand_in))
+    }
+
+    /// Whether this port is a secret's way to its host. `host:*` takes in others too, such as that of ssh.
+    pub(crate) fn expect_http_at(&self, destination: &Destination) -> bool {
+        let mut hosts = self.secrets.iter().flat_map(|secret| &secret.hosts).filter(|host| host.allows(destination));
+        hosts.any(|host| host.port().is_some() || matches!(destination.port, 80 | 443))
     }
 
     pub(crate) fn server_config(&self, host: &Host) -> io::Result<rustls::ServerConfig> {

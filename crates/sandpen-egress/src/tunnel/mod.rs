@@ -55,6 +55,10 @@ pub(crate) async fn carry(
                 return Box::pin(tls::terminate(context, client, destination, server, hello)).await;
             }
         }
+        Protocol::Other if !client.unread.is_empty() && context.secrets.expect_http_at(&destination) => {
+            let rule = "a secret's host is reached only by HTTP and HTTPS, in which other keys can be seen";
+            return refuse(client, &context.deny(&destination, rule.to_owned(), None)).await;
+        }
         Protocol::Other => {}
     }
     let mut server = match server {

@@ -2,6 +2,8 @@
 
 #![cfg(test)]
 
+mod hops;
+mod keys;
 mod limits;
 mod names;
 mod registries;

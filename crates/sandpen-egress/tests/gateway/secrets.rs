@@ -12,7 +12,7 @@ use crate::rig::*;
 const VALUE: &str = "sk-made-up-value-0123456789";
 
 /// The rig, the stand-in, and the sandbox's authority.
-fn with_secret(host: &str, trust: Trust) -> (Rig, String, String) {
+pub fn with_secret(host: &str, trust: Trust) -> (Rig, String, String) {
     let secret = Secret::new("KEY", VALUE, vec![format!("{host}:*").parse().unwrap()]).unwrap();
     let stand_in = secret.stand_in().to_owned();
     let secrets = Secrets::new(vec![secret]).unwrap();
@@ -75,9 +75,9 @@ fn plain_http_carries_the_value_to_localhost_alone() {
     for (host, gets_it) in [("localhost", true), ("a.test", false)] {
         let (rig, stand_in, _) = with_secret(host, Trust::default());
         let login = BASE64_STANDARD.encode(format!("me:{stand_in}"));
-        rig.ask(get(host, port, &format!("Authorization: basic {login}\r\nX-Key: <{stand_in}>\r\n")));
+        rig.ask(get(host, port, &format!("Authorization: basic {login}\r\nX-Key: {stand_in}\r\n")));
         let head = heads.recv().unwrap();
-        assert_eq!(head.contains(&format!("<{VALUE}>")), gets_it);
+        assert_eq!(head.contains(&format!("X-Key: {VALUE}")), gets_it);
         assert_eq!(head.contains(&BASE64_STANDARD.encode(format!("me:{VALUE}"))), gets_it);
         assert_eq!(rig.denials().is_empty(), gets_it);
     }
