@@ -2,16 +2,18 @@
 
 use std::collections::HashSet;
 use std::io::IsTerminal;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
 use sandpen::{Mode, internal};
 use sandpen_policy::text::printable;
-use sandpen_policy::{Machine, Settings};
+use sandpen_policy::{Machine, Policy, Request, Settings};
 use toml::{Table, Value};
 
 use crate::foreign::{Gap, Translation, claude, codex, dsh, from_json, parse_json, read_text, srt};
 use crate::output::{say, show};
+use crate::srt::files::{always_protected_below, hides_current_directory};
 
 #[derive(clap::Args)]
 pub struct Import {
@@ -49,23 +51,19 @@ fn translate(text: &str, file: &Path, machine: &Machine) -> anyhow::Result<(&'st
         if has(&["sandbox", "permissions"]) && top.pointer("/sandbox/mode").is_none() {
             let mut config: claude::Config = from_json(text)?;
             let translation = config.translate(machine, file)?;
-            return Ok(("Claude Code", for_a_file(translation, &config.sandbox)));
+            return Ok(("Claude Code", for_a_file(translation, &config.sandbox, machine)));
         } else if has(&["network", "filesystem", "credentials"]) {
             let config: srt::Config = from_json(text)?;
-            return Ok(("sandbox-runtime", for_a_file(config.translate(machine)?, &config)));
+            return Ok(("sandbox-runtime", for_a_file(config.translate(machine)?, &config, machine)));
         }
     } else if has_extension("toml") || text.parse::<Table>().is_ok() || text.contains("sandbox_mode") {
-        let config: codex::Config = toml::from_str(text).map_err(|error| {
-            let start = error.span().map_or(0, |span| span.start);
-            anyhow!("line {}: {}", text[..start].matches('\n').count() + 1, error.message())
-        })?;
-        return Ok(("Codex", config.translate()?));
+        return Ok(("Codex", codex::translate(text, file, machine)?));
     }
     Ok(("dsh", dsh::translate(text)?.ok_or_else(unknown)?))
 }
 
 /// Adds what `sandpen srt` does at each start, as far as a policy can say it.
-fn for_a_file(mut to: Translation, config: &srt::Config) -> Translation {
+fn for_a_file(mut to: Translation, config: &srt::Config, machine: &Machine) -> Translation {
     let variables = config.credentials.env_vars.iter().map(|variable| &variable.name);
     // A pattern can't leave a name out, but it never passes what looks like a secret.
     let plain: Vec<_> = variables
@@ -83,12 +81,35 @@ fn for_a_file(mut to: Translation, config: &srt::Config) -> Translation {
     if config.filesystem.disabled {
         note("filesystem.disabled", "assistant mode is the widest; it still guards credentials and the system", false);
     }
-    if !config.network.denied_resolved_addresses.is_empty() {
-        note(
-            "network.deniedResolvedAddresses",
-            "private ranges are refused anyway; deny public addresses one by one",
-            true,
-        );
+    for range in &config.network.denied_resolved_addresses {
+        match range
+            .trim_end_matches("/32")
+            .parse::<IpAddr>()
+            .map(|ip| if ip.is_ipv6() { format!("[{ip}]") } else { ip.to_string() })
+        {
+            Ok(address) => to.settings.network.deny.extend(address.parse().ok()),
+            Err(_) => note(
+                &format!("network.deniedResolvedAddresses {range}"),
+                "private ranges are refused anyway; deny public addresses one by one",
+                true,
+            ),
+        }
+    }
+    if hides_current_directory(machine, &to.settings.files) {
+        note("filesystem.denyRead", "it covers the current directory, so the workspace is hidden too", false);
+        to.settings.files.hide.push(".".into());
+    }
+    if !config.filesystem.disabled {
+        let protect = &mut to.settings.files.protect;
+        protect.extend((!config.filesystem.allow_git_config).then(|| ".git/config".into()));
+        // Outside a project there are no subfolders to speak of.
+        let inner = Policy::load(machine, &Request::default()).map(|policy| {
+            always_protected_below(&policy.workspace, config)
+                .into_iter()
+                .filter_map(|path| Some(path.strip_prefix(&policy.workspace).ok()?.into()))
+                .collect::<Vec<PathBuf>>()
+        });
+        protect.extend(inner.unwrap_or_default());
     }
     if config.network.parent_proxy.is_some() {
         note("network.parentProxy", "set HTTPS_PROXY, HTTP_PROXY and NO_PROXY for sandpen", true);

@@ -245,6 +245,8 @@ fn a_file_that_cannot_be_imported_is_named_with_the_cause() {
         ("h.json", "{\r\n  // hosts\r\n}", "no comments"),
         ("c.toml", "\nsandbox_mode = 3", "line 2"),
         ("d.toml", "default_permissions = 'a'\n[permissions.a]\nextends = 'a'", "extends itself"),
+        ("p.toml", "profile = 'safe'\nsandbox_mode = 'danger-full-access'", "[profiles.safe]"),
+        ("u.json", r#"{"network": {"allowedDomains": ["https://a.test/only"]}}"#, "whole host"),
         ("e.yml", "a: &a [1]\nb: *a", "aliases"),
         ("f.yml", &"- ".repeat(5000), "limit"),
         ("g.json", "{\0\"\0", "UTF-8"),
@@ -259,4 +261,114 @@ fn text_from_the_settings_cannot_add_keys_to_the_policy() {
         json!({"network": {"x\n[network]\nopen = true": 1}, "filesystem": {"denyRead": ["a\"]\nwrite = [\"/"]}});
     let (policy, _) = import(&Pen::new(), "s.json", &settings.to_string());
     assert!(!policy.contains_key("network") && policy["files"].get("write").is_none(), "{policy}");
+}
+
+/// Whether the imported policy allows this, as `why` puts it.
+fn allows(pen: &Pen, access: &str, target: &str) -> bool {
+    let done = pen.sandpen(&["why", IMPORTED[0], IMPORTED[1], access, target]).finish();
+    assert!(matches!(done.code, Some(0 | 1)), "{done}");
+    done.code == Some(0)
+}
+
+#[test]
+fn codexs_proxy_keeps_the_network_to_its_domains() {
+    let (pen, port) = (Pen::new(), echo_server());
+    let older = "sandbox_mode = 'workspace-write'\nsandbox_workspace_write.network_access = true\n";
+    let newer = "default_permissions = 'p'\npermissions.p = { extends = ':workspace', network.enabled = true }\n";
+    for start in [older, newer, "sandbox_mode = 'danger-full-access'\n"] {
+        for (more, expected) in [
+            ("", [true, true]),
+            ("features.network_proxy = false", [true, true]),
+            ("features.network_proxy = true", [false, false]),
+            ("features.network_proxy.domains = { 'a.test' = 'allow' }", [true, false]),
+            ("features.network_proxy = { mode = 'limited', domains = { 'a.test' = 'allow' } }", [false, false]),
+            ("profile = 'x'\nprofiles.x.features.network_proxy = true", [false, false]),
+            ("experimental_network.allowed_domains = ['a.test']", [false, false]),
+        ] {
+            import(&pen, "~/config.toml", &format!("{start}{more}"));
+            assert_eq!(["a.test:443", "b.test:443"].map(|host| allows(&pen, "connect", host)), expected, "{more}");
+        }
+    }
+    import(&pen, "~/config.toml", &format!("{older}features.network_proxy.domains.localhost = 'allow'"));
+    pen.ok(&get(port), &IMPORTED);
+    import(&pen, "~/config.toml", &format!("{older}features.network_proxy.domains.'a.test' = 'allow'"));
+    pen.denied(&get(port), &IMPORTED);
+}
+
+#[test]
+fn an_import_writes_nowhere_that_its_source_did_not() {
+    let pen = Pen::with_repo();
+    let claude = |permissions: Value| json!({"sandbox": {}, "permissions": permissions}).to_string();
+    for (name, content, path) in [
+        ("c.toml", "sandbox_mode = 'workspace-write'", ".git/new"),
+        ("c.toml", "[sandbox_workspace_write]\nnetwork_access = true", "new"),
+        ("c.toml", "sandbox_mode = 'workspace-write'\ndefault_permissions = ':read-only'", "new"),
+        ("c.toml", "sandbox_mode = 'read-only'\ndefault_permissions = ':workspace'", "new"),
+        ("c.toml", "sandbox_mode = 'workspace-write'\nprofile = 'p'\nprofiles.p.sandbox_mode = 'read-only'", "new"),
+        (
+            "c.toml",
+            "sandbox_mode = 'workspace-write'\nsandbox_workspace_write.writable_roots = ['../other']",
+            "../other/new",
+        ),
+        (
+            "c.toml",
+            "default_permissions = 'p'\npermissions.p.filesystem = { ':root' = 'write', '~' = 'read' }",
+            "~/new",
+        ),
+        ("s.json", &claude(json!({"defaultMode": "plan"})), "new"),
+        ("s.json", &claude(json!({"ask": ["Edit(new)"]})), "new"),
+        ("s.json", &claude(json!({"deny": ["Write(./new)"]})), "new"),
+        ("s.json", r#"{"filesystem": {"allowWrite": ["."]}}"#, ".git/config"),
+        ("d.yml", "extraWritableRoots: [~/src/other]", "../other/new"),
+        ("d.yml", "mode: workspace-write\nworkspaceRoot: !!js process.env.ROOT", "new"),
+        (
+            "d.yml",
+            "- {id: sandbox, config: {mode: workspace-write}}\n- {id: x, config: {extraWritableRoots: [..]}}",
+            "../new",
+        ),
+    ] {
+        import(&pen, &format!("~/{name}"), content);
+        pen.denied(&format!("echo >> {path}"), &IMPORTED);
+    }
+}
+
+#[test]
+fn an_import_reads_nowhere_that_its_source_did_not() {
+    let pen = Pen::new();
+    pen.put("sub/keys/key", SECRET);
+    for (settings, path) in [
+        (json!({"permissions": {"blockReadsOutsideWorkingDirectories": true}}), "~/Documents/diary.txt"),
+        (json!({"permissions": {"deny": ["Read(keys/**)"]}}), "sub/keys/key"),
+        (json!({"filesystem": {"denyRead": ["~/src"]}}), "~/src/app/sub/keys/key"),
+    ] {
+        import(&pen, "~/s.json", &settings.to_string());
+        assert!(!pen.run(&format!("cat {path}"), &IMPORTED).shows(SECRET), "{settings}");
+        assert_eq!(pen.ok(&format!("cat {path}"), &["--read", "/"]), SECRET);
+    }
+}
+
+#[test]
+fn a_masked_variable_is_not_sent_where_tls_was_not_to_be_ended() {
+    let settings = json!({"credentials": {"envVars": [{"name": "KEY", "mode": "mask"}]},
+        "network": {"allowedDomains": ["a.test", "*.b.test"], "tlsTerminate": {"excludeDomains": ["x.b.test"]}}});
+    let (policy, _) = import(&Pen::new(), "s.json", &settings.to_string());
+    assert_eq!(policy["secrets"]["KEY"]["hosts"], vec!["a.test:*"].into());
+}
+
+#[test]
+fn each_sandbox_setting_that_is_not_understood_is_named() {
+    let pen = Pen::new();
+    for (name, content) in [
+        ("c.toml", "sandbox_mode = 'read-only'\nsandbox_novel = 1"),
+        ("c.toml", "sandbox_mode = 'read-only'\nsandbox_workspace_write.novel = 1"),
+        ("c.toml", "sandbox_mode = 'read-only'\nfeatures.network_proxy.novel = 1"),
+        ("c.toml", "sandbox_mode = 'read-only'\nshell_environment_policy.novel = 1"),
+        ("s.json", r#"{"permissions": {"novel": true}}"#),
+        ("s.json", r#"{"permissions": {"ask": ["Bash(novel)"]}}"#),
+        ("s.json", r#"{"sandbox": {"network": {"novel": true}}}"#),
+        ("d.yml", "- id: sandbox-policy\n  config: {mode: read-only, novel: 1}"),
+    ] {
+        let (_, text) = import(&pen, name, content);
+        assert!(text.lines().any(|line| line.starts_with("# NOT ENFORCED") && line.contains("novel")), "{text}");
+    }
 }

@@ -6,6 +6,7 @@ pub mod dsh;
 pub mod globs;
 pub mod srt;
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -13,6 +14,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow, ensure};
 use sandpen_policy::files::read_limited;
 use sandpen_policy::hosts::HostPattern;
+use sandpen_policy::settings::RULE_LIMIT;
 use sandpen_policy::{Mode, Settings};
 use serde::de::DeserializeOwned;
 
@@ -102,8 +104,20 @@ fn hide(settings: &mut Settings) -> &mut Vec<PathBuf> {
 
 /// A host as the other tools mean it: with no port, on every port.
 fn on_every_port(entry: &str) -> anyhow::Result<HostPattern> {
+    let has_path = entry.rsplit("://").next().is_some_and(|rest| rest.trim_end_matches('/').contains('/'));
+    ensure!(!has_path, "{entry} has a path, and would allow its whole host; name the host alone");
     let pattern: HostPattern = entry.parse()?;
     Ok(if pattern.port().is_some() { pattern } else { pattern.with_port(None) })
+}
+
+/// sandpen's `*` leaves out localhost and private addresses, so a denial of it must name those that are allowed.
+fn deny_beyond_the_star(allow: &[HostPattern], deny: &mut Vec<HostPattern>) -> anyhow::Result<()> {
+    let ports: BTreeSet<_> = deny.iter().filter(|entry| entry.is_any_host()).map(HostPattern::port).collect();
+    let any: HostPattern = "*".parse()?;
+    let left_out = allow.iter().filter(|entry| entry.host().is_some_and(|host| !any.covers_host(host)));
+    let more = left_out.flat_map(|entry| ports.iter().map(|port| entry.clone().with_port(*port)));
+    deny.extend(more.take(RULE_LIMIT + 1));
+    Ok(())
 }
 
 /// The file may be a pipe.

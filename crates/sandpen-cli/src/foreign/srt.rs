@@ -1,6 +1,6 @@
 //! sandbox-runtime's settings, which are also the `sandbox` block of Claude Code's.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
@@ -11,7 +11,7 @@ use sandpen_policy::{Machine, Mode, resolve};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Translation, globs, hide, on_every_port, protect, read, write};
+use super::{Translation, deny_beyond_the_star, globs, hide, on_every_port, protect, read, write};
 
 /// What sandbox-runtime never lets a command change, beside git's hooks and config.
 pub const ALWAYS_PROTECTED: [&str; 13] = [
@@ -179,6 +179,13 @@ impl Config {
                 to.note(format!("credentials.files {}", file.name), "hidden, since only a variable can be masked");
             }
         }
+        // Where sandbox-runtime doesn't end TLS, it can't put a value in.
+        let excluded = self.network.rest.get("tlsTerminate").and_then(|table| table.get("excludeDomains"));
+        let excluded: Vec<HostPattern> = excluded
+            .map(Vec::deserialize)
+            .transpose()
+            .context("network.tlsTerminate.excludeDomains")?
+            .unwrap_or_default();
         for variable in self.credentials.env_vars.iter().filter(|variable| variable.mode == Treatment::Mask) {
             let key = format!("credentials.envVars {}", variable.name);
             if let Some(part) = variable.rest.keys().next() {
@@ -186,10 +193,15 @@ impl Config {
                 continue;
             }
             let allowed = &to.settings.network.allow;
-            let hosts = match &variable.inject_hosts {
+            let mut hosts = match &variable.inject_hosts {
                 Some(named) => within(named, allowed).with_context(|| key.clone())?,
                 None => allowed.clone(),
             };
+            let count = hosts.len();
+            hosts.retain(|host| !excluded.iter().any(|entry| overlap(entry, host)));
+            if hosts.len() < count {
+                to.note(&key, "not sent to the hosts that overlap network.tlsTerminate.excludeDomains");
+            }
             if !hosts.is_empty() {
                 to.settings.secrets.entry(variable.name.clone()).or_default().hosts = hosts;
             }
@@ -209,12 +221,7 @@ impl Network {
         let allow = allow.collect::<Result<Vec<_>, _>>().context("network.allowedDomains")?;
         let deny = self.denied_domains.iter().map(|entry| entry.parse::<HostPattern>());
         let mut deny = deny.collect::<Result<Vec<_>, _>>().context("network.deniedDomains")?;
-        // sandpen's `*` leaves out localhost and private addresses.
-        let ports: BTreeSet<_> = deny.iter().filter(|entry| entry.is_any_host()).map(HostPattern::port).collect();
-        let any: HostPattern = "*".parse()?;
-        let left_out = allow.iter().filter(|entry| entry.host().is_some_and(|host| !any.covers_host(host)));
-        let more = left_out.flat_map(|entry| ports.iter().map(|port| entry.clone().with_port(*port)));
-        deny.extend(more.take(RULE_LIMIT + 1));
+        deny_beyond_the_star(&allow, &mut deny)?;
         Ok((allow, deny))
     }
 }
@@ -227,14 +234,25 @@ fn within(named: &[String], allowed: &[HostPattern]) -> anyhow::Result<Vec<HostP
         // No entry spells this name, so only a wildcard as wide as the named one covers it.
         let sample = name.replacen('*', "any-subdomain-at-all", 1).parse::<HostPattern>()?;
         let covering = allowed.iter().filter(|entry| sample.host().is_some_and(|host| entry.covers_host(host)));
-        hosts.extend(covering.map(|entry| pattern.clone().with_port(entry.port())));
+        let covering = covering.filter(|entry| entry.port().zip(pattern.port()).is_none_or(|(a, b)| a == b));
+        hosts.extend(covering.map(|entry| pattern.clone().with_port(entry.port().or(pattern.port()))));
         ensure!(hosts.len() > count, "injectHosts has {name}, which network.allowedDomains does not allow");
         ensure!(hosts.len() <= RULE_LIMIT, "more hosts than the limit of 10,000");
     }
     Ok(hosts)
 }
 
+fn overlap(a: &HostPattern, b: &HostPattern) -> bool {
+    let covers = |wide: &HostPattern, narrow: &HostPattern| {
+        let sample = narrow.to_string().replacen("*.", "any-subdomain-at-all.", 1).parse::<HostPattern>();
+        sample.is_ok_and(|sample| sample.host().is_some_and(|host| wide.covers_host(host)))
+    };
+    covers(a, b) || covers(b, a)
+}
+
 fn other_key(to: &mut Translation, key: &str, name: &str, value: &Value) {
+    let is_tls_key =
+        |key: &String| ["caCertPath", "caKeyPath", "excludeDomains", "extraCaCertPaths"].contains(&key.as_str());
     match key {
         _ if PLUMBING.split(' ').any(|known| known == key) => {}
         "network.httpProxyPort" | "network.socksProxyPort" | "network.mitmProxy" => to.leak(
@@ -243,6 +261,9 @@ fn other_key(to: &mut Translation, key: &str, name: &str, value: &Value) {
         ),
         "network.allowAllUnixSockets" if value == false => {}
         "network.allowAllUnixSockets" => to.note(key, "the host's sockets stay closed; name them in allowUnixSockets"),
+        "network.tlsTerminate" if value.as_object().is_some_and(|table| !table.keys().all(is_tls_key)) => {
+            to.leak(key, "it has an unknown key, which may forbid something")
+        }
         "network.tlsTerminate" if value.get("caCertPath").or(value.get("extraCaCertPaths")).is_none() => {}
         "network.tlsTerminate" => {
             to.note(key, "sandpen makes its own authority; name other certificates in SSL_CERT_FILE")

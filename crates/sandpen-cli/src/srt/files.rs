@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use sandpen_policy::files::{children, present};
 use sandpen_policy::pattern::Pattern;
+use sandpen_policy::settings::Files;
 use sandpen_policy::text::other_spellings;
 use sandpen_policy::{Machine, Request, resolve};
 
@@ -58,20 +59,27 @@ pub fn complete(config: &Config, machine: &Machine, to: &mut Translation) {
         path.starts_with(&machine.cwd) || machine.cwd.starts_with(path)
     };
     if files.write.iter().any(reaches_here) {
-        let depth = config.mandatory_deny_search_depth.unwrap_or(SEARCH_DEPTH).min(10);
-        protect_existing(&machine.cwd, depth, asked.allow_git_config, &mut files.protect);
+        files.protect.extend(always_protected_below(&machine.cwd, config));
     }
 }
 
-/// sandpen always shows the workspace, so a current directory that can't be one gives way to a harmless folder.
-pub fn choose_workspace(machine: &Machine, request: &mut Request) {
-    let files = &request.flags.files;
+pub fn always_protected_below(folder: &Path, config: &Config) -> Vec<PathBuf> {
+    let (depth, mut found) = (config.mandatory_deny_search_depth.unwrap_or(SEARCH_DEPTH).min(10), Vec::new());
+    protect_existing(folder, depth, config.filesystem.allow_git_config, &mut found);
+    found
+}
+
+pub fn hides_current_directory(machine: &Machine, files: &Files) -> bool {
     let nearest = |paths: &[PathBuf]| {
         let real = paths.iter().map(|path| resolve(&machine.cwd.join(machine.expand(path))).path);
         real.filter(|path| machine.cwd.starts_with(path)).map(|path| path.components().count()).max()
     };
-    let is_hidden =
-        nearest(&files.hide).is_some_and(|hidden| Some(hidden) >= nearest(&files.read).max(nearest(&files.write)));
+    nearest(&files.hide).is_some_and(|hidden| Some(hidden) >= nearest(&files.read).max(nearest(&files.write)))
+}
+
+/// sandpen always shows the workspace, so a current directory that can't be one gives way to a harmless folder.
+pub fn choose_workspace(machine: &Machine, request: &mut Request) {
+    let is_hidden = hides_current_directory(machine, &request.flags.files);
     if is_hidden {
         say("denyRead covers the current directory, so the command starts in /");
     }

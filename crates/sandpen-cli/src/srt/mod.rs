@@ -1,7 +1,7 @@
 //! `sandpen srt`: sandbox-runtime's command line, with its meaning. See docs/switching.md.
 
 mod control;
-mod files;
+pub mod files;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
