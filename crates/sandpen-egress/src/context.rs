@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use sandpen_policy::hosts::{Destination, Host, HostRules, HostVerdict};
 use tokio::sync::Semaphore;
@@ -28,6 +28,8 @@ pub(crate) struct Context {
     pub pipes: Pipes,
     /// Cloned by each connection that may still hold bytes from the sandbox.
     pub undelivered: Undelivered,
+    /// The tunnels whose client's stream has not been read to its end.
+    pub sending: Mutex<Vec<Weak<Destination>>>,
 }
 
 pub(crate) type Undelivered = Arc<()>;
@@ -63,6 +65,16 @@ impl Context {
             },
             _ => destination,
         }
+    }
+
+    /// Counts a tunnel as sending until the result is dropped.
+    pub fn start_sending(&self, destination: Destination) -> Arc<Destination> {
+        let (mark, mut sending) = (Arc::new(destination), lock(&self.sending));
+        if sending.len() == sending.capacity() {
+            sending.retain(|other| other.strong_count() > 0);
+        }
+        sending.push(Arc::downgrade(&mark));
+        mark
     }
 
     /// Checks a destination against the rules, and records a denial.

@@ -100,6 +100,7 @@ impl Gateway {
             outbound_slots: Arc::new(Semaphore::new(config.max_connections)),
             pipes: Default::default(),
             undelivered: Arc::default(),
+            sending: Mutex::default(),
         });
         let runtime = Builder::new_current_thread().enable_all().max_blocking_threads(RESOLVER_THREADS).build()?;
         let handle = runtime.handle().clone();
@@ -187,6 +188,16 @@ async fn drain(context: &Context, patience: Duration) {
     tokio::task::yield_now().await;
     while Arc::strong_count(&context.undelivered) > 1 && Instant::now() < deadline {
         tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+    // Their clients have gone, so these wait for a slow server, with bytes that a program takes as sent.
+    let behind = || lock(&context.sending).iter().filter_map(std::sync::Weak::upgrade).collect::<Vec<_>>();
+    while !behind().is_empty() && Instant::now() < deadline + limits::SLOW_DRAIN_TIME {
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    for destination in behind() {
+        let rule =
+            "the sandbox ended before the server had taken all that was sent; have the command wait for it to close";
+        context.deny(destination, rule.to_owned(), None);
     }
 }
 

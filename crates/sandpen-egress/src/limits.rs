@@ -13,6 +13,8 @@ pub const HEAD_TIME: Duration = Duration::from_secs(10);
 pub const DIAL_TIME: Duration = Duration::from_secs(20);
 /// To deliver what the sandbox sent just before it ended.
 pub const DRAIN_TIME: Duration = Duration::from_millis(500);
+/// On top of that, for a server that is slow to take it.
+pub const SLOW_DRAIN_TIME: Duration = Duration::from_millis(2500);
 /// Streams at once on one HTTP/2 connection.
 pub const STREAMS: u32 = 128;
 /// Names that the DNS stub hands out addresses for.

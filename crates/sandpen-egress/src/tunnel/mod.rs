@@ -66,7 +66,8 @@ pub(crate) async fn carry(
         None => dial(&context, &destination, Purpose::Tunnel).await?,
     };
     server.stream.write_all(&std::mem::take(&mut client.unread)[sent..]).await?;
-    relay::relay(&context.pipes, &client.stream, &server.stream, client.undelivered).await
+    let undelivered = (client.undelivered, context.start_sending(destination));
+    relay::relay(&context.pipes, &client.stream, &server.stream, undelivered).await
 }
 
 /// Reads until the protocol is known, and returns it with how much of `client.unread` has been sent on.

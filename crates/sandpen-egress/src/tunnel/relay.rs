@@ -6,7 +6,6 @@ use std::net::Shutdown;
 use tokio::net::TcpStream;
 
 use super::splice::Pipes;
-use crate::context::Undelivered;
 
 const BUFFER_BYTES: usize = if cfg!(target_os = "linux") { 16 * 1024 } else { 128 * 1024 };
 
@@ -17,11 +16,12 @@ pub(super) enum Moved {
     End,
 }
 
+/// `undelivered` is dropped once all from inside has been passed on.
 pub(crate) async fn relay(
     pipes: &Pipes,
     inside: &TcpStream,
     outside: &TcpStream,
-    undelivered: Undelivered,
+    undelivered: impl Send,
 ) -> io::Result<()> {
     let outward = async {
         let result = pump(pipes, inside, outside).await;

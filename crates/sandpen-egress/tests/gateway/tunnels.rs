@@ -134,3 +134,26 @@ fn finishing_delivers_the_last_words_and_dropping_closes_all() {
     drop(rig);
     assert_eq!(read_rest(&mut open), "");
 }
+
+#[test]
+fn last_words_wait_for_a_slow_server_and_are_never_lost_in_silence() {
+    for (seconds, arrive) in [(1, true), (20, false)] {
+        let ((heard, counts), (go, wait)) = (mpsc::channel(), mpsc::channel());
+        let wait = std::sync::Arc::new(std::sync::Mutex::new(wait));
+        let port = serve(move |mut stream| {
+            let () = wait.lock().unwrap().recv().unwrap();
+            std::thread::sleep(std::time::Duration::from_secs(seconds));
+            let _ = heard.send(read_rest(&mut stream).len());
+        });
+        let rig = Rig::allowing(&["a.test:*"]);
+        let mut client = rig.tunnel("a.test", port);
+        client.set_write_timeout(Some(std::time::Duration::from_millis(300))).unwrap();
+        let sent: usize = std::iter::from_fn(|| client.write(&[0; 1 << 16]).ok()).sum();
+        drop(client);
+        go.send(()).unwrap();
+        rig.gateway.finish();
+        let is_denial = |event: &_| matches!(event, sandpen_egress::Event::Denial { .. });
+        assert_eq!(rig.events.lock().unwrap().iter().any(is_denial), !arrive);
+        assert!(!arrive || counts.recv_timeout(PATIENCE).unwrap() == sent);
+    }
+}
