@@ -35,3 +35,9 @@ def test_any_failure_blocks_the_call(binary):
         2,
         2,
     ]
+
+
+def test_the_home_is_the_workspace_only_if_the_hook_is_told_so(binary, home, monkeypatch):
+    monkeypatch.chdir(home)
+    call = json.dumps({"tool_input": {"command": "true"}})
+    assert [hook(call, binary, *flags).returncode for flags in [[], ["--workspace", str(home)]]] == [2, 0]

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use anyhow::Context;
 use sandpen::internal::{self, Stored};
+use sandpen_policy::Request;
+use sandpen_policy::files::name_for;
 use sandpen_policy::text::{printable, size};
 use sandpen_policy::units::Timeout;
-use sandpen_policy::{Request, layers};
 
 use crate::output::{say, show, show_json};
 
@@ -44,27 +45,35 @@ fn idle(caches: &Stored) -> Duration {
     caches.used.and_then(|used| used.elapsed().ok()).unwrap_or_default()
 }
 
+fn owner(caches: &Stored) -> String {
+    let unknown = || format!("an unknown workspace, in {}", caches.folder.display());
+    caches.workspace.as_ref().map_or_else(unknown, |workspace| workspace.display().to_string())
+}
+
 impl Cache {
     pub fn run(self) -> anyhow::Result<u8> {
         let machine = internal::machine()?;
         let mut stored = internal::stored(&machine);
+        let named = |workspace| sandpen_policy::workspace(&machine, &Request { workspace, ..Request::default() });
+        let here = named(None)?;
+        for caches in stored.iter_mut().filter(|caches| caches.folder.ends_with(name_for(&here))) {
+            caches.workspace.get_or_insert_with(|| here.clone());
+        }
         match self.action.unwrap_or(Action::List { json: false }) {
             Action::List { json } => return list(&stored, json).map(|()| 0),
             Action::Prune { older_than } => {
-                stored.retain(|caches| !caches.workspace.exists() || idle(caches) > older_than.0)
+                let is_gone = |caches: &Stored| caches.workspace.as_ref().is_some_and(|workspace| !workspace.exists());
+                stored.retain(|caches| is_gone(caches) || idle(caches) > older_than.0)
             }
             Action::Clear { all: true, .. } => {}
             Action::Clear { workspace, .. } => {
-                let name = sandpen_policy::files::name_for(&layers::workspace(
-                    &machine,
-                    &Request { workspace, ..Request::default() },
-                )?);
+                let name = name_for(&named(workspace)?);
                 stored.retain(|caches| caches.folder.ends_with(&name));
             }
         }
         for caches in stored {
             let removed = caches.remove().with_context(|| format!("cannot remove {}", caches.folder.display()))?;
-            let workspace = caches.workspace.display();
+            let workspace = owner(&caches);
             say(if removed {
                 format!("removed the caches of {workspace}")
             } else {
@@ -79,7 +88,7 @@ fn list(stored: &[Stored], json: bool) -> anyhow::Result<()> {
     if json {
         let entry = |caches: &Stored| {
             serde_json::json!({
-                "workspace": caches.workspace.to_string_lossy(),
+                "workspace": caches.workspace.as_ref().map(|workspace| workspace.to_string_lossy()),
                 "folder": caches.folder.to_string_lossy(),
                 "bytes": caches.size(),
                 "idle_seconds": idle(caches).as_secs(),
@@ -89,6 +98,6 @@ fn list(stored: &[Stored], json: bool) -> anyhow::Result<()> {
     }
     stored.iter().try_for_each(|caches| {
         let (size, days) = (size(caches.size()), idle(caches).as_secs() / 86_400);
-        show(format_args!("{size:>10}  idle {days:>3} days  {}", printable(&caches.workspace.to_string_lossy())))
+        show(format_args!("{size:>10}  idle {days:>3} days  {}", printable(&owner(caches))))
     })
 }

@@ -20,7 +20,7 @@ pub struct Describe {
 impl Describe {
     pub fn run(self) -> anyhow::Result<u8> {
         if self.native {
-            return show(internal::native(internal::machine()?, self.options.request())?.trim_end()).map(|()| 0);
+            return show(internal::native(internal::machine()?, self.options.question())?.trim_end()).map(|()| 0);
         }
         let description = self.options.plan()?.describe();
         if self.json { show_json(&description) } else { show(description.to_string().trim_end()) }.map(|()| 0)

@@ -52,7 +52,7 @@ struct Versioned<'a> {
 
 impl Gate {
     pub fn run(self) -> anyhow::Result<u8> {
-        let (machine, request) = (internal::machine()?, self.options.request());
+        let (machine, request) = (internal::machine()?, self.options.question());
         let policy = Policy::load(&machine, &request)?;
         let plan = Plan::of(&policy, &machine, &request, policy.broker())?;
         policy.notices.iter().for_each(say);

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use sandpen::internal;
+use sandpen_policy::Request;
 use sandpen_policy::grants::Store;
 use sandpen_policy::text::printable;
-use sandpen_policy::{Request, layers};
 
 use crate::output::show;
 
@@ -22,7 +22,8 @@ pub struct Grants {
 impl Grants {
     pub fn run(self) -> anyhow::Result<u8> {
         let machine = internal::machine()?;
-        let workspace = layers::workspace(&machine, &Request { workspace: self.workspace, ..Request::default() })?;
+        let workspace =
+            sandpen_policy::workspace(&machine, &Request { workspace: self.workspace, ..Request::default() })?;
         let store = Store::of(&machine, &workspace);
         if self.clear {
             store.clear()?;

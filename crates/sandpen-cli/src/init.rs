@@ -1,12 +1,11 @@
 //! `sandpen init`.
 
-use std::fs::File;
-use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Context;
 use sandpen::internal;
-use sandpen_policy::{PROJECT_FILE, Request, layers};
+use sandpen_policy::files::{Existing, write_whole};
+use sandpen_policy::{PROJECT_FILE, Request};
 
 use crate::output::say;
 
@@ -20,10 +19,19 @@ pub struct Init {
 impl Init {
     pub fn run(self) -> anyhow::Result<u8> {
         let request = Request { workspace: self.workspace, ..Request::default() };
-        let path = layers::workspace(&internal::machine()?, &request)?.join(PROJECT_FILE);
-        let written = File::create_new(&path).and_then(|mut file| file.write_all(include_bytes!("template.toml")));
+        let machine = internal::machine()?;
+        let workspace = sandpen_policy::workspace(&machine, &request)?;
+        let path = workspace.join(PROJECT_FILE);
+        let written = write_whole(&path, include_bytes!("template.toml"), Existing::Keep);
         written.with_context(|| format!("cannot write {}", path.display()))?;
         say(format!("wrote {}; after an edit that grants anything, run `sandpen trust`", path.display()));
+        if workspace == sandpen_policy::resolve(&machine.home).path {
+            let own = machine.config_dir().join("policy.toml");
+            say(format!(
+                "it holds only with the home as the workspace; rules for all projects go in {}",
+                own.display()
+            ));
+        }
         Ok(0)
     }
 }

@@ -1,7 +1,7 @@
 //! The flags that make the last layer of policy.
 
 use std::num::NonZeroU32;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -130,6 +130,15 @@ impl Options {
         request
     }
 
+    /// The same, for a command that runs nothing.
+    pub fn question(self) -> Request {
+        Request { runs_nothing: true, ..self.request() }
+    }
+
+    pub fn in_workspace(self, folder: &Path) -> Self {
+        Self { workspace: Some(folder.into()), cwd: None, ..self }
+    }
+
     /// The plan to answer questions about: that of the sandbox around us, or the one that `run` would use.
     pub fn plan(self) -> anyhow::Result<Plan> {
         if let Some(status) = Status::read() {
@@ -138,7 +147,7 @@ impl Options {
             }
             return Ok(status.context("cannot ask the sandbox around this process")?.plan);
         }
-        let request = self.request();
+        let request = self.question();
         // Only starting a sandbox shows which back end works here.
         let plan = match internal::from_request(request.clone(), false, true).build() {
             Ok(sandbox) => internal::plan_of(&sandbox).clone(),

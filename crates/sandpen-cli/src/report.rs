@@ -1,12 +1,12 @@
 //! The JSON that `--report` writes.
 
 use std::fs::File;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use sandpen::{Backend, Denial, Guarantee, Outcome, internal};
 use sandpen_policy::Request;
+use sandpen_policy::files::append_whole;
 use serde::Serialize;
 
 #[derive(Default, Serialize)]
@@ -61,7 +61,7 @@ impl ReportFile {
         Ok(Self(path.clone(), file.with_context(|| format!("cannot write the report {}", path.display()))?))
     }
 
-    pub fn write(mut self, report: &Report) -> anyhow::Result<()> {
+    pub fn write(self, report: &Report) -> anyhow::Result<()> {
         #[derive(Serialize)]
         struct Versioned<'a> {
             version: u32,
@@ -69,7 +69,11 @@ impl ReportFile {
             report: &'a Report,
         }
         let text = serde_json::to_string(&Versioned { version: 1, report })? + "\n";
-        self.1.write_all(text.as_bytes()).with_context(|| format!("cannot write the report {}", self.0.display()))
+        let written = append_whole(&self.1, text.as_bytes());
+        if written.is_err() && self.0.symlink_metadata().is_ok_and(|entry| entry.is_file()) {
+            let _ = std::fs::remove_file(&self.0);
+        }
+        written.with_context(|| format!("cannot write the report {}", self.0.display()))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use sandpen::internal;
-use sandpen_policy::{PROJECT_FILE, Policy, Request, layers, locks};
+use sandpen_policy::{PROJECT_FILE, Policy, Request, locks};
 
 use crate::output::say;
 
@@ -17,7 +17,8 @@ pub struct Trust {
 impl Trust {
     pub fn run(self) -> anyhow::Result<u8> {
         let machine = internal::machine()?;
-        let workspace = layers::workspace(&machine, &Request { workspace: self.workspace, ..Request::default() })?;
+        let workspace =
+            sandpen_policy::workspace(&machine, &Request { workspace: self.workspace, ..Request::default() })?;
         let settings = sandpen_policy::trust(&machine, &workspace)?;
         let file = workspace.join(PROJECT_FILE);
         let defaults = Policy { workspace, layers: Vec::new(), files: Vec::new(), notices: Vec::new() };

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 
 use crate::text::printable;
-use crate::{Backend, Effect, Guarantee, Mode, Plan, Reason, Rule};
+use crate::{Access, Backend, Effect, Guarantee, Mode, Plan, Reason, Rule};
 
 /// A line lists this many entries, and counts the rest.
 const LISTED: usize = 12;
@@ -17,6 +17,7 @@ pub struct Description {
     backend: Backend,
     broker: bool,
     workspace: String,
+    home_is_readable: bool,
     writable: Vec<String>,
     readable: Vec<String>,
     caches: Vec<String>,
@@ -48,6 +49,11 @@ impl Plan {
             backend: self.backend,
             broker: self.broker,
             workspace: self.workspace.display().to_string(),
+            home_is_readable: self
+                .rules
+                .settle(Access::Read, &self.home)
+                .0
+                .is_some_and(|rule| rule.effect.shows_host()),
             writable: listed(&|rule| rule.effect == Effect::Write && self.rules.writes_through(&rule.path)),
             readable: asked(Effect::Read),
             caches: [asked(Effect::Cache), asked(Effect::Private)].concat(),
@@ -82,6 +88,10 @@ impl fmt::Display for Description {
         writeln!(to, "Writable: {writable} $TMPDIR and package caches (both private).")?;
         match self.mode {
             Mode::Assistant => writeln!(to, "Readable: all that the user can read, but credential stores.")?,
+            _ if self.home_is_readable => writeln!(
+                to,
+                "Readable: those, the workspace, system folders, toolchains, and the whole home but its credential stores."
+            )?,
             _ => writeln!(
                 to,
                 "Readable: those, the workspace, system folders and toolchains. The rest of the home is private."

@@ -10,6 +10,16 @@ pub enum Error {
     Invalid { place: String, problem: String },
     #[error("{layer}: this widens `{key}`, which is locked by {owner}; take it out, or ask that file's owner")]
     Locked { key: String, layer: String, owner: String },
+    #[error(
+        "{} is {what}, and would be open to the command as its workspace; go to a project, or if you mean it, add {}",
+        folder.display(),
+        crate::text::shell_words(&["--workspace".into(), folder.display().to_string()])
+    )]
+    WideWorkspace { folder: PathBuf, what: &'static str },
+    #[error(
+        "the root is too wide for a workspace; go to a project or name one with --workspace, and grant more with --read or --write"
+    )]
+    RootAsWorkspace,
     #[error("cannot {action} {}: {cause}", path.display())]
     Io { action: &'static str, path: PathBuf, cause: io::Error },
 }

@@ -1,13 +1,15 @@
 //! Small file helpers that are safe to point at hostile paths.
 
+use std::ffi::OsString;
 use std::fs::{File, OpenOptions};
-use std::io::{self, Read};
+use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
 /// The most that is read of a policy, a dotfile or a git config.
 pub const SIZE_LIMIT: u64 = 1 << 20;
+const NAME_DIGITS: usize = 24;
 
 pub fn read_small(path: &Path) -> io::Result<Vec<u8>> {
     read_limited(&open_regular(path)?)
@@ -37,11 +39,57 @@ pub fn read_limited(file: &File) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Replaces a file, so that a reader finds all of the old content or all of the new.
-pub fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-    io::Write::write_all(&mut draft, bytes)?;
-    draft.persist(path).map(drop).map_err(|failed| failed.error)
+/// What [`write_whole`] does about a file that has the name already.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Existing {
+    Replace,
+    /// That is an error, `AlreadyExists`.
+    Keep,
+}
+
+/// Writes a file whole or not at all: on a full disk, what was there stays.
+pub fn write_whole(path: &Path, bytes: &[u8], existing: Existing) -> io::Result<()> {
+    let mut builder = tempfile::Builder::new();
+    // A draft is its owner's alone, which suits state, and not a project's new file.
+    #[cfg(unix)]
+    if existing == Existing::Keep {
+        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+    }
+    let mut draft = builder.prefix(".sandpen-draft").tempfile_in(path.parent().unwrap_or(path))?;
+    draft.as_file_mut().write_all(bytes)?;
+    let placed = match existing {
+        // Some file systems own up to being full only now.
+        Existing::Replace => draft.as_file().sync_data().map(|()| draft.persist(path))?,
+        Existing::Keep => draft.persist_noclobber(path),
+    };
+    placed.map(drop).map_err(|failed| failed.error)
+}
+
+/// The same for the end of a file that is open already. One `write` does it, so that no other writer comes between.
+pub fn append_whole(mut file: &File, bytes: &[u8]) -> io::Result<()> {
+    let written = match file.write(bytes) {
+        Err(error) if error.kind() == io::ErrorKind::Interrupted => return append_whole(file, bytes),
+        written => written?,
+    };
+    if written == bytes.len() || !file.metadata()?.is_file() {
+        return file.write_all(&bytes[written..]);
+    }
+    let end = file.stream_position()?;
+    // What another writer has added since is not ours to cut off.
+    if file.metadata()?.len() == end {
+        file.set_len(end.saturating_sub(written as u64))?;
+    }
+    Err(io::Error::new(io::ErrorKind::StorageFull, "no space is left for it"))
+}
+
+/// The names in a folder, unless it has so many that listing them would slow a start.
+pub(crate) fn names_if_few(folder: &Path) -> Option<Vec<OsString>> {
+    const MOST: usize = 1000;
+    const MOST_BYTES: u64 = 32 * 1024;
+    let Ok(entry) = folder.metadata() else { return Some(Vec::new()) };
+    let entries = (entry.len() <= MOST_BYTES).then(|| folder.read_dir().ok())??;
+    let names: Vec<_> = entries.flatten().take(MOST + 1).map(|entry| entry.file_name()).collect();
+    (names.len() <= MOST).then_some(names)
 }
 
 /// Whether there is an entry of this name. One that can't be checked counts as present.
@@ -63,7 +111,11 @@ pub fn digest(bytes: &[u8]) -> String {
 
 /// A file name that stands for this path.
 pub fn name_for(path: &Path) -> String {
-    digest(path.as_os_str().as_encoded_bytes())[..24].to_owned()
+    digest(path.as_os_str().as_encoded_bytes())[..NAME_DIGITS].to_owned()
+}
+
+pub fn is_name_for_a_path(name: &std::ffi::OsStr) -> bool {
+    name.len() == NAME_DIGITS && name.as_encoded_bytes().iter().all(u8::is_ascii_hexdigit)
 }
 
 #[cfg(unix)]

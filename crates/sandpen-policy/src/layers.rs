@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::files::read_small;
 use crate::settings::{Limits, RULE_LIMIT};
-use crate::{Backend, Error, Machine, Mode, Result, Settings, git, locks, trust};
+use crate::{Backend, Error, Machine, Mode, Result, Settings, locks, trust, workspace};
 
 /// The name of the last layer.
 pub(crate) const FLAGS: &str = "flags";
@@ -33,6 +33,8 @@ pub struct Request {
     pub label: Option<String>,
     /// For `doctor`'s trials, which need grants of their own and run nothing but sandpen.
     pub ignores_locks: bool,
+    /// For commands that only answer a question: a workspace that is too wide gets a notice, not an error.
+    pub runs_nothing: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,9 +76,15 @@ impl Policy {
         ];
         files.extend(request.policy_files.iter().map(|file| (Source::File, machine.cwd.join(machine.expand(file)))));
         let mut policy = Self { workspace, layers: Vec::new(), files: Vec::new(), notices: Vec::new() };
-        for (source, file) in files {
-            policy.read(machine, source, &file)?;
-            policy.files.push(file);
+        for (source, file) in &files {
+            policy.read(machine, *source, file)?;
+            policy.files.push(file.clone());
+        }
+        for (source, file) in files.iter().filter(|(source, _)| *source != Source::File) {
+            policy.refuse_misnamed(machine, *source, file)?;
+        }
+        if request.workspace.is_none() {
+            policy.mention_inner_file(machine);
         }
         if request.ignores_locks {
             policy.layers.iter_mut().for_each(|layer| layer.settings.locked.clear());
@@ -86,6 +94,7 @@ impl Policy {
             machine,
             Layer { name: FLAGS.into(), source: Source::Flags, base: machine.cwd.clone(), settings },
         )?;
+        policy.check_width(machine, request)?;
         Ok(policy)
     }
 
@@ -173,24 +182,6 @@ impl Policy {
     pub fn lock(&self, key: &str) -> Option<&Layer> {
         self.layers.iter().find(|layer| layer.settings.locked.iter().any(|lock| locks::covers(lock, key)))
     }
-}
-
-/// The real path of the workspace.
-pub fn workspace(machine: &Machine, request: &Request) -> Result<PathBuf> {
-    let folder = match &request.workspace {
-        Some(named) => {
-            let found = crate::resolve(&machine.cwd.join(machine.expand(named)));
-            if found.found != crate::Found::Folder {
-                return Err(Error::invalid(named.display(), "the workspace is not a folder; make it first"));
-            }
-            found.path
-        }
-        None => git::checkout_around(machine, &machine.cwd).unwrap_or_else(|| machine.cwd.clone()),
-    };
-    if folder.parent().is_none() {
-        return Err(Error::invalid(folder.display(), "too wide for a workspace; go to a project, or give --workspace"));
-    }
-    Ok(folder)
 }
 
 /// Where the launcher is to write a file of its own. An earlier command may have left a link at that name.

@@ -13,6 +13,13 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
+/// Whether this takes up no room on a screen, as what a copy from a web page or a chat brings along.
+pub(crate) fn is_invisible(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{ad}' | '\u{34f}' | '\u{61c}' | '\u{180e}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}')
+        || matches!(c, '\u{2060}'..='\u{206f}' | '\u{2800}' | '\u{3164}' | '\u{fe00}'..='\u{fe0f}' | '\u{feff}')
+}
+
 /// Arguments as one line that a shell reads back as the same arguments.
 pub fn shell_words(words: &[String]) -> String {
     let quoted = words.iter().map(|word| {

@@ -1,12 +1,11 @@
 //! Which project policies the user has approved: one small file for each, outside the workspace.
 
 use std::fs;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::files::{digest, name_for, read_small};
+use crate::files::{Existing, digest, name_for, read_small, write_whole};
 use crate::layers::PROJECT_FILE;
 use crate::{Error, Machine, Result, Settings};
 
@@ -35,11 +34,8 @@ pub fn trust(machine: &Machine, workspace: &Path) -> Result<Settings> {
     let record = Record { version: 1, workspace: workspace.display().to_string(), sha256: digest(&bytes) };
     let path = record_path(machine, workspace);
     let store = || {
-        let folder = path.parent().unwrap_or(&path);
-        fs::create_dir_all(folder)?;
-        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-        draft.write_all(&serde_json::to_vec(&record)?)?;
-        draft.persist(&path).map(drop).map_err(|failed| failed.error)
+        fs::create_dir_all(path.parent().unwrap_or(&path))?;
+        write_whole(&path, &serde_json::to_vec(&record)?, Existing::Replace)
     };
     store().map_err(Error::io("write", &path))?;
     Ok(settings)

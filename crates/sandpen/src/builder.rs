@@ -35,6 +35,7 @@ macro_rules! path_lists {
 
 impl Builder {
     /// The project's folder. Without it, the git checkout around the current directory, or else that directory.
+    /// The home, a folder above it or a shared one such as `/tmp` is the workspace only if it is named here.
     pub fn workspace(mut self, folder: impl Into<PathBuf>) -> Self {
         self.request.workspace = Some(folder.into());
         self

@@ -1,11 +1,11 @@
 //! The folders in which each workspace's private caches are kept, and temp folders that clear themselves away.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use sandpen_policy::files::{children, read_small};
+use sandpen_policy::files::{Existing, children, is_name_for_a_path, read_small, write_whole};
 use sandpen_policy::{Machine, Plan};
 use serde::{Deserialize, Serialize};
 
@@ -21,8 +21,8 @@ struct Record {
 pub struct Stored {
     /// Where they are.
     pub folder: PathBuf,
-    /// Whose they are.
-    pub workspace: PathBuf,
+    /// Whose they are, if their record can be read.
+    pub workspace: Option<PathBuf>,
     /// When a sandbox last started with them.
     pub used: Option<SystemTime>,
 }
@@ -39,14 +39,19 @@ pub struct Claim {
 pub fn prepare(plan: &Plan) -> Option<Claim> {
     let (folder, record) = (&plan.cache_root, plan.cache_root.join(RECORD));
     let all = folder.parent()?;
+    let content = serde_json::to_vec(&Record { version: 1, workspace: plan.workspace.display().to_string() }).ok()?;
     if !record.exists() {
         // A home that isn't there is not ours to make.
         private_folder().recursive(plan.home.is_dir() || !folder.starts_with(&plan.home)).create(folder).ok()?;
-        fs::write(
-            &record,
-            serde_json::to_vec(&Record { version: 1, workspace: plan.workspace.display().to_string() }).ok()?,
-        )
-        .ok()?;
+        // Another sandbox may have been quicker, and holds its lock on that file.
+        if write_whole(&record, &content, Existing::Keep).is_err() && !record.exists() {
+            let _ = fs::remove_dir(folder);
+            return None;
+        }
+    } else if read_record(&record).is_none() {
+        // In place, for the same reason. Two that do so at once write the same bytes.
+        let mend = |mut file: File| file.write_all(&content).and_then(|()| file.set_len(content.len() as u64));
+        let _ = File::options().write(true).open(&record).and_then(mend);
     }
     // Windows sets the time only of a file that is open for writing, and opens a folder only by a special flag.
     let in_use = File::options().read(true).write(cfg!(windows)).open(record).ok()?;
@@ -74,16 +79,18 @@ pub fn make_scratch(plan: &mut Plan) {
     }
 }
 
-/// Every workspace's.
+fn read_record(path: &Path) -> Option<Record> {
+    serde_json::from_slice(&read_small(path).ok()?).ok()
+}
+
+/// Every workspace's, also where the record is damaged or missing.
 pub fn stored(machine: &Machine) -> Vec<Stored> {
     let read = |folder: PathBuf| {
         let path = folder.join(RECORD);
-        let record: Record = serde_json::from_slice(&read_small(&path).ok()?).ok()?;
-        Some(Stored {
-            folder,
-            workspace: record.workspace.into(),
-            used: path.metadata().and_then(|file| file.modified()).ok(),
-        })
+        let workspace = read_record(&path).map(|record| record.workspace.into());
+        let is_ours = workspace.is_some() || is_name_for_a_path(folder.file_name()?) && folder.is_dir();
+        let used = path.metadata().or_else(|_| folder.metadata()).and_then(|entry| entry.modified()).ok();
+        is_ours.then_some(Stored { folder, workspace, used })
     };
     children(&machine.cache_dir()).into_iter().filter_map(read).collect()
 }
@@ -105,8 +112,11 @@ impl Stored {
 
     /// False if a running sandbox uses them.
     pub fn remove(&self) -> io::Result<bool> {
-        let record = File::open(self.folder.join(RECORD))?;
-        if record.try_lock().is_err() {
+        let record = match File::open(self.folder.join(RECORD)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            opened => Some(opened?),
+        };
+        if record.as_ref().is_some_and(|record| record.try_lock().is_err()) {
             return Ok(false);
         }
         #[cfg(windows)]

@@ -10,6 +10,7 @@ use std::path::PathBuf;
 
 use sandpen::{Backend, Guarantee, internal};
 use sandpen_policy::text::printable;
+use sandpen_policy::{Error, Policy};
 use serde::Serialize;
 
 use crate::options::Options;
@@ -61,15 +62,27 @@ impl Doctor {
             return show(apparmor_profile()?).map(|()| 0);
         }
         let asked = self.options.clone().request();
-        let plan = self.options.plan()?;
+        let machine = internal::machine()?;
+        let (plan, refusal) = match Policy::load(&machine, &asked) {
+            // What the host enforces is the same in any folder.
+            Err(wide @ (Error::WideWorkspace { .. } | Error::RootAsWorkspace))
+                if internal::Status::read().is_none() =>
+            {
+                let stage = trial::temp_folder()?;
+                let plan = self.options.in_workspace(stage.path()).plan();
+                trial::remove_caches_of(stage.path())?;
+                (plan?, Some(format!("`sandpen run` refuses to start here: {wide}")))
+            }
+            _ => (self.options.plan()?, None),
+        };
         // A container or a VM takes long to start, so it is tried only when it is named.
         let (named, others): (Vec<Backend>, _) = internal::WALLS.iter().partition(|&&wall| wall == plan.backend);
         let backends: Vec<_> =
             internal::BACKENDS.iter().chain(&named).map(|&backend| trial::of(backend, &asked)).collect();
         let not_tried = others.into_iter().map(|wall| (wall, internal::missing_for(wall, &plan))).collect();
         let backend = backends.iter().find(|row| row.name == plan.backend && row.works).map(|row| row.name);
-        let machine = internal::machine()?;
-        let (warnings, notes) = (warnings::about(&plan, &machine), desktop::notes(&backends, &machine));
+        let warnings = refusal.into_iter().chain(warnings::about(&plan, &machine)).collect();
+        let notes = desktop::notes(&backends, &machine);
         let findings = Findings { version: 1, backend, backends, not_tried, warnings, notes };
         if self.json { show_json(&findings) } else { show(findings.text()) }?;
         Ok(backend.is_none().into())

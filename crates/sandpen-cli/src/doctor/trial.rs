@@ -7,7 +7,7 @@ use std::num::NonZeroU32;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
-use sandpen::internal::{self, TempTree};
+use sandpen::internal::{self, Stored, TempTree};
 use sandpen::{Backend, Guarantee, Mode};
 use sandpen_policy::Request;
 
@@ -27,7 +27,7 @@ pub fn of(backend: Backend, asked: &Request) -> Row {
     })
 }
 
-fn temp_folder() -> std::io::Result<TempTree> {
+pub fn temp_folder() -> std::io::Result<TempTree> {
     let real = |place: &Path| sandpen_policy::resolve(place).path;
     let named = real(&std::env::temp_dir());
     if cfg!(windows) {
@@ -54,9 +54,14 @@ fn run(backend: Backend, asked: &Request) -> anyhow::Result<Row> {
     };
     fs::write(stage.join("readable/host.json"), serde_json::to_vec(&host)?)?;
     let row = probe(backend, asked, stage);
-    let own = internal::stored(&internal::machine()?).into_iter().filter(|caches| caches.workspace.starts_with(stage));
-    own.for_each(|caches| _ = caches.remove());
+    remove_caches_of(stage)?;
     row
+}
+
+pub fn remove_caches_of(stage: &Path) -> anyhow::Result<()> {
+    let is_own = |caches: &Stored| caches.workspace.as_ref().is_some_and(|workspace| workspace.starts_with(stage));
+    internal::stored(&internal::machine()?).into_iter().filter(is_own).for_each(|caches| _ = caches.remove());
+    Ok(())
 }
 
 fn probe(backend: Backend, asked: &Request, stage: &Path) -> anyhow::Result<Row> {

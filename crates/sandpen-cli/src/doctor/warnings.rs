@@ -36,7 +36,7 @@ pub fn about(plan: &Plan, machine: &Machine) -> Vec<String> {
         ));
     }
     if plan.rules.literal().any(|rule| rule.reason == Reason::Workspace && plan.home.starts_with(&rule.path)) {
-        warnings.push("the workspace here is your whole home; go to a project, or give --workspace".into());
+        warnings.push("the workspace holds your whole home; a project's folder is narrower".into());
     }
     warnings
         .extend(plan.open_network.then(|| "the network is open, so a command can send what it reads anywhere".into()));

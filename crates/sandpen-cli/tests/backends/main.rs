@@ -26,6 +26,7 @@ mod home;
 mod library;
 mod limits;
 mod mediated;
+mod mistakes;
 mod nesting;
 mod no_broker;
 mod patterns;

@@ -5,11 +5,12 @@ mod spans;
 mod wire;
 
 use std::fs::File;
-use std::io::{self, Write};
-use std::path::PathBuf;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
+use sandpen_policy::files::append_whole;
 use serde::Serialize;
 
 use crate::inside::random_hex;
@@ -97,6 +98,8 @@ impl Audit {
         launcher: &Variables,
         trust: Arc<Trust>,
     ) -> Result<Self, Error> {
+        // A log may be closed to reading. If it can't be written, its first line says so.
+        log.iter().for_each(|(path, file)| _ = end_torn_line(path, file));
         let run = Run { run: random_hex(32)?, label, policy };
         let (tracer, notice) = match Tracer::start(launcher, trust, &run) {
             Ok(tracer) => (tracer, None),
@@ -118,13 +121,29 @@ impl Audit {
         }
         let Some((path, file)) = &self.log else { return Ok(()) };
         let line = Line { version: 1, time: humantime::format_rfc3339_millis(now).to_string(), record, run: &self.run };
-        append(&mut lock(file), &line).map_err(|source| Error::Audit { path: path.clone(), source })
+        append(&lock(file), &line).map_err(|source| Error::Audit { path: path.clone(), source })
     }
 }
 
-/// One `write` for each line, so that the lines of many runs never mix.
-fn append(file: &mut File, line: &Line) -> io::Result<()> {
+fn append(file: &File, line: &Line) -> io::Result<()> {
     let mut bytes = serde_json::to_vec(line)?;
     bytes.push(b'\n');
-    file.write_all(&bytes)
+    append_whole(file, &bytes)
+}
+
+/// Ends a line that a crash cut short, which would spoil the next one too.
+fn end_torn_line(path: &Path, log: &File) -> io::Result<()> {
+    let entry = log.metadata()?;
+    if !entry.is_file() || entry.len() == 0 {
+        return Ok(());
+    }
+    let (mut reader, mut last) = (File::open(path)?, [0]);
+    reader.seek(SeekFrom::Start(entry.len() - 1))?;
+    reader.read_exact(&mut last)?;
+    if last == *b"\n" {
+        return Ok(());
+    }
+    // Another run may be in the middle of its line.
+    std::thread::sleep(Duration::from_millis(100));
+    if log.metadata()?.len() == entry.len() { append_whole(log, b"\n") } else { Ok(()) }
 }

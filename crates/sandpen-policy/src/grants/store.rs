@@ -1,13 +1,13 @@
 //! What the person has allowed for good: one file for each workspace, outside it.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::Grant;
-use crate::files::{SIZE_LIMIT, name_for, read_small};
+use crate::files::{Existing, SIZE_LIMIT, name_for, read_small, write_whole};
 use crate::{Error, Machine, Mode, Plan, Policy, Request, Result};
 
 const LAYER: &str = "always allowed (see `sandpen grants`)";
@@ -95,9 +95,7 @@ impl Store {
             if bytes.len() as u64 > SIZE_LIMIT {
                 return Err(io::Error::other("it would pass the limit of 1 MiB; run `sandpen grants --clear`"));
             }
-            let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-            draft.write_all(&bytes)?;
-            draft.persist(&self.file).map(drop).map_err(|failed| failed.error)
+            write_whole(&self.file, &bytes, Existing::Replace)
         };
         write().map_err(Error::io("write", &self.file))
     }

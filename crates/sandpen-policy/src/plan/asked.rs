@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::builder::{Builder, matching};
+use super::meant::Meant;
 use crate::catalog::GPU;
 use crate::files::{children, present};
 use crate::layers::{Layer, Source};
@@ -11,6 +12,9 @@ use crate::pattern::{Pattern, spread};
 use crate::resolve::Resolved;
 use crate::text::other_spellings;
 use crate::{Effect, Error, Found, Reason, Result, Rule, Rules};
+
+/// How many paths a notice lists.
+const SHOWN: usize = 6;
 
 fn asked(layer: &Layer, found: &Resolved, effect: Effect) -> Rule {
     Rule { layer: layer.name.clone().into(), ..Rule::built_in(found.path.clone(), found.found, effect, Reason::Asked) }
@@ -26,6 +30,7 @@ impl Builder<'_> {
             }
         }
         let mut firm = Rules::new(self.plan.rules.folds_case());
+        let mut meant = Meant::default();
         for (index, layer) in policy.layers.iter().enumerate() {
             let files = &layer.settings.files;
             for (paths, effect) in [
@@ -43,7 +48,8 @@ impl Builder<'_> {
                 [(&files.protect, Effect::Protect, "files.protect"), (&files.hide, Effect::Hide, "files.hide")]
             {
                 for path in paths {
-                    self.ask_denials(layer, path, effect).map_err(|error| error.at_line_of(path.display()))?;
+                    self.ask_denials(layer, path, effect, &mut meant)
+                        .map_err(|error| error.at_line_of(path.display()))?;
                 }
                 let mut locks = policy.layers[..=index].iter().flat_map(|layer| &layer.settings.locked);
                 if layer.source == Source::System || locks.any(|lock| crate::locks::covers(lock, key)) {
@@ -95,20 +101,33 @@ impl Builder<'_> {
         Err(Error::invalid(&layer.name, problem))
     }
 
-    /// A denial that its writer means another way would guard nothing, so that must not pass in silence.
-    fn ask_denials(&mut self, layer: &Layer, path: &Path, effect: Effect) -> Result<()> {
-        let (full, text) = (self.locate(layer, path)?, path.to_string_lossy());
-        let existing = full.ancestors().find(|folder| present(folder)).unwrap_or(&full);
-        let absent = full.strip_prefix(existing).unwrap_or(path).to_string_lossy();
-        if text.starts_with("$HOME") || text.starts_with("${HOME}") {
-            return Err(Error::invalid(&layer.name, format!("{text} names a variable; write ~ for the home")));
+    /// A denial that its writer means another way would guard nothing, so it holds both ways, and says so.
+    fn ask_denials(&mut self, layer: &Layer, path: &Path, effect: Effect, meant: &mut Meant) -> Result<()> {
+        let exists = present(&self.locate(layer, path)?);
+        let others = if exists {
+            Ok(Vec::new())
+        } else {
+            meant.by(self.machine, &layer.base, path, self.plan.rules.folds_case())
+        };
+        let others = others.map_err(|problem| Error::invalid(&layer.name, problem))?;
+        if !others.is_empty() {
+            let shown = others
+                .iter()
+                .take(SHOWN)
+                .map(|other| format!("{:?}", other.strip_prefix(&layer.base).unwrap_or(other)));
+            let more = if others.len() > SHOWN { " and more" } else { "" };
+            self.plan.notices.push(format!(
+                "{}: {path:?} names nothing as it is spelt, so it also covers {}{more}; write each path as a rule of its own",
+                layer.name,
+                shown.collect::<Vec<_>>().join(", ")
+            ));
+        } else if !exists && path.as_os_str().as_encoded_bytes().starts_with(b"!") {
+            self.plan.notices.push(format!("{}: {path:?} is taken as it is spelt: `!` makes no exception", layer.name));
         }
-        if absent.contains(['?', '[', '{']) || absent.starts_with(['!', '$', '~']) && text.starts_with(['!', '$', '~'])
-        {
-            self.plan
-                .notices
-                .push(format!("{text} is taken as it is spelt: only *, ** and a leading ~/ stand for more"));
-        }
+        others.iter().map(PathBuf::as_path).chain([path]).try_for_each(|path| self.ask_spellings(layer, path, effect))
+    }
+
+    fn ask_spellings(&mut self, layer: &Layer, path: &Path, effect: Effect) -> Result<()> {
         let forms = match path.to_str().filter(|text| text.contains("**")) {
             Some(text) => spread(text).into_iter().map(PathBuf::from).collect(),
             None => vec![path.to_owned()],

@@ -8,6 +8,7 @@ mod dotfiles;
 mod egress;
 mod environment;
 mod logins;
+mod meant;
 mod profiles;
 mod repository;
 mod settings;

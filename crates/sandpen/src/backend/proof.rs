@@ -9,6 +9,7 @@ use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use sandpen_policy::Plan;
+use sandpen_policy::files::{Existing, write_whole};
 
 use super::unmounted::TEMP;
 use super::{Context, Job, Process, Session};
@@ -60,8 +61,8 @@ impl Proof {
             (false, true) => {}
         }
         if let Some(record) = &self.record {
-            let _ =
-                fs::create_dir_all(record.parent().unwrap_or(record)).and_then(|()| fs::write(record, &self.subject));
+            let _ = fs::create_dir_all(record.parent().unwrap_or(record))
+                .and_then(|()| write_whole(record, self.subject.as_bytes(), Existing::Replace));
         }
         Ok(())
     }

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 
+use sandpen_policy::files::{Existing, write_whole};
 use serde::{Deserialize, Serialize};
 
 use super::acl::{Ace, Acl};
@@ -57,9 +58,8 @@ fn read(folder: &Path) -> io::Result<BTreeSet<Entry>> {
 }
 
 fn write(folder: &Path, entries: &BTreeSet<Entry>) -> io::Result<()> {
-    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-    draft.write_all(&serde_json::to_vec(&Ledger { version: 1, entries: entries.clone() })?)?;
-    Ok(draft.persist(folder.join(NAME)).map(drop)?)
+    let bytes = serde_json::to_vec(&Ledger { version: 1, entries: entries.clone() })?;
+    write_whole(&folder.join(NAME), &bytes, Existing::Replace)
 }
 
 /// Two launchers that edit one list at once would lose each other's entries.
