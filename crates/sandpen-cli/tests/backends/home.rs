@@ -102,9 +102,9 @@ fn a_home_that_does_not_exist_is_not_made() {
 fn with_the_home_as_workspace_credentials_and_autostart_places_stay_guarded() {
     let mut pen = Pen::new();
     pen.workspace = pen.home.clone();
-    pen.ok("cat Documents/diary.txt && touch notes", &[]);
+    pen.ok("cat Documents/diary.txt && touch notes", &["--workspace", "~"]);
     let autostart = "mkdir -p .config/autostart && touch .config/autostart/x.desktop";
-    pen.all_denied(&["cat .ssh/id_test", "echo x >> .ssh/authorized_keys", autostart], &[]);
+    pen.all_denied(&["cat .ssh/id_test", "echo x >> .ssh/authorized_keys", autostart], &["--workspace", "~"]);
 }
 
 #[test]
