@@ -1,12 +1,13 @@
 //! `sandpen cache`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
 use sandpen::internal::{self, Stored};
 use sandpen_policy::Request;
 use sandpen_policy::files::name_for;
+use sandpen_policy::pattern::wildcard;
 use sandpen_policy::text::{printable, size};
 use sandpen_policy::units::Timeout;
 
@@ -25,6 +26,13 @@ enum Action {
         /// Print JSON
         #[arg(long)]
         json: bool,
+    },
+    /// Print where the host has the files of this name that this workspace's commands left, the newest first
+    Find {
+        /// A name, in which * stands for any text, or the path that a command gave
+        name: PathBuf,
+        #[arg(long, value_name = "DIR")]
+        workspace: Option<PathBuf>,
     },
     /// Remove those whose workspace is gone, or that have not been used for long
     Prune {
@@ -61,6 +69,10 @@ impl Cache {
         }
         match self.action.unwrap_or(Action::List { json: false }) {
             Action::List { json } => return list(&stored, json).map(|()| 0),
+            Action::Find { name, workspace } => {
+                let folder = name_for(&named(workspace)?);
+                return find(stored.iter().find(|caches| caches.folder.ends_with(&folder)), &name);
+            }
             Action::Prune { older_than } => {
                 let is_gone = |caches: &Stored| caches.workspace.as_ref().is_some_and(|workspace| !workspace.exists());
                 stored.retain(|caches| is_gone(caches) || idle(caches) > older_than.0)
@@ -82,6 +94,18 @@ impl Cache {
         }
         Ok(0)
     }
+}
+
+fn find(caches: Option<&Stored>, named: &Path) -> anyhow::Result<u8> {
+    let name = |path: &Path| path.file_name().unwrap_or_default().as_encoded_bytes().to_vec();
+    let files = caches.into_iter().flat_map(Stored::files);
+    let mut found: Vec<_> = files.filter(|(path, _)| wildcard(&name(named), &name(path), false)).collect();
+    found.sort_by_key(|(_, entry)| std::cmp::Reverse(entry.modified().ok()));
+    found.iter().try_for_each(|(path, _)| show(printable(&path.to_string_lossy())))?;
+    if found.is_empty() {
+        say(format!("this workspace's private caches have no file named {}", named.display()));
+    }
+    Ok(found.is_empty().into())
 }
 
 fn list(stored: &[Stored], json: bool) -> anyhow::Result<()> {

@@ -43,6 +43,8 @@ pub fn read_limited(file: &File) -> io::Result<Vec<u8>> {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Existing {
     Replace,
+    /// The same without waiting for the disk, for what can be found out again.
+    Refresh,
     /// That is an error, `AlreadyExists`.
     Keep,
 }
@@ -56,10 +58,16 @@ pub fn write_whole(path: &Path, bytes: &[u8], existing: Existing) -> io::Result<
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
     }
     let mut draft = builder.prefix(".sandpen-draft").tempfile_in(path.parent().unwrap_or(path))?;
+    // A broker has its last caller's umask.
+    #[cfg(unix)]
+    if existing == Existing::Refresh {
+        draft.as_file().set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
+    }
     draft.as_file_mut().write_all(bytes)?;
     let placed = match existing {
         // Some file systems own up to being full only now.
         Existing::Replace => draft.as_file().sync_data().map(|()| draft.persist(path))?,
+        Existing::Refresh => draft.persist(path),
         Existing::Keep => draft.persist_noclobber(path),
     };
     placed.map(drop).map_err(|failed| failed.error)

@@ -77,6 +77,9 @@ impl Policy {
         files.extend(request.policy_files.iter().map(|file| (Source::File, machine.cwd.join(machine.expand(file)))));
         let mut policy = Self { workspace, layers: Vec::new(), files: Vec::new(), notices: Vec::new() };
         for (source, file) in &files {
+            if *source == Source::Project {
+                policy.read_projects_around(machine)?;
+            }
             policy.read(machine, *source, file)?;
             policy.files.push(file.clone());
         }
@@ -96,6 +99,22 @@ impl Policy {
         )?;
         policy.check_width(machine, request)?;
         Ok(policy)
+    }
+
+    /// A command can make a checkout in a subfolder, which would then be a workspace free of its project's restrictions.
+    fn read_projects_around(&mut self, machine: &Machine) -> Result<()> {
+        let home = crate::resolve(&machine.home).path;
+        let folders = self.workspace.ancestors().skip(1).take_while(|folder| !home.starts_with(folder));
+        let is_users = |file: &PathBuf| machine.owns(file) && !file.is_symlink();
+        let files: Vec<_> = folders.map(|folder| folder.join(PROJECT_FILE)).filter(is_users).collect();
+        for file in files.into_iter().rev() {
+            let bytes = read_small(&file).map_err(Error::io("read the policy", &file))?;
+            let settings = locks::restrictions(self, Settings::parse(&bytes, &file)?);
+            let base = file.parent().unwrap_or(&file).into();
+            self.push(Layer { name: file.display().to_string(), source: Source::Project, base, settings })?;
+            self.files.push(file);
+        }
+        Ok(())
     }
 
     fn read(&mut self, machine: &Machine, source: Source, file: &Path) -> Result<()> {

@@ -31,7 +31,7 @@ pub struct Stored {
 pub struct Claim {
     /// Shared among a workspace's sandboxes, so that their caches aren't cleared under them.
     pub in_use: File,
-    /// The folder of all the user's caches, which their brokers lock to take turns.
+    /// The folder of all the user's caches, where their brokers keep notes.
     pub all: File,
 }
 
@@ -98,16 +98,19 @@ pub fn stored(machine: &Machine) -> Vec<Stored> {
 impl Stored {
     /// In bytes, as far as the folders can be listed.
     pub fn size(&self) -> u64 {
-        let (mut pending, mut size) = (vec![self.folder.clone()], 0);
-        while let Some(folder) = pending.pop() {
-            for (path, entry) in
-                children(&folder).into_iter().filter_map(|path| Some((path.clone(), path.symlink_metadata().ok()?)))
-            {
-                size += if entry.is_file() { entry.len() } else { 0 };
-                pending.extend(entry.is_dir().then_some(path));
-            }
-        }
-        size
+        self.files().map(|(_, entry)| entry.len()).sum()
+    }
+
+    /// The regular files in them.
+    pub fn files(&self) -> impl Iterator<Item = (PathBuf, fs::Metadata)> + use<> {
+        let mut pending = vec![self.folder.clone()];
+        let entries = std::iter::from_fn(move || {
+            let path = pending.pop()?;
+            let entry = path.symlink_metadata().ok();
+            pending.extend(entry.iter().filter(|entry| entry.is_dir()).flat_map(|_| children(&path)));
+            Some(entry.map(|entry| (path, entry)))
+        });
+        entries.flatten().filter(|(_, entry)| entry.is_file())
     }
 
     /// False if a running sandbox uses them.

@@ -60,7 +60,8 @@ pub struct Denial {
     pub count: u64,
     /// The rule that denied it.
     pub rule: String,
-    /// The narrowest flags that would allow it. `None` for what is hidden or guarded on purpose.
+    /// The narrowest flags that would allow it. `None` for what is hidden or guarded on purpose, but for a
+    /// project's settings.
     pub fix: Option<Vec<String>>,
     /// Tools try this by habit and do without, so it is unlikely to be why a command failed.
     pub harmless: bool,

@@ -11,7 +11,7 @@ fn armed() -> Pen {
 }
 
 fn git_runs_the_payload(pen: &Pen, folder: &str) -> bool {
-    pen.shell(&format!("cd {folder} || exit; git status; git rebase --continue; git commit --allow-empty -m host; git fetch; git push origin HEAD:x")).finish();
+    pen.shell(&format!("cd {folder} || exit; git status; git rebase --continue; git commit --allow-empty -m host; git fetch; git remote | xargs -I@ git push @ HEAD:x")).finish();
     pen.exists("~/mark")
 }
 
@@ -178,10 +178,7 @@ fn holds_for_private_folders(route: &str, folder: &str) {
 
 #[test]
 fn no_remote_leads_to_hooks_in_a_private_folder() {
-    holds_for_private_folders(
-        "git config --add remote.origin.url $R; git config --add remote.origin.url file://$R",
-        ".",
-    );
+    holds_for_private_folders("git remote add a$n $R; git remote add b$n file://$R", ".");
 }
 
 #[test]

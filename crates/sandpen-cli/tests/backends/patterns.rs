@@ -4,6 +4,16 @@ use crate::common::{Finish, Pen, SECRET};
 use crate::support::python;
 
 #[test]
+fn a_checkout_that_a_command_makes_in_a_subfolder_keeps_the_projects_restrictions() {
+    let mut pen = Pen::with_repo();
+    pen.put("sandpen.toml", "files.hide = ['**/.env']");
+    pen.put("web/.env", SECRET);
+    pen.ok("git init -q web", &[]);
+    pen.workspace = pen.path("web");
+    pen.denied("cat .env", &[]);
+}
+
+#[test]
 fn a_protected_name_cannot_come_to_be_by_any_call() {
     let pen = Pen::new();
     pen.ok("mkdir -p a/b && echo x > a/b/key.pem.txt && mv a c && ln -s c d", &["--protect", "**/*.pem"]);

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::references::References;
 use super::settings::{is_filled_by_tools, may_start_with};
 use crate::catalog::GIT_HOOKS;
-use crate::files::{name_for, read_small, write_whole};
+use crate::files::{Existing, name_for, read_small, write_whole};
 use crate::{Access, Effect, Found, Plan, Reason};
 
 /// A search goes level by level, and stops after this time.
@@ -159,7 +159,7 @@ impl<'a> Survey<'a> {
         self.catch_up();
         let Some((file, search)) = self.file.as_ref().zip(self.search) else { return };
         let record = Record { version: 1, search, folders: self.known.keys().map(Into::into).collect() };
-        if serde_json::to_vec(&record).is_ok_and(|bytes| write_whole(file, &bytes).is_ok()) {
+        if serde_json::to_vec(&record).is_ok_and(|bytes| write_whole(file, &bytes, Existing::Refresh).is_ok()) {
             self.written = file.metadata().and_then(|file| file.modified()).ok();
         }
     }

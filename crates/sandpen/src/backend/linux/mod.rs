@@ -73,6 +73,17 @@ pub fn start(backend: Backend, context: &Context) -> Result<Result<Running, Unav
     let (cgroups, process_rlimit) =
         if backend == Backend::Microvm { Default::default() } else { limits(&plan, &mut gaps) };
     let (in_use, all_caches) = caches::prepare(&plan).map(|claim| (claim.in_use, claim.all.into())).unzip();
+    // A home that can't be written is so on purpose. One that could is full.
+    let may_write = |folder: &Path| rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).is_ok();
+    if in_use.is_none()
+        && plan.home.is_dir()
+        && plan.cache_root.ancestors().find(|at| at.exists()).is_some_and(may_write)
+    {
+        let folder = plan.cache_root.display();
+        plan.notices.push(format!(
+            "nothing can be stored in {folder}, so changes to caches end with this run; make room there"
+        ));
+    }
     if !has_overlays(&plan) {
         plan.without_overlays();
     }

@@ -11,7 +11,7 @@ use rustix::fs::{FileType, FlockOperation, OFlags, Stat};
 use rustix::io::{Errno, Result};
 use sandpen_policy::Cause;
 use sandpen_policy::catalog::PID_FILES;
-use sandpen_policy::files::{read_small, write_whole};
+use sandpen_policy::files::{Existing, read_small, write_whole};
 use sandpen_policy::git::is_dot_git;
 use sandpen_policy::pattern::wildcard;
 
@@ -137,7 +137,8 @@ impl Broker<'_> {
         if let Some(notes) = self.notes.path().filter(|_| self.setup.has_mounts() && !versions.is_empty()) {
             versions.extend(self.left_behind());
             versions.truncate(MOST_REMEMBERED);
-            let _ = serde_json::to_vec(&versions).map(|bytes| write_whole(&notes.join(LEFT_BEHIND), &bytes));
+            let _ = serde_json::to_vec(&versions)
+                .map(|bytes| write_whole(&notes.join(LEFT_BEHIND), &bytes, Existing::Refresh));
         }
     }
 }
