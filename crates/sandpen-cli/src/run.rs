@@ -93,7 +93,11 @@ pub fn confined_with(
         report.denials = sandbox.close();
         outcome
     };
-    let builder = internal::ask_about_commands_on_terminal(internal::from_request(request, true, false));
+    let builder = internal::ask_about_commands_on_terminal(internal::from_request(
+        Request { argv: argv.into(), ..request },
+        true,
+        false,
+    ));
     let outcome = builder.build().and_then(|sandbox| run(sandbox, report));
     if !quiet {
         closing_lines(&report.denials, outcome.as_ref().ok());

@@ -23,6 +23,8 @@ pub struct Request {
     /// The `sandpen` binary, to be put on PATH inside.
     pub binary: Option<PathBuf>,
     pub trace_reads: bool,
+    /// For a sandbox that runs one command.
+    pub argv: Vec<std::ffi::OsString>,
     /// For `sandpen srt`: the flags' hosts may lie in a private network.
     pub intranet: Option<crate::hosts::Intranet>,
     /// The gateway runs even with no host allowed, since some may be later.

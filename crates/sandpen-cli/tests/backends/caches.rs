@@ -100,6 +100,19 @@ fn a_file_that_a_run_left_in_a_cache_can_be_found_from_the_host() {
 }
 
 #[test]
+fn a_new_file_in_a_cache_can_be_named_by_its_usual_path() {
+    let pen = with_cache();
+    let before = pen.snapshot("~/.cargo");
+    pen.ok(&in_cache("echo tools > @/one"), &[]);
+    let line =
+        "set -e; mkdir -p ~/.cargo/registry/deep/new; cd ~/.cargo/registry; echo named > deep/new/f; mv deep/new/f two
+                test -f two -a -r two -a ! -e deep/new/f; cat one two kept; ls deep";
+    assert_eq!(pen.ok(line, &[]), "tools\nnamed\nhost\ner\nnew");
+    assert_eq!(pen.ok(&in_cache("cat @/two"), &[]), "named");
+    assert_eq!(pen.snapshot("~/.cargo"), before);
+}
+
+#[test]
 fn caches_that_the_first_format_stored_are_still_there() {
     let pen = with_cache();
     let line = in_cache(

@@ -51,6 +51,8 @@ pub struct Plan {
     pub links: Vec<Link>,
     pub stand_ins: Vec<StandIn>,
     pub shadows: Vec<Shadow>,
+    /// The caches whose usual paths the broker leads to their shadows, each with its shadow.
+    pub aliases: Vec<Link>,
     /// For the launcher to furnish.
     #[serde(skip)]
     pub state_folders: Vec<crate::profiles::StateFolder>,
@@ -130,6 +132,7 @@ impl Plan {
             links: Vec::new(),
             stand_ins: Vec::new(),
             shadows: Vec::new(),
+            aliases: Vec::new(),
             state_folders: Vec::new(),
             env: BTreeMap::new(),
             open_network: policy.open_network(),

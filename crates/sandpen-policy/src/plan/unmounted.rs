@@ -1,12 +1,13 @@
 //! Plans for back ends that can't lay one folder over another: private folders get real paths, and variables lead the
 //! tools to them.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use super::{Shadow, StandIn};
 use crate::catalog::DOTFILE_VARIABLES;
-use crate::{Effect, Found, Plan, Reason, Rule};
+use crate::files::present;
+use crate::{Access, Effect, Found, Link, Plan, Reason, Rule};
 
 /// Maven has a property where other tools have a variable.
 const MAVEN: &str = "maven.repo.local";
@@ -63,6 +64,34 @@ impl Plan {
             self.rules.protect_if_written_through(rule);
         }
         self.shadows.iter_mut().for_each(|shadow| shadow.in_use = true);
+    }
+
+    /// A tool finds its cache by a variable, and a person names the usual path. Leading that to the shadow slows every
+    /// read, so it is done only for a command that names something there which the host doesn't have.
+    /// Comes before `without_overlays`.
+    pub fn alias_caches_named_in(&mut self, argv: &[OsString]) {
+        let words = argv.iter().filter_map(|word| word.to_str());
+        let words = words.flat_map(|word| word.split(|c: char| c.is_whitespace() || ";|&<>()'\"=".contains(c)));
+        let in_home = |word: &str| {
+            ["~/", "$HOME/", "${HOME}/"].iter().find_map(|home| word.strip_prefix(home)).map(PathBuf::from)
+        };
+        let paths = words.filter_map(|word| {
+            in_home(word).map(|rest| self.home.join(rest)).or(word.starts_with('/').then(|| word.into()))
+        });
+        let mut aliases = Vec::new();
+        for path in paths {
+            let is_cache = |rule: &&Rule| matches!(rule.effect, Effect::Cache | Effect::Private);
+            let Some(cache) = self.rules.settle(Access::Write, &path).0.filter(is_cache) else { continue };
+            let shadows =
+                self.shadows.iter().filter_map(|shadow| Some((shadow, cache.path.strip_prefix(&shadow.source).ok()?)));
+            let nearest = shadows.min_by_key(|(_, rest)| rest.iter().count()).filter(|_| !present(&path));
+            let alias = nearest.map(|(shadow, rest)| Link {
+                path: cache.path.clone(),
+                target: shadow.path.iter().chain(rest).collect(),
+            });
+            aliases.extend(alias.filter(|alias| !aliases.contains(alias)));
+        }
+        self.aliases = aliases;
     }
 
     pub fn shadow_folder(&self) -> PathBuf {

@@ -113,19 +113,29 @@ pub fn decode(number: i64, args: [u64; 6]) -> Option<Call> {
     })
 }
 
-/// Where the status of a link itself is to go. With a mask it is a `statx`, and otherwise a `stat`.
-pub struct LinkStatus {
-    pub into: u64,
-    pub mask: Option<u32>,
+/// What a call that only looks at a path wants to know.
+pub enum Asked {
+    /// With a mask it is a `statx`, and otherwise a `stat`.
+    Status {
+        into: u64,
+        mask: Option<u32>,
+        follows: bool,
+    },
+    Access(u32),
 }
 
-pub fn link_status(number: i64, args: [u64; 6]) -> Option<LinkStatus> {
+pub fn asked_of(number: i64, args: [u64; 6]) -> Option<Asked> {
     let (flags, into, mask) = match number {
         libc::SYS_newfstatat => (args[3] as i32, args[2], None),
         libc::SYS_statx => (args[2] as i32, args[4], Some(args[3] as u32)),
+        libc::SYS_faccessat | libc::SYS_faccessat2 => return Some(Asked::Access(args[2] as u32)),
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_access => return Some(Asked::Access(args[1] as u32)),
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_stat => (0, args[1], None),
         #[cfg(target_arch = "x86_64")]
         libc::SYS_lstat => (AT_SYMLINK_NOFOLLOW, args[1], None),
         _ => return None,
     };
-    (flags & AT_SYMLINK_NOFOLLOW != 0).then_some(LinkStatus { into, mask })
+    Some(Asked::Status { into, mask, follows: flags & AT_SYMLINK_NOFOLLOW == 0 })
 }

@@ -43,7 +43,8 @@ impl Mediation {
             true => !rule.path.starts_with("/etc") || in_writable(rule),
             false => rule.effect != Effect::Closed && in_writable(rule),
         };
-        let reads = plan.trace_reads
+        let looks = plan.trace_reads || !plan.aliases.is_empty();
+        let reads = looks
             || !plan.configs_with_tokens.is_empty()
             || rules.patterns().iter().any(|rule| rule.effect == Effect::Hide)
             || sealed(rules).any(needs_broker)
@@ -55,7 +56,7 @@ impl Mediation {
             kernel,
             files: plan.broker,
             reads: plan.broker && reads,
-            looks: plan.trace_reads,
+            looks,
             times: asked || shared_host || plan.files_as_streams,
             metadata: plan.broker || kernel.listener && plan.files_as_streams,
             access: shared_host || plan.shadows.iter().any(|shadow| shadow.in_use),

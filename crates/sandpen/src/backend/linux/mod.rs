@@ -85,6 +85,9 @@ pub fn start(backend: Backend, context: &Context) -> Result<Result<Running, Unav
         ));
     }
     if !has_overlays(&plan) {
+        if in_use.is_some() && plan.broker && backend != Backend::Microvm {
+            plan.alias_caches_named_in(&context.request.argv);
+        }
         plan.without_overlays();
     }
     let run_folder = shared_host

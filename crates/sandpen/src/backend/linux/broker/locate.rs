@@ -205,7 +205,7 @@ impl Broker<'_> {
         if let Some(name) = self.temp.taken_by_another_sandbox(&full) {
             return Err(Lost { errno: Errno::ACCESS, path: Some(name), missing: None });
         }
-        let mut redirected = self.temp.redirect(&mut full);
+        let mut redirected = self.temp.redirect(&mut full) || super::aliases::redirect(self.plan, &mut full);
         let mut target = self.locator.resolve(caller, &full, follow, need)?;
         // A link, `..` or a doubled slash may have led to the top of a temp folder.
         if let Target::Entry(place) = &target

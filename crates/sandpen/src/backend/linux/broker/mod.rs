@@ -4,6 +4,7 @@
 //! its own copy. It lets the kernel go on with a call only where the kernel's verdict is safe whatever the arguments.
 
 mod access;
+mod aliases;
 mod alive;
 mod caller;
 mod drafts;
@@ -216,6 +217,11 @@ impl<'a> Broker<'a> {
             return Ok(Reply::Pass);
         }
         if let Some(reply) = call.and_then(|call| self.look_past_link(caller, number, args, call)) {
+            return reply;
+        }
+        if let Some(Call::Look { at, .. } | Call::MayWrite { at, .. }) = call
+            && let Some(reply) = self.look_at_alias(caller, at, number, args)
+        {
             return reply;
         }
         match call {

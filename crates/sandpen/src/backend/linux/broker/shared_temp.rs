@@ -20,7 +20,7 @@ use sandpen_policy::{Access, Cause, Effect, Reason, resolve};
 use super::caller::{Caller, field};
 use super::locate::{Place, Target};
 use super::{Broker, OK, Reply};
-use crate::backend::linux::calls::{At, Call, link_status};
+use crate::backend::linux::calls::{Asked, At, Call, asked_of};
 use crate::backend::linux::paths::open_real;
 use crate::backend::linux::protocol::Setup;
 use crate::backend::linux::run_folder::{inside_only, is_inside_only, private_twin};
@@ -220,9 +220,10 @@ impl Broker<'_> {
                 self.in_temp(caller, at).is_none().then_some(Ok(Reply::Pass))
             }
             Call::Look { at, runs: false } => {
-                let own = link_status(number, args).and_then(|asked| {
-                    let status = self.private_place(caller, at)?.hold().and_then(|file| raw_status(&file, asked.mask));
-                    Some(status.and_then(|bytes| caller.write(asked.into, &bytes)).map(|()| OK))
+                let own = asked_of(number, args).and_then(|asked| {
+                    let Asked::Status { into, mask, follows: false } = asked else { return None };
+                    let status = self.private_place(caller, at)?.hold().and_then(|file| raw_status(&file, mask));
+                    Some(status.and_then(|bytes| caller.write(into, &bytes)).map(|()| OK))
                 });
                 own.or_else(|| (!self.mediation.looks).then_some(Ok(Reply::Pass)))
             }
