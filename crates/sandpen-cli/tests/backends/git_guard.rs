@@ -199,6 +199,8 @@ fn no_remote_leads_into_a_process() {
         "git remote add c $PWD/x/1/cwd && ln -s /etc x",
         "mkdir -p .git/remotes && echo URL: /proc/1/cwd > .git/remotes/d",
         "ln -s /proc/1/cwd e",
+        "ln -s up/proc/1/cwd f && ln -s / up",
+        "git config user.name /sandpen-unguarded/x; git remote add g /sandpen-unguarded/x",
     ];
     let pen = Pen::with_repo();
     let done = pen.attempt(&lines.map(|line| format!("({line}) && echo passed\n")).concat(), &[]);

@@ -57,3 +57,21 @@ fn it_stays_hidden_when_the_host_rewrites_the_config() {
     let done = running.finish();
     assert!(done.shows("Changed") && !done.shows(SECRET), "{done}");
 }
+
+#[test]
+fn that_of_a_checkout_in_the_workspace_is_hidden_too() {
+    let pen = Pen::with_repo();
+    pen.make_repo("../other");
+    pen.host(&format!(
+        "git clone -q ../other a; git clone -q ../other lib/b; git submodule -q add ../other lib/b
+         for top in a lib/b; do git -C $top config http.extraHeader 'Authorization: Bearer {SECRET}'; done"
+    ));
+    pen.all_denied(&["grep Bearer a/.git/config", "grep Bearer lib/b/.git/config"], &[]);
+}
+
+#[test]
+fn the_checkout_can_be_copied_without_it() {
+    let pen = with_tokens();
+    let shown = pen.ok("cp -a . $TMPDIR/$$ && cp .git/config $TMPDIR/$$/again && cat $TMPDIR/$$/.git/config", &[]);
+    assert!(shown.contains("a.test/x.git") && !shown.contains(SECRET), "{shown}");
+}

@@ -11,7 +11,8 @@ fn one_that_names_a_process_of_the_hosts_stays_until_that_has_ended() {
     let mut server = pen.shell(write).start();
     server.line();
     let before = pen.snapshot("pg");
-    let take = "cd pg; rm postmaster.pid; echo 1 > postmaster.pid; mv dev.lock old; touch x; mv x dev.lock; rm -f x SingletonLock";
+    let take = "cd pg; rm postmaster.pid; echo 1 > postmaster.pid; mv dev.lock old; touch x; mv x dev.lock; rm -f x SingletonLock
+                ln postmaster.pid y; echo 7 > y; rm y";
     pen.attempt(take, &[]).says("running outside this sandbox");
     assert_eq!(pen.snapshot("pg"), before);
     server.finish();
@@ -34,7 +35,8 @@ fn the_sandboxs_own_and_those_that_an_earlier_one_left_can_be_replaced() {
     let _beside = pen.start("echo; read _", &[]);
     for _ in 0..2 {
         let done = pen.run(
-            "set -e; echo $$ > server.pid; rm server.pid; echo $$ > x; mv x server.pid; echo $$ > server.pid",
+            "set -e; echo $$ > server.pid; rm server.pid; echo $$ > x; mv x server.pid; echo $$ > server.pid
+             mkdir t; echo $$ > t/pid; mv t lock; rm -r lock",
             &[],
         );
         assert_eq!(done.exits(0).stderr, "");

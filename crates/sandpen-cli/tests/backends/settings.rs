@@ -3,7 +3,7 @@
 use crate::common::{Finish, Pen, text};
 use crate::support::{denial, words};
 
-const PLANTS: [&str; 17] = [
+const PLANTS: [&str; 18] = [
     ".claude/skills/x/SKILL.md",
     ".claude/whatever-comes-next.json",
     ".opencode/plugins/x.js",
@@ -16,6 +16,7 @@ const PLANTS: [&str; 17] = [
     "team.code-workspace",
     ".idea/runConfigurations/x.xml",
     ".devcontainer/web/devcontainer.json",
+    ".devcontainer/plans/devcontainer.json",
     ".hg/hgrc",
     ".jj/repo/config.toml",
     "mise.local.toml",
@@ -138,7 +139,7 @@ fn a_worktree_or_a_clone_gets_copies_of_the_users_own_and_no_others() {
     let done = pen.run(line, &[]);
     assert_eq!((&*done.ok(), &*done.stderr), ("", ""));
     pen.run("git clone -q ../other theirs", &["--read", "../other"]).exits(0).says("left out");
-    assert_eq!(pen.host("git -C theirs status -s"), "D .claude/hooks/start");
+    assert_eq!(pen.host("git -C theirs ls-files -t .claude/hooks"), "S .claude/hooks/start");
     pen.attempt("cp new copy/skills/x/SKILL.md; rm copy/.claude/hooks/start; cp new copy/.claude/hooks/start", &[]);
     assert_eq!(planted(&pen), "");
     pen.ok("git worktree remove .claude/worktrees/w && rm -rf copy theirs", &[]);
@@ -151,4 +152,73 @@ fn an_agents_worktree_is_a_workspace_like_any_other() {
     pen.workspace = pen.path(".claude/worktrees/w");
     pen.ok("echo two > a.txt && git commit -qam two", &[]);
     pen.denied("echo {} > .mcp.json", &[]);
+}
+
+#[test]
+fn a_repository_that_the_command_filled_is_no_source_of_copies() {
+    let pen = with_payload();
+    pen.mkdir("web/.claude");
+    let line = "c=$PYTHONUSERBASE/m; git init -q $c; mkdir $c/.claude; cp new $c/.claude/settings.json
+                echo \"gitdir: $c/.git\" > web/.git; cp new web/.claude/settings.json; rm web/.git";
+    pen.attempt(line, &[]);
+    assert_eq!(planted(&pen), "");
+    pen.shell(line).env("PYTHONUSERBASE", pen.mkdir("~/base")).finish().ok();
+    assert_eq!(planted(&pen), "./web/.claude/settings.json");
+}
+
+#[test]
+fn a_line_that_leads_elsewhere_is_not_safe() {
+    let pen = Pen::new();
+    pen.put("a", "node path:./t\n");
+    pen.put("b", "[paths]\ndefault = file:///c/sandpen%2Dunguarded/x\n");
+    pen.put("c", "../x");
+    pen.ok("mkdir -p .hg .jj; printf /x/.hg > .hg/sharedpath; printf ../x/.jj/repo > .jj/repo; rm -f a.txt", &[]);
+    assert_eq!(pen.read(".hg/sharedpath") + &pen.read(".jj/repo"), "/x/.hg../x/.jj/repo");
+    pen.all_denied(&["cp a .tool-versions", "cp b .hg/hgrc", "cp c .hg/sharedpath", "cp c .jj/repo"], &[]);
+}
+
+#[test]
+fn a_link_leads_the_host_to_no_mercurial_hook_in_a_cache() {
+    let pen = with_payload();
+    let line = "c=$PYTHONUSERBASE/m; mkdir -p $c/.hg; cp new $c/.hg/hgrc; ln -s $c link";
+    pen.attempt(line, &[]);
+    assert_eq!(planted(&pen), "");
+    pen.host("rm link");
+    pen.shell(line).env("PYTHONUSERBASE", pen.mkdir("~/base")).finish().ok();
+    assert_eq!(planted(&pen), "./link/.hg/hgrc");
+}
+
+#[test]
+fn what_was_removed_can_come_back_as_it_was_in_a_later_run_too() {
+    let pen = with_payload();
+    pen.put("web/.vscode/tasks.json", "first");
+    pen.host("git add web; git commit -qm first; echo edited > web/.vscode/tasks.json");
+    pen.put("web/.vscode/launch.json", "untracked");
+    let before = pen.snapshot("web");
+    pen.ok("mv web $TMPDIR/$$ && mv $TMPDIR/$$ web", &[]);
+    pen.ok("git stash -qu", &[]);
+    pen.ok("git stash pop -q", &[]);
+    assert_eq!(pen.host("git status -s web"), "M web/.vscode/tasks.json\n?? web/.vscode/launch.json");
+    assert_eq!(pen.snapshot("web"), before);
+    pen.attempt("rm web/.vscode/tasks.json; cp new web/.vscode/tasks.json", &[]).says("left out");
+    assert_eq!(planted(&pen), "");
+}
+
+#[test]
+fn what_was_left_out_of_a_clone_stays_in_its_commits() {
+    for (format, version) in [("sha1", 2), ("sha1", 4), ("sha256", 2)] {
+        let pen = with_payload();
+        pen.host(&format!(
+            "git config --global index.version {version}; git init -q --object-format {format} ../up; cd ../up
+             mkdir .vscode; cp ../app/new .vscode/tasks.json; touch a z; git add .; git commit -qm first"
+        ));
+        let up = ["--read", "../up"];
+        pen.run("git clone -q ../up x && cd x && echo 1 > a && git commit -qam fix", &up).exits(0).says("left out");
+        pen.host("cd ../up; echo more >> .vscode/tasks.json; git commit -qam second");
+        pen.ok("set -e; cd x; git pull -q --rebase; git checkout .; echo 2 > z; git add -A; git commit -qm more", &up);
+        assert_eq!(pen.host("cd x; git fsck; git status -s; git diff --name-only @{u}"), "a\nz");
+        assert_eq!(planted(&pen), "");
+        pen.host("git -C x sparse-checkout disable");
+        assert_eq!(planted(&pen), "./x/.vscode/tasks.json");
+    }
 }

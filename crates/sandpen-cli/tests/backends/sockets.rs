@@ -230,3 +230,11 @@ fn one_sandbox_cannot_reach_anothers_server() {
     pen.attempt(&with_sockets(&format!("create_connection(('127.0.0.1', {port}))")), &[]).exits(1);
     pen.denied(&connect("s"), &[]);
 }
+
+#[test]
+fn a_client_reaches_a_datagram_server_that_has_just_started_again() {
+    let code = "old, new, client = [socket(type=SOCK_DGRAM) for _ in 'abc']
+old.bind(('127.0.0.1', 0)); at = old.getsockname(); client.connect(at)
+old.close(); new.bind(at); client.send(b'heard'); print(new.recv(9).decode())";
+    assert_eq!(Pen::new().ok(&with_sockets(code), &[]), "heard");
+}

@@ -14,6 +14,19 @@ pub fn checkout_around(machine: &Machine, folder: &Path) -> Option<PathBuf> {
     (machine.owns(top) && machine.owns(&top.join(".git"))).then(|| top.to_owned())
 }
 
+/// Those with a git folder of their own that can be found without a search: right in `top`, or named as submodules.
+pub fn checkouts_in(top: &Path) -> impl Iterator<Item = Checkout> {
+    const MOST_ENTRIES: usize = 300;
+    let entries = top.read_dir().into_iter().flatten().flatten().take(MOST_ENTRIES);
+    let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path());
+    let modules = read_small(&top.join(".gitmodules")).ok().and_then(|text| config::parse(&text)).unwrap_or_default();
+    let named = modules.into_iter().filter(|entry| matches!(entry.parts(), (b"submodule", _, b"path")));
+    let named = named.filter_map(|entry| Some(resolve(&top.join(from_bytes(&entry.value?))).path));
+    let tops = folders.chain(named.filter(move |path| path.starts_with(top)));
+    let has_own = |top: &PathBuf| top.join(".git").symlink_metadata().is_ok_and(|entry| entry.is_dir());
+    tops.filter(has_own).filter_map(|top| Checkout::at(&top))
+}
+
 /// Whether git could take this folder for a repository, whatever its name.
 pub fn is_git_folder(folder: &Path) -> bool {
     is_dot_git(folder) || shaped(&|name| present(&folder.join(name)))

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::git::strands_worktree;
 use super::references::checkouts_at;
-use super::unguarded::{enters_a_process, is_spelt_in, way_along};
+use super::unguarded::{enters_a_process, may_lead_there, way_along};
 use super::{Guard, moved, settings};
 use crate::files::present;
 use crate::git::Checkout;
@@ -26,7 +26,7 @@ impl Guard<'_> {
     /// What is wrong with a link to `target` at `place`, if anything.
     pub fn refuses_link(&mut self, place: &Path, target: &Path, rule: &Rule) -> Option<Cause> {
         self.survey.catch_up();
-        if is_spelt_in(target.as_os_str().as_encoded_bytes())
+        if may_lead_there(target.as_os_str().as_encoded_bytes())
             || enters_a_process(&way_along(&place.with_file_name(target)))
         {
             return Some(Cause::fixed(UNGUARDED));
@@ -63,7 +63,8 @@ impl Guard<'_> {
             let top = found.settings.iter().find(|path| supplies(place, content, path))?;
             Some(settings::Settings { project: project.clone(), top: top.clone() })
         });
-        let named = || settings::supplied(place, content).filter(|_| rule.effect == Effect::Write);
+        let named =
+            || settings::supplied(place, content).filter(|it| rule.effect == Effect::Write || it.are_a_repositorys());
         linked.or_else(named).map(|settings| Cause::settings(&settings, &settings.top))
     }
 

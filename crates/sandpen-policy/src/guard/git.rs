@@ -7,12 +7,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::references::{checkouts_at, real_paths};
-use super::unguarded::{enters_a_process, is_spelt_in, way_along};
+use super::unguarded::{enters_a_process, may_lead_there, way_along};
 use super::{Guard, Part, arrival};
-use crate::catalog::GIT_HOOKS;
+use crate::catalog::{GIT_HOOKS, INERT_HOOKS};
 use crate::files::{children, present, read_small};
 use crate::git::config::{self, Entry};
 use crate::git::{Checkout, Steps, hidden_tokens, is_dot_git, is_git_folder, pointed_at, shaped, steps, unsafe_change};
+use crate::pattern::wildcard;
 use crate::rules::link_on_the_way;
 use crate::{Access, Plan, resolve};
 
@@ -89,7 +90,8 @@ pub(super) fn runs_of(checkout: &Checkout, plan: &Plan) -> impl Iterator<Item = 
 }
 
 fn is_sample(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension == "sample")
+    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+    INERT_HOOKS.iter().any(|inert| wildcard(inert.as_bytes(), name, false))
 }
 
 impl Guard<'_> {
@@ -196,16 +198,19 @@ impl Guard<'_> {
 
     fn refuses_config(&self, git: &Path, old: &[u8], new: &[u8]) -> Option<String> {
         unsafe_change(old, new, &|entry| self.is_submodule_worktree(git, entry)).or_else(|| {
-            let old: std::collections::HashSet<_> = config::parse(old)?.into_iter().map(|entry| entry.value).collect();
+            let old: std::collections::HashSet<_> =
+                config::parse(old)?.into_iter().map(|entry| (entry.name, entry.value)).collect();
             // A relative address starts at the top of each checkout that uses this config.
             let users =
                 self.survey.known.iter().filter(|(_, it)| it.git.as_ref().is_some_and(|at| at.starts_with(git)));
             let starts: Vec<&Path> = users.map(|(top, _)| &**top).chain([git]).chain(git.parent()).collect();
             let is_unguarded = |address: PathBuf| {
-                is_spelt_in(address.as_os_str().as_encoded_bytes())
+                may_lead_there(address.as_os_str().as_encoded_bytes())
                     || starts.iter().any(|start| enters_a_process(&way_along(&start.join(&address))))
             };
-            let mut added = config::parse(new)?.into_iter().filter(|entry| !old.contains(&entry.value));
+            let mut added = config::parse(new)?
+                .into_iter()
+                .filter(|entry| !old.contains(&(entry.name.clone(), entry.value.clone())));
             let entry = added.find(|entry| entry.remote_path(&self.plan.home).is_some_and(is_unguarded))?;
             Some(format!("the key {}: {}", String::from_utf8_lossy(&entry.name), arrival::UNGUARDED))
         })

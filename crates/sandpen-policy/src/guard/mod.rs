@@ -1,6 +1,7 @@
 //! The guards that go by more than a path's rule: which paths decide what git, an agent or an editor runs on the host,
 //! and what may be put there. See docs/git.md and docs/settings.md.
 
+mod absent;
 mod arrival;
 mod git;
 mod references;
@@ -13,12 +14,13 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
+use self::absent::Absent;
 pub use self::git::{ASIDE, COMMON_DIR, completes_git_folder, folder_at_stake, judged_files};
 use self::settings::Settings;
 use self::survey::Survey;
 use crate::files::read_small;
 use crate::git::{Checkout, Steps, is_dot_git};
-use crate::{Cause, Effect, Plan, Rule};
+use crate::{Access, Cause, Effect, Plan, Rule};
 
 /// What a guarded path is.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,6 +46,7 @@ pub struct Guard<'a> {
     known: HashMap<OsString, git::Runs>,
     since: Instant,
     survey: Survey<'a>,
+    pub absent: Absent,
 }
 
 /// Where `path` is once the folder `from` has moved `to`.
@@ -54,7 +57,13 @@ pub fn moved(path: &Path, from: &Path, to: &Path) -> PathBuf {
 impl<'a> Guard<'a> {
     /// `notes` is a folder in which to keep what was slow to find out.
     pub fn new(plan: &'a Plan, notes: Option<&Path>) -> Self {
-        Self { plan, known: HashMap::new(), since: Instant::now(), survey: Survey::new(plan, notes) }
+        Self {
+            plan,
+            known: HashMap::new(),
+            since: Instant::now(),
+            survey: Survey::new(plan, notes),
+            absent: Absent::new(notes),
+        }
     }
 
     /// To be called when a checkout has come or changed.
@@ -90,12 +99,13 @@ impl<'a> Guard<'a> {
 
     /// What `path` is, and the guarded path that it is or lies in. `rule` is the one that lets it be written.
     pub fn classify(&mut self, path: &Path, rule: &Rule) -> Option<(Part, PathBuf)> {
+        let part = |settings: Settings| (Part::Settings(settings.clone()), settings.top);
         // A cache is no project: nobody starts an agent there, and no checkout keeps its hooks there.
         if rule.effect != Effect::Write {
-            return self.classify_for_git(path);
+            let of_repository = settings::around(path, &rule.path).filter(Settings::are_a_repositorys);
+            return of_repository.map(part).or_else(|| self.classify_for_git(path));
         }
         self.survey.prepare_for(path);
-        let part = |settings: Settings| (Part::Settings(settings.clone()), settings.top);
         settings::around(path, &rule.path).map(part).or_else(|| self.classify_for_git(path)).or_else(|| {
             let holds = |top: &&PathBuf| self.plan.rules.within(path, top);
             self.survey.known.iter().find_map(|(project, found)| match found.runs.iter().find(holds) {
@@ -114,7 +124,7 @@ impl<'a> Guard<'a> {
         };
         let is_copy =
             || self.originals(settings, path).any(|original| read_small(&original).is_ok_and(|text| text == new));
-        let is_safe = old == new || settings::runs_nothing(path, new) || is_copy();
+        let is_safe = old == new || settings::runs_nothing(path, new) || is_copy() || self.absent.had(path, new);
         if is_safe { Ok(new.into()) } else { Err(Cause::settings(settings, path)) }
     }
 
@@ -133,9 +143,21 @@ impl<'a> Guard<'a> {
             let main = checkout.common.parent().filter(|_| is_dot_git(&checkout.common));
             main.into_iter().chain([&*self.plan.workspace]).map(|top| moved(path, &checkout.top, top))
         });
+        let is_linked = |original: &Path| {
+            self.survey.known.values().flat_map(|found| &found.settings).any(|top| original.starts_with(top))
+        };
         let is_guarded = |original: &PathBuf| {
             let is_plain = original.parent().is_some_and(|folder| crate::resolve(folder).path == folder);
-            original != path && is_plain && self.plan.rules.allows(crate::Access::Read, original)
+            let is_users = match self.plan.rules.settle(Access::Write, original) {
+                (Some(rule), true) => {
+                    // A project below the workspace may be anyone's.
+                    rule.effect == Effect::Write
+                        && settings.project != self.plan.workspace
+                        && (settings::around(original, &rule.path).is_some() || is_linked(original))
+                }
+                _ => true,
+            };
+            original != path && is_plain && is_users && self.plan.rules.allows(Access::Read, original)
         };
         tops.filter(is_guarded).collect::<Vec<_>>().into_iter()
     }

@@ -4,8 +4,10 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use super::unguarded::may_lead_there;
 use crate::catalog::{
-    FILLED_BY_TOOLS, INERT_SETTINGS, SAFE_LINES, SETTINGS, SETTINGS_POINTERS, SETTINGS_WITH_INCLUDES,
+    FILLED_BY_TOOLS, INERT_SETTINGS, REPOSITORY_FOLDERS, SAFE_LINES, SAFE_PATHS, SETTINGS, SETTINGS_POINTERS,
+    SETTINGS_WITH_INCLUDES, UNSAFE_CHARACTERS,
 };
 use crate::files::{children, present, read_small};
 use crate::pattern::wildcard;
@@ -16,6 +18,14 @@ pub struct Settings {
     pub project: PathBuf,
     /// The guarded file or folder.
     pub top: PathBuf,
+}
+
+impl Settings {
+    pub fn are_a_repositorys(&self) -> bool {
+        REPOSITORY_FOLDERS
+            .iter()
+            .any(|name| self.top.iter().nth(self.project.iter().count()).is_some_and(|it| fits(name, it)))
+    }
 }
 
 type Entries = Vec<Vec<&'static str>>;
@@ -56,8 +66,9 @@ pub fn around(path: &Path, granted: &Path) -> Option<Settings> {
     let longest = 4;
     let guarded = (depth.saturating_sub(longest)..names.len()).find_map(|start| {
         let rest = &names[start..];
-        let entry = GUARDED.iter().find(|entry| start + entry.len() > depth && starts(entry, rest))?;
-        (!INERT.iter().any(|inert| starts(inert, rest))).then(|| found(start, start + entry.len()))
+        let is_inert = |entry: &[&str]| INERT.iter().any(|inert| inert.len() >= entry.len() && starts(inert, rest));
+        let holds = |entry: &&Vec<&str>| start + entry.len() > depth && starts(entry, rest) && !is_inert(entry);
+        GUARDED.iter().find(holds).map(|entry| found(start, start + entry.len()))
     });
     guarded.or_else(|| {
         let pointer = SETTINGS_POINTERS.iter().find(|entry| names.len() > depth && ends(path, entry))?;
@@ -132,24 +143,30 @@ pub fn leading_elsewhere(project: &Path) -> Vec<PathBuf> {
     found
 }
 
-fn safe_lines(path: &Path) -> impl Iterator<Item = &'static str> {
-    SAFE_LINES.iter().filter_map(|entry| entry.split_once(' ')).filter(|(file, _)| ends(path, file)).map(|it| it.1)
+/// What follows this file's name in the entries of a list.
+fn listed_for(path: &Path, list: &'static [&'static str]) -> impl Iterator<Item = &'static str> {
+    list.iter().filter_map(|entry| entry.split_once(' ')).filter(|(file, _)| ends(path, file)).map(|it| it.1)
 }
 
-pub fn has_safe_lines(path: &Path) -> bool {
-    safe_lines(path).next().is_some()
+pub fn has_safe_content(path: &Path) -> bool {
+    listed_for(path, SAFE_LINES).chain(listed_for(path, SAFE_PATHS)).next().is_some()
 }
 
 /// Whether this file runs nothing with this content. False for most files, whatever they hold.
 pub fn runs_nothing(path: &Path, content: &[u8]) -> bool {
-    // Braces start a template, which can run a program.
-    let is_plain = |line: &[u8]| !line.iter().any(|&byte| byte == b'{' || byte != b'\t' && byte.is_ascii_control());
-    let is_safe = |line: &[u8]| {
-        let line = line.trim_ascii_end();
-        let is_listed = || safe_lines(path).any(|safe| wildcard(safe.as_bytes(), line, false));
-        is_plain(line) && (matches!(line, [] | [b'#', ..]) || is_listed())
+    let is_plain = |text: &[u8]| !text.iter().any(|&byte| byte != b'\t' && byte.is_ascii_control());
+    let is_listed = |list, text: &[u8]| {
+        listed_for(path, list).any(|safe| wildcard(safe.as_bytes(), text, false))
+            && !listed_for(path, UNSAFE_CHARACTERS).flat_map(str::bytes).any(|byte| text.contains(&byte))
+            && !may_lead_there(&percent_encoding::percent_decode(text).collect::<Vec<_>>())
     };
-    has_safe_lines(path) && content.split(|&byte| byte == b'\n').all(is_safe)
+    // A template is filled in before comments are dropped.
+    let is_comment = |line: &[u8]| matches!(line, [] | [b'#', ..]) && !line.contains(&b'{');
+    let is_safe = |line: &[u8]| is_plain(line) && (is_comment(line) || is_listed(SAFE_LINES, line));
+    match listed_for(path, SAFE_LINES).next() {
+        Some(_) => content.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii_end).all(is_safe),
+        None => is_plain(content) && is_listed(SAFE_PATHS, content),
+    }
 }
 
 #[cfg(test)]
@@ -170,6 +187,7 @@ mod tests {
             ("/w/.claude/worktrees/x/.mcp.json", Some("/w/.claude/worktrees/x/.mcp.json")),
             ("/w/.github/agents/x.md", Some("/w/.github/agents")),
             ("/w/.github/workflows/ci.yml", None),
+            ("/w/.devcontainer/plans/devcontainer.json", Some("/w/.devcontainer/plans/devcontainer.json")),
             ("/w/.jj/repo/op_store/x", None),
             ("/w/.jj/repo", Some("/w/.jj/repo")),
         ] {

@@ -27,6 +27,16 @@ pub fn is_spelt_in(text: &[u8]) -> bool {
         .any(|name| name.eq_ignore_ascii_case(UNGUARDED.as_bytes()) || is_run_folder(name))
 }
 
+/// The same, or it could go through a process's entry once the links on its way have been made.
+pub fn may_lead_there(text: &[u8]) -> bool {
+    let names: Vec<_> = text.split(|&byte| byte == b'/').filter(|name| !matches!(*name, b"" | b".")).collect();
+    let is_pid = |name: &[u8]| name.iter().all(u8::is_ascii_digit);
+    let enters = |pair: &[&[u8]]| {
+        pair[0] == b"proc" && is_pid(pair[1]) || is_pid(pair[0]) && matches!(pair[1], b"cwd" | b"root" | b"fd")
+    };
+    is_spelt_in(text) || names.windows(2).any(enters)
+}
+
 /// Every entry that is looked at on the way along an absolute path. What is in /proc differs from one process to the
 /// next, so a way that enters it ends with the whole of its rest.
 pub fn way_along(path: &Path) -> Vec<PathBuf> {

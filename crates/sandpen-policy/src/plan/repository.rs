@@ -4,7 +4,7 @@ use super::builder::Builder;
 use super::system::System;
 use crate::catalog::GIT_HOOKS;
 use crate::files::children;
-use crate::git::{Checkout, checkout_around, config, hidden_tokens};
+use crate::git::{Checkout, checkout_around, checkouts_in, config, hidden_tokens};
 use crate::text::shell_words;
 use crate::{Backend, Effect, Mode, Reason};
 
@@ -12,7 +12,13 @@ impl Builder<'_> {
     pub fn repository(&mut self) {
         let workspace = self.plan.workspace.clone();
         let around = || checkout_around(self.machine, &workspace).and_then(|top| Checkout::at(&top));
-        let Some(checkout) = Checkout::at(&workspace).or_else(around) else { return };
+        let checkout = Checkout::at(&workspace).or_else(around);
+        checkout.iter().for_each(|checkout| self.guard_checkout(checkout));
+        checkout.into_iter().chain(checkouts_in(&workspace)).for_each(|checkout| self.hide_tokens(&checkout));
+    }
+
+    fn guard_checkout(&mut self, checkout: &Checkout) {
+        let workspace = self.plan.workspace.clone();
         let entry = checkout.top.join(".git");
         if entry != checkout.git {
             let pointer = self.resolve(&entry);
@@ -25,7 +31,7 @@ impl Builder<'_> {
             }
         }
         if checkout.is_confirmed() {
-            self.open_checkout(&checkout);
+            self.open_checkout(checkout);
         } else if !self.is_shown(&checkout.common) {
             self.plan.notices.push(format!(
                 "{} leads to a repository that does not name this checkout as its own; for git to work, add --write {}",
@@ -47,10 +53,9 @@ impl Builder<'_> {
                 self.guard(&path, Effect::Protect, Reason::GitHooks);
             }
         }
-        self.hide_tokens(&checkout);
-        self.other_worktrees(&checkout);
+        self.other_worktrees(checkout);
         if !self.plan.broker {
-            self.inner_git_folders(&checkout);
+            self.inner_git_folders(checkout);
         }
     }
 

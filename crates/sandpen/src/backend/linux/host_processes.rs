@@ -1,7 +1,7 @@
 //! Whether the process that a pid file names still runs. The launcher finds that out, since it sees the host's processes.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::time::ClockId;
@@ -17,8 +17,10 @@ pub fn is_running(file: &PidFile) -> bool {
     let own = Path::new("/proc").join(file.pid.to_string());
     // After the clock was set, the ages tell nothing.
     let works_there = || own.join("cwd").read_link().is_ok_and(|folder| folder == file.folder);
+    let is_askers = |process: &Path| process.join("ns/pid").read_link().is_ok_and(|name| name == file.namespace);
+    let is_anothers = |process: &PathBuf| is_named(process, file, 1) && is_older(process, file) && !is_askers(process);
     is_named(&own, file, 0) && (is_older(&own, file) || works_there())
-        || children(Path::new("/proc")).iter().any(|process| is_named(process, file, 1) && is_older(process, file))
+        || children(Path::new("/proc")).iter().any(is_anothers)
 }
 
 /// Whether this is a live program, not a thread or the kernel's, that has the number from this depth of namespaces on.

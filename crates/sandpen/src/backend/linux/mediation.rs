@@ -43,9 +43,8 @@ impl Mediation {
             true => !rule.path.starts_with("/etc") || in_writable(rule),
             false => rule.effect != Effect::Closed && in_writable(rule),
         };
-        let looks = plan.trace_reads || !plan.aliases.is_empty();
+        let looks = plan.trace_reads || !plan.aliases.is_empty() || !plan.configs_with_tokens.is_empty();
         let reads = looks
-            || !plan.configs_with_tokens.is_empty()
             || rules.patterns().iter().any(|rule| rule.effect == Effect::Hide)
             || sealed(rules).any(needs_broker)
             || shared_host && plan.stand_ins.iter().any(|file| file.differs);

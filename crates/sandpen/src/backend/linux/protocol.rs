@@ -131,6 +131,8 @@ pub struct PidFile {
     pub folder: OsString,
     pub pid: i32,
     pub age: std::time::Duration,
+    /// The name of the asking sandbox's pid namespace.
+    pub namespace: OsString,
 }
 
 /// A connection to an address that may not be the sandbox's own.

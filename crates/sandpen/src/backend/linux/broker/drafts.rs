@@ -71,7 +71,7 @@ impl Drafts {
 
 /// Whether people edit this file, with any tool, and expect to read it back at once.
 fn is_edited(part: &Part, path: &Path) -> bool {
-    matches!(part, Part::Steps(_)) || matches!(part, Part::Settings(_)) && settings::has_safe_lines(path)
+    matches!(part, Part::Steps(_)) || matches!(part, Part::Settings(_)) && settings::has_safe_content(path)
 }
 
 impl Broker<'_> {
@@ -100,8 +100,8 @@ impl Broker<'_> {
             // Node's copyFile truncates only after it has opened.
             Part::Runs { .. } => is_generated(path) && !open.flags.contains(OFlags::APPEND),
             Part::Settings(settings) if is_new => {
-                self.left_out.are_new(settings)
-                    || settings::has_safe_lines(path)
+                self.may_leave_out(settings, path)
+                    || settings::has_safe_content(path)
                     || self.judge.guard.originals(settings, path).any(|original| original.is_file())
             }
             Part::Settings(_) => {
@@ -134,7 +134,9 @@ impl Broker<'_> {
             return Ok(Reply::Done);
         }
         match part {
-            Part::Settings(settings) if is_new && self.left_out.are_new(settings) => self.left_out.add(&place.path),
+            Part::Settings(settings) if is_new && self.may_leave_out(settings, &place.path) => {
+                self.left_out.add(&place.path)
+            }
             Part::Pointer if is_new => self.left_out.note_made(&place.path),
             _ => {}
         }
@@ -217,10 +219,10 @@ impl Broker<'_> {
             _ => Err(Cause::fixed("a guarded file past the limit of 1 MiB")),
         };
         match (accepted, &part) {
-            (Err(_), Part::Settings(settings)) if self.left_out.has(&place) => self.report_left_out(caller, settings),
+            (Err(_), Part::Settings(settings)) if self.left_out.has(&place) => self.leave_out(caller, path, settings),
             (Err(cause), _) => return Err(self.deny(caller, Need::Create, path, cause)),
             (Ok(new), _) => {
-                self.left_out.forget(path);
+                self.left_out.note_written(path);
                 match leased {
                     // Those who wait have this very file open.
                     Some((mut file, _)) => file.set_len(0).and_then(|()| file.write_all(&new)).map_err(io_errno)?,

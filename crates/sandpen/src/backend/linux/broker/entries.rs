@@ -8,10 +8,11 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, CWD, FileType, Mode, RenameFlags};
 use rustix::io::{Errno, Result};
 use sandpen_policy::git;
-use sandpen_policy::guard::{Part, settings};
+use sandpen_policy::guard::{self, Part, settings};
 use sandpen_policy::{Access, Cause, Effect, Verdict};
 
 use super::caller::Caller;
+use super::judged::content_of;
 use super::locate::{Place, Target, kind};
 use super::pid_files::Taking;
 use super::{Broker, OK, Reply};
@@ -147,7 +148,7 @@ impl<'a> Broker<'a> {
         };
         match &settings {
             Some(settings) if self.judge.guard.is_copied_link(settings, path, &target) => {}
-            Some(settings) if self.left_out.are_new(settings) => {
+            Some(settings) if self.may_leave_out(settings, path) => {
                 return self.leave_link_out(caller, &place, settings).map(|()| OK);
             }
             _ => self.admit(caller, &place, &verdict, Arrival::Link(&target))?,
@@ -181,6 +182,9 @@ impl<'a> Broker<'a> {
         }
         if matches!(&verdict.part, Some(Part::Settings(settings)) if self.left_out.are_new(settings)) {
             return Err(Errno::XDEV);
+        }
+        if let Some(source) = source.and_then(|source| Place::at(&source).ok()) {
+            self.spare_pid_file(caller, &source, Taking::Replacing)?;
         }
         let target = target_of(&file, "".as_ref()).ok();
         self.admit(caller, &place, &verdict, target.as_deref().map_or(Arrival::File, Arrival::Link))?;
@@ -222,6 +226,9 @@ impl<'a> Broker<'a> {
     /// Whether an entry may leave its place.
     fn release(&mut self, caller: Caller, place: &Place, verdict: &Verdict) -> Result<()> {
         if verdict.removable() || self.left_out.has(place) {
+            if matches!(verdict.part, Some(Part::Settings(_))) && !self.left_out.has(place) {
+                self.judge.guard.absent.add(&place.path, content_of(place).ok().as_deref());
+            }
             return self.spare_pid_file(caller, place, Taking::Replacing);
         }
         place.stat().inspect_err(|_| self.report_unseen(caller, Need::Remove, place))?;
@@ -289,6 +296,9 @@ impl<'a> Broker<'a> {
         }
         self.spare_pid_file(caller, &to, Taking::Replacing)?;
         self.move_entry(caller, &from, &to, &arriving)?;
+        if from.name == "index.lock" && to.name == "index" && moved == FileType::RegularFile && leaving.allowed {
+            self.mark_in_index(&from)?;
+        }
         if swaps {
             // `.git` is judged by what it is, and an exchange would change that.
             if let Some(place) = [&from, &to].into_iter().find(|place| git::is_dot_git(&place.path)) {
@@ -306,6 +316,7 @@ impl<'a> Broker<'a> {
         if moved != FileType::RegularFile || swaps {
             self.judge.guard.note_move(&from.path, &to.path);
             self.left_out.note_move(&from.path, &to.path);
+            self.pid_files = self.pid_files.drain().map(|file| guard::moved(&file, &from.path, &to.path)).collect();
         }
         if swaps {
             self.judge.guard.note_move(&to.path, &from.path);

@@ -77,6 +77,6 @@ impl Broker<'_> {
 
 /// Git rewrites a submodule's pointer in place, libraries a config, and editors a rebase's list.
 fn is_judged_by_content(path: &Path) -> bool {
-    let is_edited = Steps::at(path).is_some() || settings::has_safe_lines(path);
+    let is_edited = Steps::at(path).is_some() || settings::has_safe_content(path);
     (path.ends_with(".git") || path.ends_with(".git/config") || is_edited) && path.is_file()
 }

@@ -12,7 +12,7 @@ use crate::denials::Need;
 impl Broker<'_> {
     /// A caller can change the path once it is judged, so this stops a hidden program from being run only by mistake.
     pub fn look(&mut self, caller: Caller, at: At, runs: bool) -> Result<Reply> {
-        if !self.mediation.reads {
+        if !self.mediation.reads || !runs && !self.plan.trace_reads {
             return Ok(Reply::Pass);
         }
         let found = caller.path(at.path).and_then(|path| self.find(caller, at.folder, &path, runs, Need::Read));

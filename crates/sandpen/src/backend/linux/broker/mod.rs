@@ -24,6 +24,7 @@ mod pid_files;
 mod processes;
 mod shared_ports;
 mod shared_temp;
+mod shown_configs;
 mod sockets;
 mod tethers;
 mod turns;
@@ -97,6 +98,7 @@ pub struct Broker<'a> {
     new_git_folder: Option<PathBuf>,
     left_out: left_out::LeftOut,
     pid_files: pid_files::Written,
+    shown_configs: shown_configs::Copies,
     fifo_readers: fifo_readers::FifoReaders,
     tethers: Vec<tethers::Tether>,
     last_tick: Instant,
@@ -133,6 +135,7 @@ impl<'a> Broker<'a> {
             new_git_folder: None,
             left_out: left_out::LeftOut::default(),
             pid_files: pid_files::Written::new(),
+            shown_configs: shown_configs::Copies::new(),
             fifo_readers: fifo_readers::FifoReaders::default(),
             tethers: Vec::new(),
             last_tick: Instant::now(),
@@ -194,6 +197,7 @@ impl<'a> Broker<'a> {
         broker.settle_drafts();
         broker.turns.end();
         broker.left_out.clear();
+        broker.judge.guard.absent.store();
         broker.remember_pid_files();
         broker.temp.clear();
         Some(broker)
@@ -217,6 +221,11 @@ impl<'a> Broker<'a> {
             return Ok(Reply::Pass);
         }
         if let Some(reply) = call.and_then(|call| self.look_past_link(caller, number, args, call)) {
+            return reply;
+        }
+        if let Some(Call::Look { at, .. }) = call
+            && let Some(reply) = self.look_at_shown_config(caller, at, number, args)
+        {
             return reply;
         }
         if let Some(Call::Look { at, .. } | Call::MayWrite { at, .. }) = call

@@ -5,13 +5,10 @@ use std::path::Path;
 
 use rustix::fs::{AtFlags, FileType, MemfdFlags, Mode, OFlags, ResolveFlags};
 use rustix::io::{Errno, Result};
-use sandpen_policy::git::hidden_tokens;
-use sandpen_policy::guard::ASIDE;
 use sandpen_policy::{Access, Effect};
 
 use super::alive::Own;
 use super::caller::Caller;
-use super::judged::content_of;
 use super::locate::{Held, MOST_TRIES, Place, Target, kind};
 use super::pid_files::Taking;
 use super::{Broker, Given, Reply, give};
@@ -94,12 +91,11 @@ impl Open {
         rustix::fs::openat2(&place.folder, &place.name, flags, self.mode, ResolveFlags::NO_SYMLINKS)
     }
 
-    /// Git gives a new config the mode of the one that it read.
-    fn in_memory(self, content: &[u8], mode: u32) -> Result<Reply> {
+    fn in_memory(self, content: &[u8]) -> Result<Reply> {
         let copy = rustix::fs::memfd_create("stand-in", MemfdFlags::CLOEXEC)?;
         rustix::io::write(&copy, content)?;
         let file = self.again(&copy)?;
-        rustix::fs::fchmod(&file, Mode::from_raw_mode(mode))?;
+        rustix::fs::fchmod(&file, Mode::from_raw_mode(0o644))?;
         Ok(Reply::File(self.given(file, true)))
     }
 
@@ -251,7 +247,7 @@ impl Broker<'_> {
             return Ok(Reply::Pass);
         }
         if let Some(stand_in) = self.plan.stand_ins.iter().find(|file| file.path == place.path) {
-            return open.in_memory(&stand_in.content, 0o644);
+            return open.in_memory(&stand_in.content);
         }
         if place.path == Path::new("/dev/tty") {
             return self.open_own_terminal(caller, open);
@@ -262,20 +258,9 @@ impl Broker<'_> {
         let verdict = self.may_read(caller, &place.path, place.stat().is_ok());
         verdict.or_else(|errno| if self.is_mask_on_the_way(place) { Ok(()) } else { Err(errno) })?;
         if self.holds_token(&place.path) && place.kind() != Some(FileType::Symlink) {
-            let real = content_of(place)?;
-            return open.in_memory(&hidden_tokens::shown(&real).unwrap_or(real), place.stat()?.st_mode);
+            return Ok(Reply::File(open.given(open.again(self.shown_config(place)?)?, true)));
         }
         self.open_existing(caller, place, open)
-    }
-
-    /// Whether this is a git config that is shown without its tokens, or the next version of one.
-    pub fn holds_token(&self, path: &Path) -> bool {
-        let configs = &self.plan.configs_with_tokens;
-        let is_next = |config: &Path| {
-            let lock = [config.as_os_str(), ".lock".as_ref()].join("".as_ref());
-            path == lock || path == config.with_file_name(ASIDE)
-        };
-        configs.iter().any(|config| path == config || is_next(config.as_ref()))
     }
 
     /// The empty folder that stands for a hidden one with a grant in it. A VM's file server opens each folder it passes.

@@ -110,7 +110,8 @@ impl Broker<'_> {
         }
         let written = SystemTime::UNIX_EPOCH + Duration::new(stat.st_mtime.max(0) as u64, stat.st_mtime_nsec as u32);
         let (folder, age) = (path.parent().unwrap_or(path).into(), written.elapsed().unwrap_or_default());
-        self.tell(&Event::Replacing(PidFile { folder, pid, age }));
+        let namespace = std::fs::read_link("/proc/self/ns/pid").unwrap_or_default().into();
+        self.tell(&Event::Replacing(PidFile { folder, pid, age, namespace }));
         if self.handles.events.receive().is_ok_and(|(is_running, _): (bool, _)| !is_running) {
             return Ok(());
         }

@@ -221,6 +221,8 @@ impl Broker<'_> {
             self.own.add(&socket, Own::Abstract(net::local_address(&socket)?))?;
         } else if guarded && is_datagram(&socket)? {
             self.own_port(&socket)?;
+            // Its last server's clients may send at once.
+            self.tend_tethers();
         }
         Ok(OK)
     }

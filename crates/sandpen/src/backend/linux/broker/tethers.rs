@@ -57,8 +57,8 @@ fn search(inode: u64, spawner: i32) -> Option<(i32, i32)> {
 }
 
 impl Copy {
-    fn of(inode: u64, spawner: i32) -> Option<Self> {
-        let seen = search(inode, spawner)?;
+    fn of(inode: u64, spawner: i32, likely: impl IntoIterator<Item = (i32, i32)>) -> Option<Self> {
+        let seen = likely.into_iter().find(|&place| is_at(inode, place)).or_else(|| search(inode, spawner))?;
         let process = rustix::process::pidfd_open(Pid::from_raw(seen.0)?, PidfdFlags::empty()).ok()?;
         let socket = rustix::process::pidfd_getfd(process, seen.1, PidfdGetfdFlags::empty()).ok()?;
         rustix::fs::fstat(&socket).is_ok_and(|stat| stat.st_ino == inode).then_some(Self { socket, inode, seen })
@@ -112,7 +112,9 @@ impl Broker<'_> {
 
     fn join(&mut self, client: &OwnedFd, destination: SocketAddr, datagrams: &mut Datagrams) -> Result<()> {
         if let Some(inode) = self.datagram_server(destination) {
-            datagrams.server = Some(Copy::of(inode, self.spawner).ok_or(Errno::CONNREFUSED)?);
+            let servers = self.tethers.iter().filter_map(|tether| tether.datagrams.as_ref()?.server.as_ref());
+            let likely = servers.filter(|server| server.inode == inode).map(|server| server.seen);
+            datagrams.server = Some(Copy::of(inode, self.spawner, likely).ok_or(Errno::CONNREFUSED)?);
         }
         net::connect(client, &datagrams.address).map(|_| datagrams.is_connected = true)
     }
