@@ -1,7 +1,7 @@
 //! Small file helpers that are safe to point at hostile paths.
 
 use std::ffi::OsString;
-use std::fs::{File, OpenOptions};
+use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
@@ -111,6 +111,37 @@ pub fn children(folder: &Path) -> Vec<PathBuf> {
     let mut paths: Vec<_> = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
     paths.sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
     paths
+}
+
+/// Makes folders that only this user can enter.
+pub fn private_folder() -> fs::DirBuilder {
+    #[cfg_attr(not(unix), allow(unused_mut, reason = "there the parent's access list is inherited"))]
+    let mut builder = fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder
+}
+
+/// Removes a folder, also where what is in it was made read-only, as Go's modules and overlay work folders are.
+pub fn remove_tree(top: &Path) -> io::Result<()> {
+    let Ok(_entry) = top.symlink_metadata() else { return Ok(()) };
+    // In a shared temp folder, another user can take a name once it is free.
+    #[cfg(unix)]
+    if std::os::unix::fs::MetadataExt::uid(&_entry) != rustix::process::geteuid().as_raw() {
+        return Err(io::Error::new(io::ErrorKind::PermissionDenied, "it belongs to another user"));
+    }
+    if fs::remove_dir_all(top).is_ok() {
+        return Ok(());
+    }
+    let mut pending = vec![top.to_owned()];
+    while let Some(folder) = pending.pop() {
+        #[cfg(unix)]
+        let _ = fs::set_permissions(&folder, std::os::unix::fs::PermissionsExt::from_mode(0o700));
+        pending.extend(
+            children(&folder).into_iter().filter(|path| path.symlink_metadata().is_ok_and(|entry| entry.is_dir())),
+        );
+    }
+    fs::remove_dir_all(top)
 }
 
 pub fn digest(bytes: &[u8]) -> String {

@@ -4,6 +4,7 @@
 
 pub mod catalog;
 mod decide;
+mod denial;
 mod describe;
 mod error;
 pub mod files;
@@ -25,6 +26,8 @@ mod resolve;
 mod rules;
 pub mod secrecy;
 pub mod settings;
+#[cfg(unix)]
+pub mod shadows;
 pub mod text;
 mod trust;
 pub mod units;
@@ -33,11 +36,12 @@ mod why;
 mod workspace;
 
 pub use decide::{Cause, Judge, Verdict};
+pub use denial::{FileDenial, Need};
 pub use describe::Description;
 pub use error::{Error, Result};
 pub use layers::{PROJECT_FILE, Policy, Request, output_path};
 pub use machine::Machine;
-pub use plan::{Plan, Shadow, StandIn};
+pub use plan::{Plan, STATUS_SOCKET, Shadow, StandIn, TEMP};
 pub use resolve::{Found, Link, Resolved, resolve};
 pub use rules::{Access, BUILT_IN, Effect, Reason, Rule, Rules};
 pub use settings::{Backend, Guarantee, Mode, Settings};

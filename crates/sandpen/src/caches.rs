@@ -5,7 +5,9 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use sandpen_policy::files::{Existing, children, is_name_for_a_path, read_small, write_whole};
+use sandpen_policy::files::{
+    Existing, children, is_name_for_a_path, private_folder, read_small, remove_tree, write_whole,
+};
 use sandpen_policy::{Machine, Plan};
 use serde::{Deserialize, Serialize};
 
@@ -58,15 +60,6 @@ pub fn prepare(plan: &Plan) -> Option<Claim> {
     in_use.lock_shared().ok()?;
     let _ = in_use.set_modified(SystemTime::now());
     Some(Claim { all: if cfg!(windows) { in_use.try_clone() } else { File::open(all) }.ok()?, in_use })
-}
-
-/// Makes folders that only this user can enter.
-pub fn private_folder() -> fs::DirBuilder {
-    #[cfg_attr(not(unix), allow(unused_mut, reason = "there the parent's access list is inherited"))]
-    let mut builder = fs::DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder
 }
 
 /// Makes the folder that holds the shadows. If that can't be done, they are left out.
@@ -126,28 +119,6 @@ impl Stored {
         crate::backend::windows::take_back(&self.folder)?;
         remove_tree(&self.folder).map(|()| true)
     }
-}
-
-/// Removes a folder, also where what is in it was made read-only, as Go's modules and overlay work folders are.
-pub fn remove_tree(top: &Path) -> io::Result<()> {
-    let Ok(_entry) = top.symlink_metadata() else { return Ok(()) };
-    // In a shared temp folder, another user can take a name once it is free.
-    #[cfg(unix)]
-    if std::os::unix::fs::MetadataExt::uid(&_entry) != rustix::process::geteuid().as_raw() {
-        return Err(io::Error::new(io::ErrorKind::PermissionDenied, "it belongs to another user"));
-    }
-    if fs::remove_dir_all(top).is_ok() {
-        return Ok(());
-    }
-    let mut pending = vec![top.to_owned()];
-    while let Some(folder) = pending.pop() {
-        #[cfg(unix)]
-        let _ = fs::set_permissions(&folder, std::os::unix::fs::PermissionsExt::from_mode(0o700));
-        pending.extend(
-            children(&folder).into_iter().filter(|path| path.symlink_metadata().is_ok_and(|entry| entry.is_dir())),
-        );
-    }
-    fs::remove_dir_all(top)
 }
 
 /// A folder that only this user can enter, removed when dropped.

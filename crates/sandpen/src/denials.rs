@@ -1,15 +1,13 @@
 //! The journal: what a sandbox, and each command in it, has been denied. Repeats are folded, and its size is bounded.
 
 use std::collections::HashMap;
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock};
 
 use sandpen_policy::catalog::HARMLESS;
 use sandpen_policy::files::present;
 use sandpen_policy::pattern::wildcard;
-use sandpen_policy::{Access, Cause, Plan};
-use serde::{Deserialize, Serialize};
+use sandpen_policy::{Access, FileDenial, Need, Plan};
 
 use crate::approval::Watcher;
 use crate::egress::Recorder;
@@ -19,36 +17,6 @@ use crate::{Denial, DenialKind, lock};
 const MOST_DENIALS: usize = 1000;
 /// Harmless ones get only this share, so that they can't crowd out the one that matters.
 const MOST_HARMLESS: usize = 200;
-
-/// What a call needed of a path.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Need {
-    Read,
-    Change,
-    Create,
-    /// To put a new entry there, whether or not there is one.
-    Replace,
-    Remove,
-    Connect,
-}
-
-impl Need {
-    pub fn access(self) -> Access {
-        match self {
-            Self::Read => Access::Read,
-            Self::Connect => Access::Connect,
-            Self::Change | Self::Create | Self::Replace | Self::Remove => Access::Write,
-        }
-    }
-}
-
-/// A denial as a back end saw it. Only the launcher sees the host's files, so it works out the fix.
-#[derive(Serialize, Deserialize)]
-pub struct FileDenial {
-    pub need: Need,
-    pub path: OsString,
-    pub cause: Cause,
-}
 
 #[derive(Clone, Default)]
 pub struct Page {

@@ -3,12 +3,11 @@
 use std::io::{self, Read};
 use std::path::Path;
 
-use sandpen_policy::Plan;
+use sandpen_policy::{Plan, STATUS_SOCKET};
 
 use crate::Denial;
 use crate::backend::platform;
 
-pub const SOCKET_NAME: &str = "status";
 const VARIABLE: &str = "SANDPEN_STATUS";
 /// The form is private to one build, and the `sandpen` inside may be another.
 const FORM: &str = concat!("sandpen ", env!("CARGO_PKG_VERSION"), "\n");
@@ -43,7 +42,7 @@ impl Status {
 /// Tells the commands where they are. `own` is sandpen's own folder inside.
 pub fn announce(plan: &mut Plan, own: &Path) {
     plan.env.insert("SANDPEN".into(), plan.backend.name().into());
-    plan.env.insert(VARIABLE.into(), own.join(SOCKET_NAME).into());
+    plan.env.insert(VARIABLE.into(), own.join(STATUS_SOCKET).into());
     if plan.binary.is_some() {
         plan.extend_path(own);
     }

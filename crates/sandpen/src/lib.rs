@@ -64,18 +64,19 @@ pub mod internal {
     pub use crate::approval::gate::build as build_gate;
     pub use crate::approval::{Ask, ask_about_commands_on_terminal};
     #[cfg(target_os = "linux")]
-    pub use crate::backend::linux::{die_of_interrupt, leads_to, use_one_heap};
+    pub use crate::backend::linux::{die_of_interrupt, use_one_heap};
     pub use crate::backend::native;
     pub use crate::backend::platform::BACKENDS;
     pub use crate::backend::{WALLS, missing_for};
     pub use crate::builder::{from_request, machine};
-    pub use crate::caches::{Stored, TempTree, remove_tree, stored};
+    pub use crate::caches::{Stored, TempTree, stored};
     pub use crate::command::ask_through;
     pub use crate::egress::lists::{HostLists, host_lists};
     pub use crate::inherited::inherited;
     pub use crate::inside::Status;
     pub use crate::sandbox::{end, plan_of, request_through};
     pub use crate::shell::{argv_of, line_shell};
+    pub use sandpen_policy::files::remove_tree;
 }
 
 /// No state behind a lock here is left half changed by a panic.

@@ -23,8 +23,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::unmounted::TEMP;
 use crate::files::{name_for, raw_path};
 use crate::{Access, Backend, Effect, Error, Guarantee, Link, Machine, Mode, Policy, Request, Result, Rules};
+
+/// In sandpen's own folder inside: where `sandpen` there asks about its sandbox.
+pub const STATUS_SOCKET: &str = "status";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {

@@ -9,6 +9,8 @@ use crate::catalog::DOTFILE_VARIABLES;
 use crate::files::present;
 use crate::{Access, Effect, Found, Link, Plan, Reason, Rule};
 
+/// The sandbox's temp folder, in the run folder. The rest of that is sandpen's own, and commands only read it.
+pub const TEMP: &str = "tmp";
 /// Maven has a property where other tools have a variable.
 const MAVEN: &str = "maven.repo.local";
 /// How a settings file's path ends, and the variable that makes its tool read another.
@@ -124,6 +126,14 @@ impl Plan {
                 }
             }
         }
+    }
+
+    pub fn make_run_folder(&self, run: &Path) -> std::io::Result<()> {
+        crate::files::private_folder().create(run)?;
+        // On Windows a link takes a privilege.
+        #[cfg(unix)]
+        self.binary.iter().try_for_each(|binary| std::os::unix::fs::symlink(binary, run.join("sandpen")))?;
+        std::fs::create_dir(run.join(TEMP))
     }
 
     /// Puts `temp`, a real folder that lasts as long as the sandbox, in place of the usual temp folders.

@@ -27,6 +27,7 @@ pub fn restore(signal: c_int, action: &libc::sigaction) {
 }
 
 /// For a command with a new terminal, whose keys must work though the launcher was started with `&` or `nohup`.
+#[cfg(target_os = "macos")]
 pub fn heed_terminal() {
     for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU] {
         set_action(signal, libc::SIG_DFL);

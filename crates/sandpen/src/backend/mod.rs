@@ -7,8 +7,6 @@ pub mod linux;
 pub mod macos;
 #[cfg(any(not(target_os = "linux"), test))]
 mod proof;
-#[cfg(unix)]
-mod shadows;
 mod unmounted;
 pub mod windows;
 

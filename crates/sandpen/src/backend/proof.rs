@@ -8,10 +8,9 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use sandpen_policy::Plan;
 use sandpen_policy::files::{Existing, write_whole};
+use sandpen_policy::{Plan, TEMP};
 
-use super::unmounted::TEMP;
 use super::{Context, Job, Process, Session};
 use crate::Error;
 use crate::stdio::{SocketHandle, Stdio};

@@ -1,17 +1,18 @@
 //! Real folders in place of mounts, for the back ends that show the host's own file tree.
 
+#[cfg(not(target_os = "linux"))]
+use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use sandpen_policy::guard::unguarded::RUN_PREFIX;
-use sandpen_policy::{Effect, Found, Plan, Reason, Rule};
+use sandpen_policy::{Effect, Found, Plan, Reason, Rule, TEMP};
 
 use super::Context;
+#[cfg(not(target_os = "linux"))]
+use crate::caches;
 use crate::egress::Files;
-use crate::{caches, inside};
-
-/// The sandbox's temp folder, in the run folder. The rest of that is sandpen's own, and commands only read it.
-pub const TEMP: &str = "tmp";
+use crate::inside;
 
 /// Leaves room in a socket's address for the run folder's name, and for a name in it.
 const LONGEST_PLACE: usize = 64;
@@ -38,19 +39,11 @@ fn may_add_to(folder: &Path) -> bool {
     folder.is_dir()
 }
 
-#[cfg_attr(windows, allow(unused_variables, reason = "a link takes a privilege there"))]
-pub fn make_run_folder(run: &Path, plan: &Plan) -> io::Result<()> {
-    caches::private_folder().create(run)?;
-    #[cfg(unix)]
-    plan.binary.iter().try_for_each(|binary| std::os::unix::fs::symlink(binary, run.join("sandpen")))?;
-    fs::create_dir(run.join(TEMP))
-}
-
 /// Both steps at once.
 #[cfg(not(target_os = "linux"))]
 pub fn run_folder(plan: &mut Plan, context: &Context) -> io::Result<caches::TempTree> {
     let run = caches::TempTree::at(name_run_folder(plan, context)?);
-    make_run_folder(run.path(), plan).map(|()| run)
+    plan.make_run_folder(run.path()).map(|()| run)
 }
 
 /// Completes the plan of a back end that has no broker either, and returns the files to write.

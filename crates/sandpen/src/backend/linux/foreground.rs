@@ -5,7 +5,8 @@
 use std::collections::VecDeque;
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
@@ -15,11 +16,11 @@ use libc::{
 use rustix::io::{ioctl_fionread, retry_on_intr};
 use rustix::process::getpgrp;
 use rustix::termios::{tcgetpgrp, tcsetpgrp};
+use sandpen_confine::sys::exec::Attachment;
+use sandpen_confine::sys::signals;
 
 use super::relay::Relay;
 use super::session::Remote;
-use super::sys::exec::Attachment;
-use super::sys::signals;
 use crate::backend::caught::Caught;
 use crate::lock;
 

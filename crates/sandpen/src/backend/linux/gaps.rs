@@ -1,12 +1,11 @@
 //! What each back end lacks on a given kernel, and what to do about it.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::path::Path;
 
+use sandpen_confine::kernel::Kernel;
+use sandpen_confine::namespace_remedy;
 use sandpen_policy::{Backend, Guarantee};
 
-use super::kernel::Kernel;
 use crate::backend::Unavailable;
 
 /// The guarantees that are missing, each with its remedy. `broker` says whether the policy wants one.
@@ -28,7 +27,8 @@ pub fn of(backend: Backend, kernel: &Kernel, broker: bool) -> Result<BTreeMap<Gu
 
 /// What rules a back end out at a glance, so that `auto` spends no plan on it.
 pub fn ruled_out(backend: Backend) -> Result<(), Unavailable> {
-    if matches!(backend, Backend::Namespaces | Backend::Bubblewrap) && super::sys::process::filter_forbids_namespaces()
+    if matches!(backend, Backend::Namespaces | Backend::Bubblewrap)
+        && sandpen_confine::sys::process::filter_forbids_namespaces()
     {
         return Err(Unavailable(format!("a seccomp filter forbids user namespaces; {}", namespace_remedy())));
     }
@@ -36,24 +36,6 @@ pub fn ruled_out(backend: Backend) -> Result<(), Unavailable> {
         super::bubblewrap::find().map_err(|failure| Unavailable(failure.message))?;
     }
     Ok(())
-}
-
-/// How to get user namespaces on this host.
-pub fn namespace_remedy() -> &'static str {
-    let setting = |name: &str| fs::read_to_string(Path::new("/proc/sys").join(name)).unwrap_or_default();
-    if std::env::var_os("SANDPEN").is_some() {
-        "this is a sandpen sandbox already; run commands directly"
-    } else if ["/.dockerenv", "/run/.containerenv"].iter().any(|mark| Path::new(mark).exists()) {
-        "a container must be started with `--security-opt seccomp=unconfined --security-opt systempaths=unconfined`"
-    } else if setting("kernel/apparmor_restrict_unprivileged_userns").trim() == "1" {
-        "run `sandpen doctor --apparmor | sudo tee /etc/apparmor.d/sandpen && sudo apparmor_parser -r /etc/apparmor.d/sandpen`"
-    } else if setting("kernel/unprivileged_userns_clone").trim() == "0" {
-        "run `sudo sysctl kernel.unprivileged_userns_clone=1`"
-    } else if setting("user/max_user_namespaces").trim() == "0" {
-        "run `sudo sysctl user.max_user_namespaces=15000`"
-    } else {
-        "run sandpen outside any chroot, container or seccomp filter that forbids user namespaces"
-    }
 }
 
 #[cfg(test)]
@@ -96,7 +78,7 @@ mod tests {
             assert_eq!([Backend::Bubblewrap, Backend::Container, Backend::Microvm].map(cell), [&*shared; 3]);
             table += &format!("| {host} | {shared} | {} |\n", cell(Backend::Landlock));
         }
-        let manual = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/backends.md")).unwrap();
+        let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/backends.md")).unwrap();
         assert!(manual.contains(&table), "docs/backends.md should have this table:\n{table}");
     }
 }

@@ -5,9 +5,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::time::ClockId;
+use sandpen_confine::protocol::PidFile;
 use sandpen_policy::files::children;
-
-use super::protocol::PidFile;
 
 /// The kernel rounds both a process's start and a file's time.
 const ROUNDING: Duration = Duration::from_millis(30);

@@ -7,13 +7,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::event::epoll;
+use sandpen_confine::compile::mediation::Mediation;
+use sandpen_confine::protocol::Setup;
 use sandpen_policy::Plan;
 use sandpen_policy::files::children;
-use sandpen_policy::guard::unguarded::UNGUARDED;
 
 use super::launch::Given;
-use super::mediation::Mediation;
-use super::protocol::Setup;
 use super::session::Resources;
 use crate::backend::Session;
 use crate::caches::{self, TempTree};
@@ -78,7 +77,7 @@ fn temp_store(plan: &Plan) -> io::Result<(TempTree, File)> {
     };
     for path in children(&stores).into_iter().filter(is_old) {
         if File::open(&path).is_ok_and(|store| store.try_lock().is_ok()) {
-            let _ = caches::remove_tree(&path);
+            let _ = sandpen_policy::files::remove_tree(&path);
         }
     }
     let _ = fs::create_dir(&stores);
@@ -87,18 +86,4 @@ fn temp_store(plan: &Plan) -> io::Result<(TempTree, File)> {
     let held = File::open(store.path())?;
     held.lock()?;
     Ok((store, held))
-}
-
-impl Setup {
-    /// The real folder to mount at a temp folder's path, if generations share it.
-    pub fn shared_temp(&self, path: &Path) -> Option<PathBuf> {
-        let all = Path::new(self.temp_store.as_ref()?).join(UNGUARDED);
-        let folder = all.join(sandpen_policy::files::name_for(path));
-        let _ = fs::create_dir(all);
-        // If this fails, so does the mount.
-        if fs::create_dir(&folder).is_ok() {
-            let _ = fs::set_permissions(&folder, std::os::unix::fs::PermissionsExt::from_mode(0o1777));
-        }
-        Some(folder)
-    }
 }

@@ -1,31 +1,19 @@
 //! The three Linux back ends. They differ in how the view of the files is made, and share all else. See docs/linux.md.
 
-mod broker;
 mod bubblewrap;
-mod calls;
 mod cgroup;
-mod channel;
 mod container;
-mod family;
-mod filter;
+mod entry;
 mod foreground;
 mod gaps;
 mod host_processes;
-mod init;
-mod kernel;
 mod launch;
-mod layout;
 mod lineage;
-mod mediation;
 mod microvm;
-mod notes;
-mod paths;
-mod protocol;
 mod relay;
 mod run_folder;
 mod runtime;
 mod session;
-mod sys;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -34,20 +22,17 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use rustix::fs::FileType;
+use sandpen_confine::compile::mediation::Mediation;
+use sandpen_confine::kernel::Kernel;
+use sandpen_confine::protocol::{self, Setup};
+pub use sandpen_confine::sys::process::use_one_heap;
 use sandpen_policy::{Backend, Guarantee, Plan};
 
-pub use self::broker::leads_to;
 use self::bubblewrap::Bwrap;
 use self::cgroup::Cgroups;
 pub use self::foreground::die_of_interrupt;
-use self::kernel::Kernel;
-use self::mediation::Mediation;
-
-pub(super) use self::paths::open_real;
-use self::protocol::Setup;
 use self::run_folder::RunFolder;
-pub use self::sys::process::use_one_heap;
-use super::{Context, Running, Unavailable, shadows};
+use super::{Context, Running, Unavailable};
 use crate::egress::{Egress, Network};
 use crate::{Error, caches, inside};
 
@@ -124,6 +109,7 @@ pub fn start(backend: Backend, context: &Context) -> Result<Result<Running, Unav
             .find_map(|stream| Some(rustix::termios::ttyname(stream, Vec::new()).ok()?.to_str().ok()?.into())),
         process_rlimit,
         gateway: egress.is_needed(),
+        proxy: Some(crate::egress::OWN_PROXY),
         files,
         streams: streams.len(),
         cgroups: 0,

@@ -9,8 +9,8 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::pty::OpenptFlags;
 use rustix::termios::{self, OptionalActions, Termios};
+use sandpen_confine::sys::signals;
 
-use super::sys::signals;
 use crate::lock;
 
 /// A shell's `fg` sends no signal to a job that is running, so the relay looks this often.

@@ -5,8 +5,9 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::protocol::OWN_FOLDER;
-use super::sys::entry;
+use sandpen_confine::protocol::OWN_FOLDER;
+
+use super::entry;
 
 /// Each file by its place inside, and where the host has it.
 pub struct Runtime {

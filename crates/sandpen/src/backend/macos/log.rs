@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use sandpen_policy::{Access, Cause, Judge};
+use sandpen_policy::{Access, Cause, FileDenial, Judge, Need};
 use serde::Deserialize;
 
 use crate::backend::proof::PROBE;
-use crate::denials::{FileDenial, Journal, Need};
+use crate::denials::Journal;
 
 #[derive(Deserialize)]
 struct Line {

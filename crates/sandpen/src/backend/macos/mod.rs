@@ -35,7 +35,7 @@ pub fn native(context: &Context) -> Result<String, Error> {
     let folder = Path::new("/private/tmp/sandpen-RUN");
     plan.without_overlays();
     plan.use_shadows();
-    plan.with_temp_at(&folder.join(unmounted::TEMP));
+    plan.with_temp_at(&folder.join(sandpen_policy::TEMP));
     unmounted::finish_plan(&mut plan, folder, Vec::new());
     Ok(profile::of(&plan, &Run { folder, tag: "sandpen.RUN", gateway: None })?.shown())
 }

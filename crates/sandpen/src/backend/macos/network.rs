@@ -4,14 +4,12 @@ use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddr};
 
 use sandpen_policy::hosts::HostPattern;
-use sandpen_policy::{Access, Effect, Plan};
+use sandpen_policy::{Access, Effect, Plan, STATUS_SOCKET, TEMP};
 
 use super::profile::Run;
 use super::sbpl::Action::{Allow, Deny};
 use super::sbpl::Profile;
 use crate::Error;
-use crate::backend::unmounted::TEMP;
-use crate::inside::SOCKET_NAME;
 
 /// Go, Dart and Apple's own tools verify certificates through this service.
 const TRUST: [&str; 1] = ["trustd.agent"];
@@ -23,7 +21,7 @@ pub fn write(profile: &mut Profile, plan: &Plan, run: &Run) -> Result<(), Error>
     profile.rule(Allow, "network-bind network-inbound network-outbound", &[temp]);
     let granted = plan.rules.literal().filter(|rule| rule.effect == Effect::Socket).map(|rule| rule.path.clone());
     let granted = granted.filter(|socket| plan.rules.allows(Access::Connect, socket));
-    let sockets = granted.chain([run.folder.join(SOCKET_NAME)]);
+    let sockets = granted.chain([run.folder.join(STATUS_SOCKET)]);
     let sockets = sockets.map(|socket| profile.path("literal", &socket)).collect::<Result<Vec<_>, _>>()?;
     profile.rule(Allow, "network-outbound", &sockets);
 

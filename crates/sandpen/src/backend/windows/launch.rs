@@ -135,7 +135,7 @@ impl backend::Session for Session {
             open.entries.clear();
         }
         process::ensure_console().map_err(Error::io("make a console"))?;
-        let _ = fs::write(open.run.path().join(inside::SOCKET_NAME), self.journal.status());
+        let _ = fs::write(open.run.path().join(sandpen_policy::STATUS_SOCKET), self.journal.status());
         let (name, arguments) = job.argv.split_first().map_or((OsStr::new(""), &[][..]), |(name, rest)| (name, rest));
         let started = self.start(name, arguments, &job).map_err(|cause| Error::not_started(name, cause))?;
         Ok(Box::new(started))

@@ -8,11 +8,10 @@ use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use sandpen_confine::compile::layout::{Layout, Mount, View};
+use sandpen_confine::compile::mediation::shows_host;
+use sandpen_confine::protocol::{OWN_FOLDER, Setup};
 use sandpen_policy::{Effect, Link, Reason};
-
-use crate::backend::linux::layout::{Layout, Mount, View};
-use crate::backend::linux::mediation::shows_host;
-use crate::backend::linux::protocol::{OWN_FOLDER, Setup};
 
 /// bwrap's own limit, less those on its command line.
 const MOST_ARGUMENTS: usize = 9000 - 13;

@@ -9,13 +9,13 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use rustix::fs::MemfdFlags;
+use sandpen_confine::channel::Channel;
+use sandpen_confine::paths::by_fd;
+use sandpen_confine::protocol::Setup;
+use sandpen_confine::{Doing, Failure, Step};
 
 use self::arguments::Arguments;
-use super::channel::Channel;
-use super::init::{Doing, Step};
-use super::launch::Again;
-use super::paths::by_fd;
-use super::protocol::{Failure, Setup};
+use super::launch::Restarted;
 
 /// Few plans show more files than this with other content.
 const USUAL_FILES: usize = 12;
@@ -27,7 +27,7 @@ pub fn find() -> Step<PathBuf> {
 
 /// A `bwrap` that waits for its arguments. It is killed if they never come.
 pub struct Bwrap {
-    init: Option<Again>,
+    init: Option<Restarted>,
     /// It reads this to the end before it reads `arguments`.
     gate: Channel,
     arguments: File,
@@ -51,10 +51,10 @@ impl Bwrap {
         command.args(lists.iter().flat_map(|list| ["--args".into(), list.as_raw_fd().to_string()]));
         command.arg("--").arg(by_fd(&this_program));
         let inherited: Vec<_> = files.iter().map(AsFd::as_fd).chain(lists).chain([this_program.as_fd()]).collect();
-        Ok(Self { init: Some(Again::start(command, &inherited, network)?), gate, arguments, files })
+        Ok(Self { init: Some(Restarted::start(command, &inherited, network)?), gate, arguments, files })
     }
 
-    fn instruct(mut self, arguments: &Arguments) -> io::Result<Again> {
+    fn instruct(mut self, arguments: &Arguments) -> io::Result<Restarted> {
         // bwrap reads from our position, so if this process is killed half-way, it finds nothing.
         let fill = |mut file: &File, content: &[u8]| file.write_all(content).and_then(|()| file.rewind());
         self.files.iter().zip(&arguments.files).try_for_each(|(file, content)| fill(file, content))?;
@@ -66,11 +66,11 @@ impl Bwrap {
 
 impl Drop for Bwrap {
     fn drop(&mut self) {
-        self.init.take().into_iter().for_each(Again::cancel);
+        self.init.take().into_iter().for_each(Restarted::cancel);
     }
 }
 
-pub fn start(setup: &Setup, loaded: Option<Bwrap>, network: Option<&OwnedFd>) -> Step<Again> {
+pub fn start(setup: &Setup, loaded: Option<Bwrap>, network: Option<&OwnedFd>) -> Step<Restarted> {
     let arguments = Arguments::of(setup);
     let files = arguments.files.len();
     let bwrap = loaded.filter(|bwrap| bwrap.files.len() >= files).map_or_else(|| Bwrap::load(files, network), Ok)?;

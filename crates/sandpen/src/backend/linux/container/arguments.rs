@@ -5,13 +5,13 @@ use std::io;
 use std::path::Path;
 
 use rustix::process::{Resource, getegid, geteuid, getrlimit};
+use sandpen_confine::protocol::Setup;
 use sandpen_policy::Machine;
 use sandpen_policy::walls::Engine;
 
 use super::stage::{Source, Stage};
-use crate::backend::linux::protocol::Setup;
+use crate::backend::linux::entry;
 use crate::backend::linux::runtime::Runtime;
-use crate::backend::linux::sys::entry;
 
 const FOR_BOTH: &str = "run --rm --pull=never --read-only --cap-drop=all --security-opt=no-new-privileges \
     --security-opt=label=disable --ipc=private --uts=host --init=false --log-driver=none --no-healthcheck --workdir=/ \

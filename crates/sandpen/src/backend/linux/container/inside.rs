@@ -5,16 +5,16 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
+use sandpen_confine::channel::Channel;
+use sandpen_confine::compile::mediation::Mediation;
+use sandpen_confine::kernel::Kernel;
+use sandpen_confine::protocol::{Event, Handles, OWN_FOLDER, Setup};
+use sandpen_confine::sys::process::SingleThreaded;
+use sandpen_confine::{Failure, init};
 use sandpen_policy::files::children;
 use sandpen_policy::{Effect, Found, Reason, Rule};
 
 use super::stage::DOOR;
-use crate::backend::linux::channel::Channel;
-use crate::backend::linux::init;
-use crate::backend::linux::kernel::Kernel;
-use crate::backend::linux::mediation::Mediation;
-use crate::backend::linux::protocol::{Event, Failure, Handles, OWN_FOLDER, Setup};
-use crate::backend::linux::sys::process::SingleThreaded;
 
 /// Returns only if the launcher is gone or the container is unfit.
 pub fn run() -> Option<()> {

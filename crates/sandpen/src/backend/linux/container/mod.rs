@@ -16,14 +16,14 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
+use sandpen_confine::channel::Channel;
+use sandpen_confine::protocol::{Handles, Setup};
+use sandpen_confine::{Doing, Failure, Step};
 use sandpen_policy::walls::Engine;
 use sandpen_policy::{Effect, Found, Plan, Reason, Rule};
 
 use self::stage::Stage;
-use super::channel::Channel;
-use super::init::{Doing, Step};
 use super::launch::Started;
-use super::protocol::{Failure, Handles, Setup};
 use super::runtime::{self, Runtime};
 use crate::backend::Context;
 
@@ -140,7 +140,7 @@ fn adopt(plan: &mut Plan, variables: Variables) {
     let is_kept = |name: &str| {
         kept.contains(name) || name.starts_with("SANDPEN") || name.to_ascii_lowercase().ends_with("_proxy")
     };
-    let is_gateways = |value: &OsString| Path::new(value).starts_with(super::protocol::OWN_FOLDER);
+    let is_gateways = |value: &OsString| Path::new(value).starts_with(sandpen_confine::protocol::OWN_FOLDER);
     let adopted: Variables = variables
         .into_iter()
         .filter(|(name, _)| !is_kept(&name.to_string_lossy()) && !plan.env.get(name).is_some_and(is_gateways))
@@ -148,6 +148,6 @@ fn adopt(plan: &mut Plan, variables: Variables) {
     let has_path = adopted.iter().any(|(name, _)| name == "PATH");
     plan.env.extend(adopted);
     if has_path && plan.binary.is_some() {
-        plan.extend_path(Path::new(super::protocol::OWN_FOLDER));
+        plan.extend_path(Path::new(sandpen_confine::protocol::OWN_FOLDER));
     }
 }

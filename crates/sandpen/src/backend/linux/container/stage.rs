@@ -7,12 +7,12 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
+use sandpen_confine::compile::layout::{Layout, Mount, View};
+use sandpen_confine::paths::by_fd;
+use sandpen_confine::protocol::{OWN_FOLDER, Setup};
 use sandpen_policy::text::shell_words;
 use sandpen_policy::{Effect, Reason};
 
-use crate::backend::linux::layout::{Layout, Mount, View};
-use crate::backend::linux::paths::by_fd;
-use crate::backend::linux::protocol::{OWN_FOLDER, Setup};
 use crate::backend::linux::runtime::Runtime;
 use crate::caches::TempTree;
 

@@ -5,21 +5,23 @@ use std::fs::File;
 use std::io::{self, BufReader};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
+use sandpen_confine::Failure;
+use sandpen_confine::channel::Channel;
+use sandpen_confine::protocol::{Event, Order, Progress, Route, Spec};
+use sandpen_confine::sys::exec::Attachment;
+use sandpen_confine::sys::signals;
 
 use super::link::{Link, apart};
 use super::messages::{Boot, Size, TERMINAL, Terminal, ToGuest, ToHost, flow};
 use super::tunnels::Tunnels;
 use super::wall::Wall;
-use crate::backend::linux::channel::Channel;
-use crate::backend::linux::protocol::{Event, Failure, Order, Progress, Route, Spec};
 use crate::backend::linux::relay::make_raw;
-use crate::backend::linux::sys::exec::Attachment;
-use crate::backend::linux::sys::signals;
 use crate::lock;
 
 /// Time is counted in ticks, so that the time for which the launcher was stopped doesn't count.

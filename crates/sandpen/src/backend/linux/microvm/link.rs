@@ -11,11 +11,11 @@ use std::sync::{Arc, Mutex, Weak};
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
+use sandpen_confine::sys::signals;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::backend::linux::relay::write_all;
-use crate::backend::linux::sys::signals;
 use crate::lock;
 
 const CHUNK: usize = 64 << 10;

@@ -6,10 +6,10 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use rustix::termios::{self, InputModes, LocalModes, OptionalActions, OutputModes, SpecialCodeIndex as Key, Winsize};
+use sandpen_confine::Failure;
+use sandpen_confine::protocol::{Order, Progress, Route, Setup, Spec};
+use sandpen_policy::FileDenial;
 use serde::{Deserialize, Serialize};
-
-use crate::backend::linux::protocol::{Failure, Order, Progress, Route, Setup, Spec};
-use crate::denials::FileDenial;
 
 /// The tags of the two shares. Both export the same view.
 pub const STEADY: &str = "steady";

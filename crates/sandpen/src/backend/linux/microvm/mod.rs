@@ -15,16 +15,16 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use rustix::process::{Resource, getegid, geteuid, getrlimit};
+use sandpen_confine::compile::layout::{Layout, View};
+use sandpen_confine::compile::mediation::Mediation;
+use sandpen_confine::kernel::Kernel;
+use sandpen_confine::protocol::{Handles, Setup};
+use sandpen_confine::{Doing, Failure, Step};
 use sandpen_policy::{Access, Effect, Plan, Reason};
 
 use self::messages::{Boot, GuestMount, Source};
 pub use self::parts::Parts;
-use super::init::{Doing, Step};
-use super::kernel::Kernel;
 use super::launch::Started;
-use super::layout::{Layout, View};
-use super::mediation::Mediation;
-use super::protocol::{Failure, Handles, Setup};
 
 pub fn start(setup: &Setup, handles: Handles) -> Step<Started> {
     let plan = &setup.plan;
@@ -80,7 +80,7 @@ fn boot(setup: &Setup) -> Boot {
     Boot {
         mounts: mounts(&setup.plan, &layout),
         links: layout.links,
-        setup: Setup { mediation, streams: 0, ..setup.clone() },
+        setup: Setup { mediation, streams: 0, proxy: None, ..setup.clone() },
         user: geteuid().as_raw(),
         group: getegid().as_raw(),
         umask: super::runtime::umask(),

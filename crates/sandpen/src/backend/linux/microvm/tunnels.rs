@@ -8,19 +8,20 @@ use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{CWD, OFlags};
+use sandpen_confine::channel::Channel;
+use sandpen_confine::paths::by_fd;
+use sandpen_confine::protocol::{Attempt, Event, Route, Wanted};
 use socket2::Socket;
 
 use super::bridge::Bridge;
 use super::link::apart;
 use super::messages::{GUESTS_FLOWS, HOSTS_FLOWS, ToGuest};
-use crate::backend::linux::channel::Channel;
-use crate::backend::linux::paths::by_fd;
-use crate::backend::linux::protocol::{Attempt, Event, Route, Wanted};
 use crate::caches::TempTree;
 use crate::lock;
 

@@ -8,19 +8,19 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::{Mutex, mpsc};
 
+use sandpen_confine::channel::Channel;
+use sandpen_confine::compile::mediation::Mediation;
+use sandpen_confine::protocol::{Event, Handles, Order, Setup, Spec};
+use sandpen_confine::sys::exec::Attachment;
+use sandpen_confine::{Doing, Step};
 use sandpen_policy::{Backend, Effect, Found, Plan, Reason, Rule};
 
 use super::link::apart;
 use super::messages::{LIVE, STEADY};
 use super::parts::Parts;
-use crate::backend::linux::channel::Channel;
-use crate::backend::linux::init::{Doing, Step};
+use crate::backend::linux::entry;
 use crate::backend::linux::launch::{self, Started};
-use crate::backend::linux::mediation::Mediation;
-use crate::backend::linux::protocol::{Event, Handles, Order, Setup, Spec};
 use crate::backend::linux::runtime::Runtime;
-use crate::backend::linux::sys::entry;
-use crate::backend::linux::sys::exec::Attachment;
 
 const KVM: &str = "/dev/kvm";
 /// For the guest's kernel and sandpen's own processes, on top of the memory limit.

@@ -5,10 +5,11 @@ use std::process::ExitStatus;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
+use sandpen_confine::protocol::{Order, Progress};
+
 use super::monitor::Shared;
 use crate::backend::Process;
 use crate::backend::linux::foreground::Foreground;
-use crate::backend::linux::protocol::{Order, Progress};
 use crate::{Error, lock};
 
 /// Sends orders about one command. They are lost if the sandbox has ended, and then so has the command.

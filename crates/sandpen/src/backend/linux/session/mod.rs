@@ -11,19 +11,20 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use rustix::fs::FileType;
+use sandpen_confine::Failure;
+use sandpen_confine::channel::Channel;
+use sandpen_confine::protocol::{Event, Handles, Order, Progress, Setup, Spec, Wanted};
+use sandpen_confine::sys::exec::Attachment;
 use sandpen_policy::{Backend, Plan};
 
 use self::command::Command;
 pub use self::command::Remote;
 use self::monitor::Shared;
 use super::cgroup::Cgroups;
-use super::channel::Channel;
 use super::foreground::Foreground;
 use super::launch::{self, Given, Started};
 use super::lineage::Lineage;
-use super::protocol::{Event, Failure, Handles, Order, Progress, Setup, Spec, Wanted};
 use super::run_folder::RunFolder;
-use super::sys::exec::Attachment;
 use crate::backend::{self, Job, Process, Running, Unavailable};
 use crate::denials::Journal;
 use crate::egress::Egress;
@@ -102,7 +103,7 @@ fn start(
     let ready = started.and_then(|started| match events.receive() {
         Ok((Event::Ready { notices }, mut fds)) if !fds.is_empty() => {
             // Only the launcher has the right to, where bwrap made the network. Without it, few programs are the worse.
-            let _ = fds.get(1).map(super::sys::net::add_loopback_alias);
+            let _ = fds.get(1).map(sandpen_confine::sys::net::add_loopback_alias);
             Ok((started, notices, UnixListener::from(fds.remove(0))))
         }
         answer => {

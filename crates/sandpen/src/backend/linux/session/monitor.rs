@@ -8,13 +8,13 @@ use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
-use sandpen_policy::Backend;
+use sandpen_confine::channel::Channel;
+use sandpen_confine::protocol::{Attempt, Event, Order, Progress, Route, Wanted};
+use sandpen_policy::{Backend, FileDenial};
 
-use crate::backend::linux::channel::Channel;
 use crate::backend::linux::host_processes;
 use crate::backend::linux::launch::Started;
-use crate::backend::linux::protocol::{Attempt, Event, Order, Progress, Route, Wanted};
-use crate::denials::{FileDenial, Journal};
+use crate::denials::Journal;
 use crate::egress::{Egress, Way};
 use crate::{Error, lock};
 

@@ -4,11 +4,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use sandpen_policy::files::name_for;
-use sandpen_policy::{Effect, Plan, resolve};
-
-use crate::backend::shadows;
-use crate::caches::remove_tree;
+use sandpen_policy::files::{name_for, remove_tree};
+use sandpen_policy::{Effect, Plan, resolve, shadows};
 
 /// The host's caches that have nothing hidden in them. To be asked before the plan loses its overlays.
 pub fn warm_folders(plan: &Plan) -> Vec<PathBuf> {

@@ -11,13 +11,14 @@ use std::sync::{Arc, Mutex, Weak};
 use std::thread;
 use std::time::Duration;
 
+use sandpen_policy::STATUS_SOCKET;
+
 use super::super::log;
 use super::super::sys::Watchdog;
 use super::command::Command;
 use crate::backend::{self, Job, Process};
 use crate::caches::TempTree;
 use crate::denials::Journal;
-use crate::inside::SOCKET_NAME;
 use crate::{Error, lock};
 
 pub struct Setup {
@@ -48,7 +49,7 @@ struct Open {
 
 impl Session {
     pub fn open(setup: Setup, journal: Arc<Journal>) -> io::Result<Self> {
-        let listener = UnixListener::bind(setup.run.path().join(SOCKET_NAME))?;
+        let listener = UnixListener::bind(setup.run.path().join(STATUS_SOCKET))?;
         // Without the log the rules hold all the same.
         let log = setup.reads_log.then(|| read_log(&setup.tag, journal.clone()).ok()).flatten();
         let watchdog = Watchdog::start(&setup.tag, log.as_ref().map(Child::id))?;
@@ -110,7 +111,7 @@ impl backend::Session for Session {
         open.stop();
         let Open { setup, watchdog, log, serving, .. } = open;
         drop((watchdog, serving));
-        let _ = UnixStream::connect(setup.run.path().join(SOCKET_NAME));
+        let _ = UnixStream::connect(setup.run.path().join(STATUS_SOCKET));
         let _ = log.map(|mut log| log.kill().and_then(|()| log.wait()));
         drop((setup.user_folders, setup.in_use));
     }

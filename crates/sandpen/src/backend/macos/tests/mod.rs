@@ -31,7 +31,7 @@ fn plan_for(home: &Path, workspace: &Path, settings: Settings) -> Result<Plan, s
     let mut plan = Plan::of(&policy, &machine, &Request::default(), false)?;
     plan.without_overlays();
     plan.use_shadows();
-    plan.with_temp_at(&Path::new(RUN).join(unmounted::TEMP));
+    plan.with_temp_at(&Path::new(RUN).join(sandpen_policy::TEMP));
     unmounted::finish_plan(&mut plan, RUN.as_ref(), Vec::new());
     Ok(plan)
 }

@@ -4,14 +4,16 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
+
+use sandpen_confine::protocol::{Order, Progress, Spec};
 
 use super::Guest;
 use crate::backend::linux::microvm::link::{Outflow, apart};
 use crate::backend::linux::microvm::messages::{Size, TERMINAL, Terminal, ToHost, flow};
-use crate::backend::linux::protocol::{Order, Progress, Spec};
 use crate::backend::linux::relay::new_terminal;
 use crate::lock;
 

@@ -11,14 +11,14 @@ use rustix::fs::{CWD, FileType, Mode};
 use rustix::mount::MountFlags;
 use rustix::net::{AddressFamily, SocketType};
 use rustix::process::{Resource, Rlimit};
+use sandpen_confine::protocol::OWN_FOLDER;
+use sandpen_confine::sys::net;
+use sandpen_confine::{Doing, Step};
 use sandpen_policy::Plan;
 use sandpen_policy::files::children;
 
-use crate::backend::linux::init::{Doing, Step};
 use crate::backend::linux::microvm::messages::{Boot, GuestMount, LIVE, STEADY, Source};
 use crate::backend::linux::microvm::parts::MODULES_INSIDE;
-use crate::backend::linux::protocol::OWN_FOLDER;
-use crate::backend::linux::sys::net;
 
 const ROOT: &str = "/root";
 const DEVICES: [(&str, u32, u32); 6] =

@@ -12,16 +12,16 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Gid, Uid};
+use sandpen_confine::channel::Channel;
+use sandpen_confine::protocol::{Event, Handles, Progress, Route};
+use sandpen_confine::sys::process::SingleThreaded;
+use sandpen_confine::sys::signals;
+use sandpen_confine::{Doing, Failure, Step, init};
 
 use self::commands::Commands;
 use self::network::Network;
 use super::link::{self, Link, apart};
 use super::messages::{Boot, ToGuest, ToHost};
-use crate::backend::linux::channel::Channel;
-use crate::backend::linux::init::{self, Doing, Step};
-use crate::backend::linux::protocol::{Event, Failure, Handles, Progress, Route};
-use crate::backend::linux::sys::process::SingleThreaded;
-use crate::backend::linux::sys::signals;
 
 /// The wall shows every group but the user's own as this one. The host decides what it is really worth.
 const OTHER_GROUPS: u32 = 65534;

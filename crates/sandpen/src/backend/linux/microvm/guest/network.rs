@@ -4,17 +4,18 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, TcpStream, UdpSocket};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use rustix::net::SocketFlags;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
+use sandpen_confine::protocol::{Attempt, Route};
 
 use super::Guest;
 use crate::backend::linux::microvm::link::{Inflow, apart};
 use crate::backend::linux::microvm::messages::{GUESTS_FLOWS, ToHost};
 use crate::backend::linux::microvm::tunnels::DNS;
-use crate::backend::linux::protocol::{Attempt, Route};
 use crate::lock;
 
 const TIME_TO_CONNECT: Duration = Duration::from_secs(10);

@@ -1,0 +1,234 @@
+//! Judged files that are written in place. The command writes a draft in memory, which is judged when it is closed.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, CWD, FileType, MemfdFlags, Mode, OFlags, SealFlags};
+use rustix::io::{Errno, Result};
+use sandpen_policy::files::{SIZE_LIMIT, read_small};
+use sandpen_policy::guard::{Part, settings};
+use sandpen_policy::{Access, Cause, Need, Verdict};
+
+use crate::broker::caller::Caller;
+use crate::broker::fs::judged::{content_of, install, io_errno, old_content};
+use crate::broker::fs::open::Open;
+use crate::broker::resolve::Place;
+use crate::broker::{Broker, Reply, give};
+use crate::compile::filter::DRAFT_FD;
+use crate::paths::{by_fd, open_real};
+use crate::sys::{has_lease, has_no_writers, take_lease};
+
+const MOST_DRAFTS: usize = 256;
+
+struct Draft {
+    caller: Caller,
+    path: PathBuf,
+    /// Read-only, so that it does not count as a writer.
+    content: File,
+    first_length: u64,
+    /// The broker made an empty file to stand there meanwhile.
+    is_new: bool,
+    /// The real file, and what it holds. The broker doesn't hear when a shell closes a draft, so this makes whoever
+    /// reads the file next wait for it.
+    leased: Option<(File, Vec<u8>)>,
+}
+
+#[derive(Default)]
+pub struct Drafts {
+    open: Vec<Draft>,
+    /// What was removed, and may come back as it was.
+    restorable: HashMap<PathBuf, Vec<u8>>,
+}
+
+/// Husky writes this folder anew on every `npm install`, mostly with what it holds already.
+fn is_generated(path: &Path) -> bool {
+    path.parent().is_some_and(|folder| folder.ends_with(".husky/_"))
+}
+
+impl Drafts {
+    pub fn is_empty(&self) -> bool {
+        self.open.is_empty()
+    }
+
+    /// Husky removes this one file before it writes it again.
+    pub fn may_remove(&mut self, place: &Place, verdict: &Verdict) -> bool {
+        let fits = verdict.part.is_some()
+            && is_generated(&place.path)
+            && place.name == "husky.sh"
+            && self.restorable.len() < MOST_DRAFTS;
+        let content = fits.then(|| read_small(&place.path).ok()).flatten();
+        content.map(|content| self.restorable.insert(place.path.clone(), content)).is_some()
+    }
+
+    pub fn removed_content(&self, path: &Path) -> Option<&[u8]> {
+        self.restorable.get(path).map(Vec::as_slice)
+    }
+}
+
+/// Whether people edit this file, with any tool, and expect to read it back at once.
+fn is_edited(part: &Part, path: &Path) -> bool {
+    matches!(part, Part::Steps(_)) || matches!(part, Part::Settings(_)) && settings::has_safe_content(path)
+}
+
+impl Broker<'_> {
+    /// `None` if no content could be accepted.
+    pub fn open_draft(
+        &mut self,
+        caller: Caller,
+        place: &Place,
+        verdict: &Verdict,
+        open: Open,
+    ) -> Option<Result<Reply>> {
+        let (path, part, is_new) = (&place.path, verdict.part.as_ref()?, place.stat().is_err());
+        let rewrites = open.flags.contains(OFlags::TRUNC) || place.stat().is_ok_and(|old| old.st_size == 0);
+        let in_worktrees = path.ancestors().nth(2).is_some_and(|folder| folder.ends_with("worktrees"));
+        let possible = match part {
+            // go-git and GitPython write it anew in place. A shell, which would not hear of a refusal, lacks this flag.
+            Part::Config if rewrites && open.flags.contains(OFlags::CLOEXEC) && verdict.removable() => true,
+            Part::Config => is_new || place.stat().is_ok_and(|old| old.st_size == 0),
+            Part::Named => false,
+            Part::Pointer => is_new || rewrites,
+            Part::CommonDir => in_worktrees && (is_new || rewrites),
+            Part::Steps(_) => true,
+            Part::Runs { twin } if is_new => {
+                twin.as_ref().is_some_and(|twin| twin.is_file()) || self.drafts.restorable.contains_key(path)
+            }
+            // Node's copyFile truncates only after it has opened.
+            Part::Runs { .. } => is_generated(path) && !open.flags.contains(OFlags::APPEND),
+            Part::Settings(settings) if is_new => {
+                self.may_leave_out(settings, path)
+                    || settings::has_safe_content(path)
+                    || self.judge.guard.originals(settings, path).any(|original| original.is_file())
+            }
+            Part::Settings(_) => {
+                self.left_out.has(place) || content_of(place).is_ok_and(|old| settings::runs_nothing(path, &old))
+            }
+        };
+        let fits = possible
+            && self.drafts.open.len() < MOST_DRAFTS
+            && matches!(place.kind(), None | Some(FileType::RegularFile));
+        fits.then(|| self.start_draft(caller, place, part, open))
+    }
+
+    fn start_draft(&mut self, caller: Caller, place: &Place, part: &Part, open: Open) -> Result<Reply> {
+        let (is_new, is_edited) = (place.stat().is_err(), is_edited(part, &place.path));
+        let old = if is_edited { old_content(place)? } else { Vec::new() };
+        let memory = rustix::fs::memfd_create("draft", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+        rustix::io::write(&memory, &old)?;
+        // Only a description that was opened by name counts as a writer.
+        let (theirs, content) = (open.again(&memory)?, File::open(by_fd(&memory)).map_err(io_errno)?);
+        let first_length = content.metadata().map_err(io_errno)?.len();
+        if is_new {
+            self.admit_shape(caller, place)?;
+            self.umask.adopt(caller)?;
+            Open { flags: OFlags::CREATE | OFlags::EXCL, ..open }.at(place)?;
+        }
+        let real = || open_real(&place.folder, place.name.as_ref(), OFlags::RDWR | OFlags::NONBLOCK).ok();
+        let leased = (is_edited && !self.setup.is_in_guest()).then(real).flatten().filter(|file| take_lease(file));
+        if !give(self.listener, caller, open.given(theirs, false), self.draft_number(caller)) {
+            let _ = is_new.then(|| rustix::fs::unlinkat(&place.folder, &place.name, AtFlags::empty()));
+            return Ok(Reply::Done);
+        }
+        match part {
+            Part::Settings(settings) if is_new && self.may_leave_out(settings, &place.path) => {
+                self.left_out.add(&place.path)
+            }
+            Part::Pointer if is_new => self.left_out.note_made(&place.path),
+            _ => {}
+        }
+        let (path, leased) = (place.path.clone(), leased.map(|file| (file.into(), old)));
+        self.drafts.open.push(Draft { caller, path, content, first_length, is_new, leased });
+        Ok(Reply::Done)
+    }
+
+    /// Git reads a pointer back as soon as it has closed it. At this one number, the filter traps that `close`.
+    fn draft_number(&self, caller: Caller) -> Option<u32> {
+        let is_free = self.held(caller, DRAFT_FD as i32).is_err();
+        let allowed = std::fs::read(format!("/proc/{}/limits", caller.thread));
+        let most = allowed.ok().and_then(|text| {
+            crate::broker::caller::field(&text, "Max open files")?.split(' ').next()?.parse::<u32>().ok()
+        });
+        (is_free && most.is_none_or(|most| most > DRAFT_FD)).then_some(DRAFT_FD)
+    }
+
+    pub fn close_draft(&mut self, caller: Caller) -> Result<Reply> {
+        let closing = rustix::fs::stat(format!("/proc/{}/fd/{DRAFT_FD}", caller.thread)).ok();
+        // An untouched one may just have been copied to another number, as shells do.
+        let is_it = |draft: &Draft| {
+            draft.content.metadata().is_ok_and(|ours| {
+                let is_closing = closing.is_some_and(|stat| (stat.st_dev, stat.st_ino) == (ours.dev(), ours.ino()));
+                is_closing && ours.len() != draft.first_length
+            })
+        };
+        match self.drafts.open.iter().position(is_it) {
+            Some(index) => {
+                let draft = self.drafts.open.remove(index);
+                self.settle(draft).map(|()| Reply::Pass)
+            }
+            None => Ok(Reply::Pass),
+        }
+    }
+
+    /// Settles the drafts that nobody has open any more, and shows what the others hold to whoever waits to read it.
+    pub fn settle_drafts(&mut self) {
+        // A refusal has been reported, and nobody is left to fail.
+        for mut draft in std::mem::take(&mut self.drafts.open) {
+            if has_no_writers(&draft.content) {
+                let _ = self.settle(draft);
+                continue;
+            }
+            if draft.leased.as_ref().is_some_and(|(file, _)| !has_lease(file)) {
+                let _ = self.publish(&mut draft);
+            }
+            self.drafts.open.push(draft);
+        }
+    }
+
+    fn settle(&mut self, mut draft: Draft) -> Result<()> {
+        // From here on a write would be lost, so it must fail.
+        let writable = rustix::fs::openat(CWD, by_fd(&draft.content), OFlags::RDWR | OFlags::CLOEXEC, Mode::empty());
+        let _ = writable
+            .and_then(|file| rustix::fs::fcntl_add_seals(file, SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK));
+        let published = self.publish(&mut draft);
+        let placeholder = || Place::at(&draft.path).ok().filter(|place| place.stat().is_ok_and(|it| it.st_size == 0));
+        if let Some(place) = (published.is_err() && draft.is_new).then(placeholder).flatten() {
+            let _ = rustix::fs::unlinkat(&place.folder, &place.name, AtFlags::empty());
+            if let Some(content) = self.drafts.removed_content(&draft.path) {
+                let _ = install(&place, content, place.stat()?.st_mode);
+            }
+        }
+        published
+    }
+
+    fn publish(&mut self, draft: &mut Draft) -> Result<()> {
+        let (caller, path, leased) = (draft.caller, &draft.path, draft.leased.take());
+        if let Some(folder) = sandpen_policy::guard::folder_at_stake(path) {
+            self.take_turn(caller, path, folder)?;
+        }
+        let mut new = vec![0; draft.content.metadata().map_err(io_errno)?.len().min(SIZE_LIMIT + 1) as usize];
+        draft.content.read_exact_at(&mut new, 0).map_err(io_errno)?;
+        let place = Place::at(path)?;
+        let (mode, part) = (place.stat()?.st_mode, self.judge.decide(Access::Write, path).part.ok_or(Errno::ACCESS)?);
+        let old = leased.as_ref().map_or_else(|| old_content(&place), |(_, old)| Ok(old.clone()))?;
+        let accepted = match new.len() as u64 {
+            0..=SIZE_LIMIT => self.accept(&place, &part, &old, new),
+            _ => Err(Cause::fixed("a guarded file past the limit of 1 MiB")),
+        };
+        match (accepted, &part) {
+            (Err(_), Part::Settings(settings)) if self.left_out.has(&place) => self.leave_out(caller, path, settings),
+            (Err(cause), _) => return Err(self.deny(caller, Need::Create, path, cause)),
+            (Ok(new), _) => {
+                self.left_out.note_written(path);
+                match leased {
+                    // Those who wait have this very file open.
+                    Some((mut file, _)) => file.set_len(0).and_then(|()| file.write_all(&new)).map_err(io_errno)?,
+                    None => self.install_accepted(caller, &place, &part, (&old, &new), mode)?,
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,126 @@
+//! Guarded files that are judged by their content. The broker installs a fresh copy of what it accepts, which no
+//! descriptor or link of the command's reaches.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+
+use rustix::fs::{AtFlags, FileType, Mode, OFlags};
+use rustix::io::{Errno, Result};
+use sandpen_policy::files::{children, present, read_limited};
+use sandpen_policy::git::is_dot_git;
+use sandpen_policy::guard::{ASIDE, COMMON_DIR, Part, judged_files};
+use sandpen_policy::{Cause, Need};
+
+use crate::broker::caller::Caller;
+use crate::broker::resolve::Place;
+use crate::broker::{Broker, OK, Reply};
+use crate::paths::open_real;
+
+pub fn io_errno(error: std::io::Error) -> Errno {
+    Errno::from_io_error(&error).unwrap_or(Errno::FBIG)
+}
+
+pub fn content_of(place: &Place) -> Result<Vec<u8>> {
+    let file = File::from(open_real(&place.folder, place.name.as_ref(), OFlags::RDONLY | OFlags::NONBLOCK)?);
+    if file.metadata().map_err(io_errno)?.is_file() { read_limited(&file).map_err(io_errno) } else { Err(Errno::INVAL) }
+}
+
+/// Nothing counts as empty.
+pub fn old_content(place: &Place) -> Result<Vec<u8>> {
+    content_of(place).or_else(|errno| if errno == Errno::NOENT { Ok(Vec::new()) } else { Err(errno) })
+}
+
+/// Puts a new file at `place`. Until the rename it has a name that every broker guards.
+pub fn install(place: &Place, content: &[u8], mode: u32) -> Result<()> {
+    install_by_way_of(ASIDE, place, content, mode)
+}
+
+fn install_by_way_of(aside: &str, place: &Place, content: &[u8], mode: u32) -> Result<()> {
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let _ = rustix::fs::unlinkat(&place.folder, aside, AtFlags::empty());
+    let mut file = File::from(rustix::fs::openat(&place.folder, aside, flags, Mode::RUSR | Mode::WUSR)?);
+    let written = file
+        .write_all(content)
+        .map_err(io_errno)
+        .and_then(|()| rustix::fs::fchmod(&file, Mode::from_raw_mode(mode) | Mode::RUSR));
+    written.and_then(|()| rustix::fs::renameat(&place.folder, aside, &place.folder, &place.name)).inspect_err(|_| {
+        let _ = rustix::fs::unlinkat(&place.folder, aside, AtFlags::empty());
+    })
+}
+
+impl Broker<'_> {
+    /// Git writes `config.lock`, and renames it.
+    pub fn replace_judged_file(&mut self, caller: Caller, from: &Place, to: &Place, part: &Part) -> Result<Reply> {
+        let (old, new) = (old_content(to)?, content_of(from)?);
+        let may_run = matches!(part, Part::Runs { .. } | Part::Settings(_));
+        let mode = if may_run { to.stat().or(from.stat()) } else { from.stat() }?.st_mode;
+        let new = self.accept(to, part, &old, new).map_err(|cause| self.deny(caller, Need::Create, &to.path, cause))?;
+        self.install_accepted(caller, to, part, (&old, &new), mode)?;
+        rustix::fs::unlinkat(&from.folder, &from.name, AtFlags::empty()).map(|()| OK)
+    }
+
+    /// What to store for this content.
+    pub fn accept(&self, place: &Place, part: &Part, old: &[u8], new: Vec<u8>) -> std::result::Result<Vec<u8>, Cause> {
+        let new = if *part == Part::Config { self.temp.config_text(new) } else { new };
+        self.judge.guard.accept(part, &place.path, self.drafts.removed_content(&place.path).unwrap_or(old), &new)
+    }
+
+    pub fn install_accepted(
+        &mut self,
+        caller: Caller,
+        place: &Place,
+        part: &Part,
+        (old, new): (&[u8], &[u8]),
+        mode: u32,
+    ) -> Result<()> {
+        self.admit_shape(caller, place)?;
+        match part {
+            _ if old == new && place.stat().is_ok() => return Ok(()),
+            // The host's broker keeps the guarded name to itself, and judges this rename anew.
+            _ if self.setup.is_in_guest() => install_by_way_of(".sandpen-draft", place, new, mode)?,
+            _ => install(place, new, mode)?,
+        }
+        match (part, place.path.parent()) {
+            (Part::Pointer, _) => self.judge.guard.note_git_folder(&place.path),
+            (Part::Config | Part::CommonDir, Some(git)) => self.judge.guard.note_git_folder(git),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// What is wrong with the folder at `content` becoming the git folder `place`, if anything.
+    pub fn vet_git_folder(&mut self, place: &Path, content: &Path) -> Option<Cause> {
+        // These were written unguarded, so the command may still hold them.
+        let renew = |path: &Path, text: Option<&[u8]>| match Place::at(path) {
+            Ok(file) if file.kind() == Some(FileType::RegularFile) => {
+                install(&file, text.unwrap_or(&content_of(&file)?), file.stat()?.st_mode)
+            }
+            other => other.map(drop),
+        };
+        let unchecked = |_| "a repository whose config can't be checked".to_owned();
+        let guard = &self.judge.guard;
+        let hooks = children(&content.join("hooks")).into_iter().filter(|hook| guard.template_of(hook).is_some());
+        let mut files = judged_files().map(|(name, _)| content.join(name)).filter(|file| present(file)).chain(hooks);
+        let common = content.join("commondir");
+        let problem = (files.try_for_each(|file| renew(&file, None)).err().map(unchecked))
+            .or_else(|| guard.refuses_folder(place, content))
+            .or_else(|| present(&common).then(|| renew(&common, Some(COMMON_DIR)))?.err().map(unchecked));
+        problem.map(|what| Cause::git(&what))
+    }
+
+    /// A folder of any name becomes a repository with its last missing part, so that is when it is judged.
+    pub fn admit_shape(&mut self, caller: Caller, place: &Place) -> Result<()> {
+        let path = &place.path;
+        let folder = sandpen_policy::guard::completes_git_folder(path).filter(|_| self.plan.rules.guards(path));
+        if is_dot_git(path) {
+            self.judge.guard.forget();
+        }
+        let Some(folder) = folder else { return Ok(()) };
+        if let Some(cause) = self.vet_git_folder(folder, folder) {
+            return Err(self.deny(caller, Need::Create, path, cause));
+        }
+        self.new_git_folder = Some(folder.into());
+        Ok(())
+    }
+}

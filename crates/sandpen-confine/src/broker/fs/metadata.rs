@@ -1,0 +1,160 @@
+//! Changing a file's mode, owner, length, times and attributes. Landlock covers little of this, so it is never passed on.
+
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use rustix::fs::{AtFlags, CWD, FileType, Gid, Mode, OFlags, StatxFlags, Timespec, Timestamps, Uid, XattrFlags};
+use rustix::io::{Errno, Result};
+use sandpen_policy::git::is_dot_git;
+use sandpen_policy::guard::Part;
+use sandpen_policy::{Access, Cause, Effect, Need, Rule, Verdict};
+
+use crate::broker::caller::Caller;
+use crate::broker::fs::pid_files::Taking;
+use crate::broker::resolve::{Place, kind};
+use crate::broker::{Broker, OK, Reply};
+use crate::calls::{At, Change};
+use crate::compile::mediation::is_terminal;
+use crate::paths::{by_fd, open_real};
+
+impl Broker<'_> {
+    pub fn change(&mut self, caller: Caller, at: At, flags: i32, change: Change) -> Result<Reply> {
+        if flags & !(libc::AT_SYMLINK_NOFOLLOW | libc::AT_EMPTY_PATH) != 0 || matches!(change, Change::Length(..0)) {
+            return Err(Errno::INVAL);
+        }
+        let (file, path) = self.subject(caller, at, flags & libc::AT_SYMLINK_NOFOLLOW == 0, flags, Need::Change)?;
+        if let Some(path) = &path {
+            let verdict = self.judge.decide(Access::Write, path);
+            // A device may be used, but its node is the host's.
+            let own_terminal = is_terminal(path) && !self.mediation.shared_host;
+            if verdict.rule.is_some_and(|rule| rule.effect == Effect::Device) && !own_terminal {
+                return Err(Errno::PERM);
+            }
+            // What came with a new project is empty, or a copy of the user's own.
+            let is_new = matches!(&verdict.part, Some(Part::Settings(settings)) if self.left_out.are_new(settings));
+            if !(verdict.allowed || is_new && matches!(change, Change::Mode(_)) || is_harmless(&verdict, &file, change))
+            {
+                return Err(self.deny(caller, Need::Change, path, verdict.cause(Access::Write, path)));
+            }
+            self.refuse_namesake(caller, &file, path, &verdict)?;
+            let is_gits = verdict.part.is_some() || path.ancestors().any(is_dot_git) && self.plan.rules.guards(path);
+            if is_gits && matches!(change, Change::SetAttribute { .. }) {
+                // An ACL can do the same. Copying tools take this answer in their stride.
+                return Err(Errno::OPNOTSUPP);
+            }
+            if is_gits && shuts_out(&file, change)? {
+                return Err(self.deny(caller, Need::Change, path, Cause::git("it must stay readable, to be checked")));
+            }
+            if matches!(change, Change::Length(_)) {
+                Place::at(path).map_or(Ok(()), |place| self.spare_pid_file(caller, &place, Taking::Opening))?;
+                self.note_change(path);
+            }
+        }
+        let attempt = move || apply(caller, &file, change).map(|()| OK);
+        match attempt() {
+            // Someone has a lease on the file.
+            Err(Errno::AGAIN) => self.until_not(caller, Errno::AGAIN, attempt),
+            reply => reply,
+        }
+    }
+
+    /// A stream can be a file of the host's whose path, in here, is in a private folder or among the sandbox's own
+    /// terminals. The verdict on that path is not one on this file, which is on another mount.
+    pub fn refuse_namesake(&self, caller: Caller, file: &OwnedFd, path: &Path, verdict: &Verdict) -> Result<()> {
+        let covers_host = |rule: &&Rule| {
+            matches!(rule.effect, Effect::Temp | Effect::Private | Effect::Cache) || is_terminal(&rule.path)
+        };
+        let Some(rule) = verdict.rule.filter(covers_host).filter(|_| !self.mediation.shared_host) else {
+            return Ok(());
+        };
+        let mount = |file| rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID).map(|it| it.stx_mnt_id);
+        let ours = rule.path.ancestors().find_map(|folder| open_real(CWD, folder, OFlags::PATH).ok());
+        if mount(file)? == mount(&ours.ok_or(Errno::MFILE)?)? {
+            return Ok(());
+        }
+        Err(self.deny(caller, Need::Change, path, Cause::fixed("a file of the host's, given only as a stream")))
+    }
+}
+
+/// Whether the owner would lose the right to read it. The guard would then miss the hooks that a config names.
+fn shuts_out(file: &OwnedFd, change: Change) -> Result<bool> {
+    let needed = if kind(&rustix::fs::fstat(file)?) == FileType::Directory { 0o500 } else { 0o400 };
+    Ok(matches!(change, Change::Mode(mode) if mode & needed != needed))
+}
+
+/// Whether a change to one of git's guarded files leaves git running what it ran before.
+fn is_harmless(verdict: &Verdict, file: &OwnedFd, change: Change) -> bool {
+    let (Some(part), Ok(stat)) = (&verdict.part, rustix::fs::fstat(file)) else { return false };
+    let is_hook = matches!(part, Part::Runs { .. }) && kind(&stat) != FileType::Directory;
+    match change {
+        Change::Length(_) => false,
+        // Some agents run what is executable in a folder.
+        Change::Mode(mode) if matches!(part, Part::Settings(_)) => {
+            kind(&stat) == FileType::Directory || mode & !stat.st_mode & 0o111 == 0
+        }
+        _ if matches!(part, Part::Settings(_)) => true,
+        // A VM's file server gives each new file the owner that it has already.
+        Change::Owner(user, group)
+            if [u32::MAX, stat.st_uid].contains(&user) && [u32::MAX, stat.st_gid].contains(&group) =>
+        {
+            true
+        }
+        // `git init` flips this bit of its config to see whether modes work.
+        Change::Mode(mode) if (mode ^ stat.st_mode) & 0o7777 & !(if is_hook { 0 } else { 0o100 }) == 0 => true,
+        // A folder that can't be searched hides its hooks from git, and opening it again would bring them back.
+        _ => {
+            !is_hook && verdict.removable() && kind(&stat) != FileType::Directory
+                || verdict.removable() && is_cosmetic(&stat, change)
+        }
+    }
+}
+
+/// What copying and unpacking do to a folder.
+fn is_cosmetic(stat: &rustix::fs::Stat, change: Change) -> bool {
+    kind(stat) == FileType::Directory && (stat.st_mode & 0o500 == 0o500 || matches!(change, Change::Times(..)))
+}
+
+fn apply(caller: Caller, file: &OwnedFd, change: Change) -> Result<()> {
+    let path = by_fd(file);
+    let name = |address: u64| caller.path(address.max(1));
+    match change {
+        Change::Mode(mode) => rustix::fs::chmod(path, Mode::from_raw_mode(mode)),
+        Change::Owner(user, group) => {
+            let (user, group) =
+                ((user != u32::MAX).then(|| Uid::from_raw(user)), (group != u32::MAX).then(|| Gid::from_raw(group)));
+            rustix::fs::chownat(file, "", user, group, AtFlags::EMPTY_PATH)
+        }
+        Change::Length(length) => match kind(&rustix::fs::fstat(file)?) {
+            FileType::Directory => Err(Errno::ISDIR),
+            FileType::RegularFile => rustix::fs::ftruncate(
+                rustix::fs::open(path, OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?,
+                length as u64,
+            ),
+            _ => Err(Errno::INVAL),
+        },
+        Change::Times(address, unit) => {
+            rustix::fs::utimensat(CWD, path, &times(caller, address, unit)?, AtFlags::empty())
+        }
+        Change::SetAttribute { size: 65537.., .. } => Err(Errno::TOOBIG),
+        Change::SetAttribute { name: at, value, size, flags } => rustix::fs::setxattr(
+            path,
+            name(at)?,
+            &caller.read(value, size as usize)?,
+            XattrFlags::from_bits_retain(flags),
+        ),
+        Change::RemoveAttribute { name: at } => rustix::fs::removexattr(path, name(at)?),
+    }
+}
+
+fn times(caller: Caller, address: u64, unit: i64) -> Result<Timestamps> {
+    let now = libc::UTIME_NOW as u64;
+    let [a, b, c, d] = match unit {
+        _ if address == 0 => [0, now, 0, now],
+        0 => caller.words(address).map(|[access, change]| [access, 0, change, 0])?,
+        _ => caller
+            .words(address)
+            .map(|[a, b, c, d]| [a, b.saturating_mul(unit as u64), c, d.saturating_mul(unit as u64)])?,
+    };
+    let time = |seconds, nanoseconds| Timespec { tv_sec: seconds as i64, tv_nsec: nanoseconds as i64 };
+    Ok(Timestamps { last_access: time(a, b), last_modification: time(c, d) })
+}

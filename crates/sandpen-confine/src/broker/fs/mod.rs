@@ -1,0 +1,13 @@
+pub mod access;
+pub mod aliases;
+pub mod drafts;
+pub mod entries;
+pub mod fifo_readers;
+pub mod judged;
+pub mod left_out;
+pub mod looks;
+pub mod metadata;
+pub mod open;
+pub mod pid_files;
+pub mod shown_configs;
+pub mod turns;

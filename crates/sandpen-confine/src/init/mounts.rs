@@ -1,0 +1,263 @@
+//! Carries out a layout in a new mount namespace, and makes it the root.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixListener;
+use std::path::Path;
+
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
+use rustix::io::{Errno, Result};
+use rustix::mount::{
+    FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags,
+};
+
+use super::caches::{self, Caches};
+use super::furnish;
+use super::layers::{self, Layers};
+use crate::compile::layout::{Layout, Mount, View};
+use crate::paths::open_real;
+use crate::protocol::{OWN_FOLDER, Setup};
+use crate::sys::set_mount_flags;
+use crate::{Doing, Step, forbidden};
+
+const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY;
+const NO_DEVICES: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NODEV;
+
+/// Returns the listener in sandpen's own folder, and the lock on the private cache layer.
+/// `meanwhile` runs on this thread while another makes the plain mounts.
+pub fn build(
+    setup: &Setup,
+    notices: &mut Vec<String>,
+    meanwhile: impl FnOnce() -> Step,
+) -> Step<(UnixListener, Option<File>)> {
+    let plan = &setup.plan;
+    let layout = Layout::of(plan, &setup.mediation);
+    let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
+    rustix::mount::mount_change("/", private).doing("make mounts private").map_err(forbidden)?;
+    // Paths still start from the old root, below this one, until the end.
+    let root =
+        new_file_system("tmpfs", &[("mode", "755")]).and_then(|root| attach(&root, CWD, "/".as_ref()).map(|()| root));
+    let mut view = Tree { root: root.doing("mount a new root").map_err(forbidden)?, sealed: Vec::new(), files: 0 };
+    let own = view.folder(Path::new(OWN_FOLDER), true).doing("make sandpen's own folder")?;
+    let stored = open_real(CWD, &plan.cache_root, OFlags::PATH | OFlags::DIRECTORY).ok();
+    let store = stored.as_ref().and_then(|stored| layers::store_in(stored).ok());
+    let warm: Vec<_> =
+        layout.mounts.iter().filter(|mount| mount.view == View::Cache).map(|mount| &*mount.path).collect();
+    let (on_overlays, plain): (Vec<_>, Vec<_>) =
+        layout.mounts.iter().partition(|mount| warm.iter().any(|cache| mount.path.starts_with(cache)));
+    let both = stored.as_ref().zip(store.as_ref()).filter(|_| !warm.is_empty());
+    let layers = both.and_then(|(stored, store)| Layers::take(stored, store).ok());
+    let is_passing = layers.is_none() && !warm.is_empty() || store.is_none();
+    if is_passing && stored.is_some() {
+        notices.push(format!(
+            "nothing can be stored in {}, so changes to caches end with this run",
+            plan.cache_root.display()
+        ));
+    }
+    let mut caches = Caches::new(plan, store.as_ref(), layers);
+    let mut mount_all = |mounts: &[&Mount], cache: &mut dyn FnMut(&Mount) -> Result<OwnedFd>| {
+        mounts.iter().try_for_each(|mount| {
+            let step = view.mount(mount, setup, &own, cache).doing(format_args!("mount {}", mount.path.display()));
+            // Containers mask parts of /proc, and then the kernel refuses a new one.
+            step.map_err(|failure| if mount.view == View::Processes { forbidden(failure) } else { failure })
+        })
+    };
+    std::thread::scope(|scope| {
+        let work = || mount_all(&plain, &mut |mount| caches::private(store.as_ref(), &mount.path));
+        let other = std::thread::Builder::new().spawn_scoped(scope, work).doing("start a thread")?;
+        meanwhile()?;
+        caches.prepare(&warm);
+        other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })?;
+    mount_all(&on_overlays, &mut |mount| match mount.view {
+        View::Cache => caches.warm(&mount.path),
+        _ => caches::private(store.as_ref(), &mount.path),
+    })?;
+    for link in &layout.links {
+        // A link is a convenience: where it can't be made, the real path still works.
+        let _ =
+            view.parent(&link.path, true).and_then(|(folder, name)| rustix::fs::symlinkat(&link.target, folder, name));
+    }
+    let _ = view.folder(&plan.home, true);
+    if let Some(binary) = &plan.binary {
+        let place = Path::new(OWN_FOLDER).join("sandpen");
+        copy_of(Path::new(binary), READ_ONLY)
+            .and_then(|copy| view.put(&copy, &place, false, View::Empty))
+            .doing("mount the sandpen binary")?;
+    }
+    show_terminal(&view, setup);
+    let layer = caches.finish(notices);
+    rustix::process::fchdir(&view.root).doing("enter the new root")?;
+    let status = furnish(setup, Path::new("."))?;
+    view.sealed
+        .iter()
+        .chain([&view.root])
+        .try_for_each(|mount| set_mount_flags(mount, READ_ONLY, false))
+        .doing("seal the new root")?;
+    rustix::process::pivot_root(".", ".").doing("switch to the new root").map_err(forbidden)?;
+    rustix::mount::unmount(".", UnmountFlags::DETACH).doing("let go of the old root").map_err(forbidden)?;
+    Ok((status, layer))
+}
+
+/// `ttyname` looks for the terminal in /dev, and the sandbox's /dev/pts doesn't have the launcher's.
+fn show_terminal(view: &Tree, setup: &Setup) {
+    if let Some(terminal) = &setup.terminal {
+        let copy = copy_of(Path::new(terminal), MountAttrFlags::empty());
+        let _ = copy.and_then(|copy| view.put(&copy, Path::new("/dev/console"), false, View::Empty));
+    }
+}
+
+struct Tree {
+    root: OwnedFd,
+    /// Empty folders, which become read-only once the mount points in them are made.
+    sealed: Vec<OwnedFd>,
+    files: usize,
+}
+
+impl Tree {
+    fn mount(
+        &mut self,
+        mount: &Mount,
+        setup: &Setup,
+        own: &OwnedFd,
+        cache: &mut dyn FnMut(&Mount) -> Result<OwnedFd>,
+    ) -> Result<()> {
+        let path = &mount.path;
+        let source = match mount.view {
+            View::ReadOnly => copy_of(path, READ_ONLY | NO_DEVICES)?,
+            View::Writable => copy_of(path, NO_DEVICES)?,
+            View::Device => match copy_of(path, READ_ONLY) {
+                Err(Errno::NOENT) => return Ok(()),
+                copy => copy?,
+            },
+            View::Temp => match setup.shared_temp(path) {
+                Some(folder) => copy_of(&folder, NO_DEVICES)?,
+                None => new_file_system("tmpfs", &[("mode", "1777")])?,
+            },
+            View::Private | View::Cache => cache(mount)?,
+            View::Terminals => new_file_system("devpts", &[("ptmxmode", "666"), ("mode", "620")])?,
+            View::Processes => {
+                // Root may write most of /proc/sys without any capability.
+                let processes = new_file_system("proc", &[])?;
+                set_mount_flags(&processes, READ_ONLY, false)?;
+                processes
+            }
+            View::Empty if mount.is_folder => {
+                let empty = new_file_system("tmpfs", &[("mode", "755")])?;
+                self.put(&empty, path, true, mount.over)?;
+                self.sealed.push(empty);
+                return Ok(());
+            }
+            View::StandIn(index) if mount.over == View::Empty => {
+                let (folder, name) = self.parent(path, true)?;
+                return write_file(&folder, name, &setup.plan.stand_ins[index].content, 0o644);
+            }
+            View::StandIn(index) => self.file(own, &setup.plan.stand_ins[index].content, 0o644)?,
+            View::Empty => self.file(own, b"", 0)?,
+        };
+        self.put(&source, path, mount.is_folder, mount.over)
+    }
+
+    /// A read-only mount of a new file.
+    fn file(&mut self, own: &OwnedFd, content: &[u8], mode: u32) -> Result<OwnedFd> {
+        self.files += 1;
+        let name = format!("file-{}", self.files);
+        write_file(own, name.as_ref(), content, mode)?;
+        copy_of_open(rustix::fs::openat(own, name, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?, READ_ONLY)
+    }
+
+    fn put(&self, source: &OwnedFd, path: &Path, is_folder: bool, over: View) -> Result<()> {
+        // Nothing is ever made in the host's own folders.
+        let ours = matches!(over, View::Empty | View::Temp | View::Private | View::Cache);
+        let (folder, name) = self.parent(path, ours)?;
+        if ours {
+            make_entry(&folder, name, is_folder)?;
+        }
+        attach(source, folder, name)
+    }
+
+    fn parent<'a>(&self, path: &'a Path, make: bool) -> Result<(OwnedFd, &'a OsStr)> {
+        let (folder, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
+        Ok((self.folder(folder, make)?, name))
+    }
+
+    fn folder(&self, path: &Path, make: bool) -> Result<OwnedFd> {
+        folder_in(&self.root, path, make)
+    }
+}
+
+/// Opens `path` as if `top` were the root, following no link. With `make`, what is missing or in the way becomes a folder.
+pub fn folder_in(top: &OwnedFd, path: &Path, make: bool) -> Result<OwnedFd> {
+    let open = || {
+        open_real(top, &Path::new(".").join(path.strip_prefix("/").unwrap_or(path)), OFlags::PATH | OFlags::DIRECTORY)
+    };
+    match (open(), path.parent().zip(path.file_name())) {
+        (Err(Errno::NOENT | Errno::LOOP | Errno::NOTDIR), Some((parent, name))) if make => {
+            make_entry(&folder_in(top, parent, true)?, name, true)?;
+            open()
+        }
+        (opened, _) => opened,
+    }
+}
+
+/// An earlier command may have left something else at this name in a private folder.
+fn make_entry(folder: &OwnedFd, name: &OsStr, is_folder: bool) -> Result<()> {
+    let kind = if is_folder { FileType::Directory } else { FileType::RegularFile };
+    let make = || match is_folder {
+        true => rustix::fs::mkdirat(folder, name, Mode::from_raw_mode(0o755)),
+        false => rustix::fs::mknodat(folder, name, kind, Mode::from_raw_mode(0o644), 0),
+    };
+    match make() {
+        Err(Errno::EXIST) => {
+            match FileType::from_raw_mode(rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)?.st_mode) {
+                found if found == kind => Ok(()),
+                FileType::Directory => rustix::fs::unlinkat(folder, name, AtFlags::REMOVEDIR).and_then(|()| make()),
+                _ => rustix::fs::unlinkat(folder, name, AtFlags::empty()).and_then(|()| make()),
+            }
+        }
+        made => made,
+    }
+}
+
+fn write_file(folder: &OwnedFd, name: &OsStr, content: &[u8], mode: u32) -> Result<()> {
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    File::from(rustix::fs::openat(folder, name, flags, Mode::from_raw_mode(mode))?)
+        .write_all(content)
+        .or(Err(Errno::NOSPC))
+}
+
+pub fn attach(mount: &OwnedFd, folder: impl AsFd, name: &OsStr) -> Result<()> {
+    rustix::mount::move_mount(mount, "", folder, name, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)
+}
+
+/// The path was real when the plan was made. If a link has come into it since, this fails.
+fn copy_of(path: &Path, flags: MountAttrFlags) -> Result<OwnedFd> {
+    copy_of_open(open_real(CWD, path, OFlags::PATH)?, flags)
+}
+
+pub fn copy_of_open(place: impl AsFd, flags: MountAttrFlags) -> Result<OwnedFd> {
+    let how = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_EMPTY_PATH
+        | OpenTreeFlags::AT_RECURSIVE;
+    let copy = rustix::mount::open_tree(place, "", how)?;
+    if !flags.is_empty() {
+        set_mount_flags(&copy, flags, true)?;
+    }
+    Ok(copy)
+}
+
+/// An option with an empty value is a flag.
+pub fn new_file_system(kind: &str, options: &[(&str, &str)]) -> Result<OwnedFd> {
+    let context = rustix::mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
+    for (name, value) in options {
+        match *value {
+            "" => rustix::mount::fsconfig_set_flag(&context, *name)?,
+            value => rustix::mount::fsconfig_set_string(&context, *name, value)?,
+        }
+    }
+    rustix::mount::fsconfig_create(&context)?;
+    rustix::mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::MOUNT_ATTR_NOSUID)
+}

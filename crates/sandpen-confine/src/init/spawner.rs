@@ -1,0 +1,215 @@
+//! The process that starts commands and reaps them. They inherit its Landlock domain and its seccomp filter, so that
+//! one command can signal, or connect to, what another left running.
+
+use std::collections::HashMap;
+use std::ffi::{CString, OsString};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::path::Path;
+use std::sync::mpsc;
+
+use rustix::event::{PollFd, PollFlags};
+use rustix::io::Errno;
+use rustix::process::{Pid, WaitOptions};
+
+use super::drop_capabilities;
+use crate::channel::Channel;
+use crate::compile::filter;
+use crate::compile::mediation::Mediation;
+use crate::protocol::{Handles, Order, Progress, Setup, Spec};
+use crate::sys::exec::{Attachment, Program};
+use crate::sys::landlock::Ruleset;
+use crate::sys::{process, seccomp, signals};
+use crate::{Doing, Step, processes};
+
+/// The threads of the init and the spawner, which count against the user's limit on processes.
+const OWN_THREADS: u64 = 4;
+
+pub fn run(setup: &Setup, handles: &Handles, strict: Option<Ruleset>, init: Channel) {
+    let children = match confine(setup, handles, strict, &init) {
+        Ok(children) => children,
+        Err(failure) => return drop(init.send(&Step::<()>::Err(failure), &[])),
+    };
+    let (orders, ordered) = mpsc::channel::<Program>();
+    let (started, starts) = mpsc::channel();
+    let (filtered, filter_result) = mpsc::channel::<Result<Option<OwnedFd>, Errno>>();
+    let init = &init;
+    let server = move || {
+        let listener = filter_result.recv().unwrap_or(Err(Errno::IO)).doing("install the seccomp filter");
+        let (confined, listener) = listener.map_or_else(|failure| (Err(failure), None), |listener| (Ok(()), listener));
+        let told = init.send(&confined, &listener.iter().map(AsFd::as_fd).collect::<Vec<_>>());
+        drop(listener);
+        // The other thread must outlive the commands, which die with it.
+        let mut spawner = Spawner { setup, handles, orders, starts, running: HashMap::new() };
+        if confined.is_ok() && told.is_ok() {
+            let _ = spawner.serve(&children, init);
+        }
+        processes::end_all(setup.has_mounts() || setup.mediation.kernel.landlock >= 6);
+        process::exit(0)
+    };
+    std::thread::scope(|scope| {
+        if let Err(failure) = std::thread::Builder::new().spawn_scoped(scope, server).doing("start a thread") {
+            return drop(init.send(&Step::<()>::Err(failure), &[]));
+        }
+        // Only this thread is filtered: the other must be able to end the commands when the broker is dead.
+        let listener = install_filter(&setup.mediation);
+        let failed = listener.is_err();
+        if filtered.send(listener).is_ok() && !failed {
+            ordered.iter().for_each(|program| _ = started.send(program.start()));
+        }
+    })
+}
+
+fn install_filter(mediation: &Mediation) -> Result<Option<OwnedFd>, Errno> {
+    let filter = filter::build(mediation);
+    match mediation.kernel.listener {
+        true => seccomp::install_with_listener(&filter, mediation.kernel.killable).map(Some),
+        false => seccomp::install(&filter).map(|()| None),
+    }
+}
+
+/// Returns the descriptor that tells of children's changes.
+fn confine(setup: &Setup, handles: &Handles, strict: Option<Ruleset>, init: &Channel) -> Step<OwnedFd> {
+    strict.map_or(Ok(()), Ruleset::enforce).doing("enter the commands' Landlock domain")?;
+    let kept: Vec<_> =
+        handles.cgroups.iter().map(AsFd::as_fd).chain([handles.commands.as_fd(), init.as_fd()]).collect();
+    process::close_all_but(&kept).doing("close the broker's descriptors")?;
+    setup.hand_down_run_folder().doing("keep a descriptor for the temp folders")?;
+    if !setup.is_in_guest() {
+        drop_capabilities(false)?;
+    }
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid())).doing("adopt orphans")?;
+    signals::child_events().doing("watch for children")
+}
+
+struct Running {
+    id: u64,
+    terminal: Option<OwnedFd>,
+}
+
+struct Spawner<'a> {
+    setup: &'a Setup,
+    handles: &'a Handles,
+    orders: mpsc::Sender<Program<'a>>,
+    starts: mpsc::Receiver<Result<i32, Errno>>,
+    running: HashMap<i32, Running>,
+}
+
+impl<'a> Spawner<'a> {
+    /// Returns when the launcher or the init is gone.
+    fn serve(&mut self, children: &OwnedFd, init: &Channel) -> io::Result<()> {
+        let launcher = &self.handles.commands;
+        loop {
+            let mut ready = [launcher.as_fd(), children.as_fd(), init.as_fd()]
+                .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+            rustix::io::retry_on_intr(|| rustix::event::poll(&mut ready, None))?;
+            let [ordered, changed, orphaned] = ready.map(|fd| !fd.revents().is_empty());
+            if orphaned {
+                return Ok(());
+            }
+            if changed {
+                let _ = rustix::io::read(children, &mut [0; 128]);
+                self.reap()?;
+            }
+            if ordered {
+                let (order, fds) = launcher.receive()?;
+                self.obey(order, fds)?;
+            }
+        }
+    }
+
+    fn reap(&mut self) -> io::Result<()> {
+        while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+            let pid = pid.as_raw_pid();
+            let news = match status.stopping_signal() {
+                Some(signal) => self.running.get(&pid).map(|command| (command.id, Progress::Stopped { signal })),
+                None => {
+                    self.running.remove(&pid).map(|command| (command.id, Progress::Ended { status: status.as_raw() }))
+                }
+            };
+            news.map_or(Ok(()), |news| self.handles.commands.send(&news, &[]))?;
+        }
+        Ok(())
+    }
+
+    fn obey(&mut self, order: Order, fds: Vec<OwnedFd>) -> io::Result<()> {
+        let find = |id| self.running.iter().find(|(_, command)| command.id == id).map(|(&pid, command)| (pid, command));
+        match order {
+            Order::Spawn { id, spec } => {
+                let progress = self.spawn(id, spec, fds);
+                return self.handles.commands.send(&(id, progress), &[]);
+            }
+            Order::Signal { id, signal, group } => {
+                find(id).map(|(pid, _)| signals::send(if group { -pid } else { pid }, signal));
+            }
+            Order::Foreground { id } => {
+                find(id).and_then(|(pid, command)| {
+                    rustix::termios::tcsetpgrp(command.terminal.as_ref()?, Pid::from_raw(pid)?).ok()
+                });
+            }
+            Order::Kill { id } => find(id).into_iter().for_each(|(pid, _)| kill(pid)),
+        }
+        Ok(())
+    }
+
+    fn spawn(&mut self, id: u64, spec: Spec, fds: Vec<OwnedFd>) -> Progress {
+        if !Path::new(&spec.cwd).join(".").is_dir() {
+            return Progress::NoFolder;
+        }
+        let terminal = match spec.attachment {
+            Attachment::Job { stream, .. } => fds.get(stream as usize).and_then(|fd| fd.try_clone().ok()),
+            _ => None,
+        };
+        if let Some(terminal) = terminal.as_ref().filter(|_| !self.setup.is_launchers_child()) {
+            // We lead the terminal's session as a shell would: the kernel doesn't let Ctrl-Z stop a leader.
+            let _ = rustix::process::setsid();
+            let _ = rustix::process::ioctl_tiocsctty(terminal);
+        }
+        let ordered = self.program(spec, fds).and_then(|program| self.orders.send(program).ok());
+        match ordered.and_then(|()| self.starts.recv().ok()).unwrap_or(Err(Errno::INVAL)) {
+            Ok(pid) => {
+                self.running.insert(pid, Running { id, terminal });
+                Progress::Started { pid }
+            }
+            Err(errno) => Progress::NotStarted { errno: errno.raw_os_error() },
+        }
+    }
+
+    /// `None` if there is a NUL byte in it.
+    fn program(&self, spec: Spec, fds: Vec<OwnedFd>) -> Option<Program<'a>> {
+        let name = spec.argv.first()?;
+        let path =
+            spec.env.iter().find(|(name, _)| name == "PATH").map_or("/usr/bin:/bin".as_ref(), |(_, path)| &**path);
+        let candidates: Vec<OsString> = match name.is_empty() || name.as_encoded_bytes().contains(&b'/') {
+            true => vec![name.clone()],
+            false => std::env::split_paths(path).map(|folder| folder.join(name).into()).collect(),
+        };
+        let strings = |words: Vec<OsString>| {
+            words.into_iter().map(|word| CString::new(word.into_vec()).ok()).collect::<Option<_>>()
+        };
+        Some(Program {
+            candidates: strings(candidates)?,
+            argv: strings(spec.argv)?,
+            env: strings(spec.env.into_iter().map(|(name, value)| [name, value].join("=".as_ref())).collect())?,
+            cwd: CString::new(spec.cwd.into_vec()).ok()?,
+            streams: fds.try_into().ok()?,
+            attachment: spec.attachment,
+            cgroups: &self.handles.cgroups,
+            processes: self.setup.process_rlimit.map(|most| u64::from(most) + OWN_THREADS),
+        })
+    }
+}
+
+/// Kills a command's session and group, and whatever still descends from a member of them.
+fn kill(pid: i32) {
+    let _ = signals::send(-pid, libc::SIGSTOP);
+    let mut doomed = std::collections::HashSet::from([pid]);
+    // Parents come first.
+    for member in processes::descendants(std::process::id() as i32) {
+        if member.session == pid || member.group == pid || doomed.contains(&member.parent) {
+            doomed.insert(member.pid);
+        }
+    }
+    doomed.into_iter().chain([-pid]).for_each(|target| _ = signals::send(target, libc::SIGKILL));
+}

@@ -1,0 +1,22 @@
+//! All that runs inside a sandbox on Linux: the init, the spawner and the broker. ARCHITECTURE.md gives a reading order.
+//! This crate is internal to sandpen: use the `sandpen` crate.
+
+#![cfg(target_os = "linux")]
+#![deny(unsafe_code)]
+
+mod broker;
+mod calls;
+pub mod channel;
+pub mod compile;
+pub mod init;
+pub mod kernel;
+mod notes;
+pub mod paths;
+mod processes;
+pub mod protocol;
+pub mod run_folder;
+mod step;
+pub mod sys;
+
+pub use broker::leads_to;
+pub use step::{Doing, Failure, Step, forbidden, namespace_remedy};

@@ -1,0 +1,205 @@
+//! What the launcher, the init and the spawner say to each other. docs/linux.md shows how they relate.
+
+use std::ffi::OsString;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use sandpen_policy::{Backend, FileDenial, Plan};
+use serde::{Deserialize, Serialize};
+
+use crate::Failure;
+use crate::channel::Channel;
+use crate::compile::mediation::Mediation;
+use crate::sys::exec::Attachment;
+
+/// sandpen's own folder in a sandbox that has mounts. /dev is the one folder that is never the host's.
+pub const OWN_FOLDER: &str = "/dev/.sandpen";
+
+/// All that the init needs to know.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Setup {
+    pub plan: Plan,
+    pub mediation: Mediation,
+    /// The real folder that holds the temp folders and sandpen's own, where there are no mounts.
+    pub run_folder: Option<OsString>,
+    /// The path of the terminal that the launcher's streams are on.
+    pub terminal: Option<OsString>,
+    /// The limit on processes, where no cgroup holds it.
+    pub process_rlimit: Option<u32>,
+    /// Whether a connection to the loopback may be the gateway's.
+    pub gateway: bool,
+    /// Where the gateway listens as a proxy, if that is in this network.
+    pub proxy: Option<SocketAddr>,
+    /// To be written below sandpen's own folder.
+    pub files: Vec<(OsString, Vec<u8>)>,
+    /// How many of the descriptors are the launcher's streams and cgroups; the caches come last.
+    pub streams: usize,
+    pub cgroups: usize,
+    /// How many were started before this one for the same sandbox: see `lineage`.
+    pub generation: usize,
+    /// The real folder behind the temp folders, where generations share them by mounts.
+    pub temp_store: Option<OsString>,
+    pub shares_ports: bool,
+}
+
+pub fn own_folder(run_folder: Option<&Path>) -> PathBuf {
+    run_folder.map_or_else(|| OWN_FOLDER.into(), Into::into)
+}
+
+impl Setup {
+    pub fn own_folder(&self) -> PathBuf {
+        own_folder(self.run_folder.as_deref().map(Path::new))
+    }
+
+    pub fn is_launchers_child(&self) -> bool {
+        !matches!(self.plan.backend, Backend::Container | Backend::Microvm)
+    }
+
+    /// The walls are outside the VM, and this init only starts commands and reports.
+    pub fn is_in_guest(&self) -> bool {
+        self.plan.backend == Backend::Microvm
+    }
+
+    pub fn has_mounts(&self) -> bool {
+        self.plan.backend != Backend::Landlock
+    }
+}
+
+/// The descriptors that the init starts with.
+pub struct Handles {
+    pub events: Channel,
+    pub commands: Channel,
+    pub sockets: Channel,
+    /// The launcher's own streams, which a command may open again by name.
+    pub streams: Vec<OwnedFd>,
+    pub cgroups: Vec<OwnedFd>,
+    /// The ports of all generations.
+    pub ports: Option<OwnedFd>,
+    /// The folder of all the user's private caches: see `notes`.
+    pub caches: Option<OwnedFd>,
+}
+
+impl Handles {
+    pub fn borrowed(&self) -> Vec<BorrowedFd<'_>> {
+        let owned = self.streams.iter().chain(&self.cgroups).chain(&self.ports).chain(&self.caches).map(AsFd::as_fd);
+        [&self.events, &self.commands, &self.sockets].map(AsFd::as_fd).into_iter().chain(owned).collect()
+    }
+
+    /// The reverse of `borrowed`.
+    pub fn from_list(fds: Vec<OwnedFd>, setup: &Setup) -> Option<Self> {
+        let mut fds = fds.into_iter();
+        Some(Self {
+            events: fds.next()?.into(),
+            commands: fds.next()?.into(),
+            sockets: fds.next()?.into(),
+            streams: fds.by_ref().take(setup.streams).collect(),
+            cgroups: fds.by_ref().take(setup.cgroups).collect(),
+            ports: setup.shares_ports.then(|| fds.next()).flatten(),
+            caches: fds.next(),
+        })
+    }
+}
+
+/// From the init to the launcher.
+#[derive(Serialize, Deserialize)]
+pub enum Event {
+    /// With the listener at which `sandpen` inside asks about this sandbox, and a socket if the network is new.
+    Ready {
+        notices: Vec<String>,
+    },
+    Failed(Failure),
+    Denied {
+        denial: FileDenial,
+        session: i32,
+    },
+    StartupFileChanged(OsString),
+    /// Answered with a `Route`.
+    Connecting(Attempt),
+    /// Answered with whether that process still runs.
+    Replacing(PidFile),
+}
+
+/// A file that names a process, which the sandbox may be unable to see.
+#[derive(Serialize, Deserialize)]
+pub struct PidFile {
+    pub folder: OsString,
+    pub pid: i32,
+    pub age: std::time::Duration,
+    /// The name of the asking sandbox's pid namespace.
+    pub namespace: OsString,
+}
+
+/// A connection to an address that may not be the sandbox's own.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Attempt {
+    pub destination: SocketAddr,
+    /// Zero if the broker could not find out.
+    pub source_port: u16,
+    pub datagram: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Route {
+    /// It is no business of the gateway's: only a server inside can answer.
+    Inside,
+    Refused,
+    /// To this address of the gateway's, on the sandbox's loopback.
+    Via(SocketAddr),
+}
+
+/// Asks the init for a socket in the sandbox's network, or a terminal in its /dev.
+#[derive(Serialize, Deserialize)]
+pub enum Wanted {
+    Socket { ipv6: bool, datagram: bool },
+    Terminal,
+}
+
+impl Wanted {
+    pub fn ask(&self, init: &Channel) -> std::io::Result<OwnedFd> {
+        init.send(self, &[])?;
+        let (errno, mut fds) = init.receive::<Option<i32>>()?;
+        fds.pop().ok_or_else(|| std::io::Error::from_raw_os_error(errno.unwrap_or(libc::EIO)))
+    }
+}
+
+/// From the launcher to the spawner.
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    /// With the three standard streams.
+    Spawn {
+        id: u64,
+        spec: Spec,
+    },
+    Signal {
+        id: u64,
+        signal: i32,
+        group: bool,
+    },
+    /// Give it the terminal.
+    Foreground {
+        id: u64,
+    },
+    /// End it, and all that it started.
+    Kill {
+        id: u64,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Spec {
+    pub argv: Vec<OsString>,
+    pub env: Vec<(OsString, OsString)>,
+    pub cwd: OsString,
+    pub attachment: Attachment,
+}
+
+/// From the spawner to the launcher, with the command's id.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Progress {
+    Started { pid: i32 },
+    NoFolder,
+    NotStarted { errno: i32 },
+    Stopped { signal: i32 },
+    Ended { status: i32 },
+}

@@ -1,0 +1,126 @@
+//! Private caches without overlays. A shadow starts as links to what the host's cache holds, and the broker turns a link
+//! into a copy, or into a folder of links, when something is written through it.
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::fs::{self, DirEntry};
+use std::io;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use rustix::fs::{CWD, Mode};
+
+use crate::files::children;
+use crate::{Access, Plan, Rules};
+
+/// Start-up looks for news from the host this deep, and in no more folders than this.
+const REFRESH_DEPTH: usize = 4;
+const REFRESH_FOLDERS: usize = 64;
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// Links to what the host has added since the last run.
+pub fn refresh(plan: &Plan) {
+    for shadow in plan.shadows.iter().filter(|shadow| shadow.in_use) {
+        let unlinked = shadow.unlinked.as_ref().map(|name| shadow.path.join(name));
+        unlinked.iter().for_each(|folder| _ = fs::create_dir_all(folder));
+        let mut pending = std::collections::VecDeque::from([(shadow.path.clone(), shadow.source.clone(), 0)]);
+        for _ in 0..REFRESH_FOLDERS {
+            let Some((folder, source, depth)) = pending.pop_front() else { break };
+            let changed = |path: &Path| path.metadata().and_then(|entry| entry.modified()).ok();
+            let list = || folder.read_dir().into_iter().flatten().flatten().collect::<Vec<_>>();
+            let mut entries = list();
+            // A command may have left a link here, but this process is confined by now, or has removed it.
+            let is_there = || !entries.is_empty() || fs::create_dir_all(&folder).is_ok();
+            let has_news = depth == 0 && is_there() || changed(&source) >= changed(&folder);
+            if has_news && fill(&plan.rules, &folder, &source, &entries.iter().map(DirEntry::file_name).collect()) {
+                entries = list();
+            }
+            for entry in entries.iter().filter(|_| depth < REFRESH_DEPTH) {
+                let (path, source) = (entry.path(), source.join(entry.file_name()));
+                if unlinked.as_ref() == Some(&path) {
+                    continue;
+                }
+                // Without the broker nothing opens a link later, so the levels that tools add to are opened now.
+                let opened =
+                    || (!plan.broker || shadow.resolved) && depth < 2 && source.is_dir() && open_up(plan, &path);
+                if (entry.file_type().is_ok_and(|kind| kind.is_dir()) || opened()) && source.is_dir() {
+                    pending.push_back((path, source, depth + 1));
+                }
+            }
+        }
+    }
+}
+
+/// True if it made a link.
+fn fill(rules: &Rules, folder: &Path, source: &Path, present: &HashSet<OsString>) -> bool {
+    let leads_to_grant =
+        |path: &Path| rules.below(path).any(|rule| rule.effect.shows_host() && !rule.effect.is_private());
+    let granted = || {
+        rules.below(source).filter_map(|rule| Some(source.join(rule.path.strip_prefix(source).ok()?.iter().next()?)))
+    };
+    // A folder that only leads to grants may not be listable.
+    let mut entries: Vec<PathBuf> =
+        if rules.allows(Access::Read, source) { children(source) } else { granted().collect() };
+    entries.dedup();
+    entries.retain(|entry| entry.file_name().is_some_and(|name| !present.contains(name)));
+    let shown = entries.iter().filter(|entry| rules.allows(Access::Read, entry) || leads_to_grant(entry));
+    shown.filter(|entry| symlink(entry, folder.join(entry.file_name().unwrap_or_default())).is_ok()).count() > 0
+}
+
+/// If `link` is one of a shadow's own links, puts a private version of its target in its place. True if it changed.
+pub fn open_up(plan: &Plan, link: &Path) -> bool {
+    let source = plan.shadows.iter().find_map(|shadow| Some(shadow.source.join(link.strip_prefix(&shadow.path).ok()?)));
+    let is_ours = |source: &PathBuf| fs::read_link(link).is_ok_and(|target| target == *source);
+    // What the command may write is meant to change on the host, or has an overlay.
+    let Some(source) = source.filter(is_ours).filter(|source| !plan.rules.allows(Access::Write, source)) else {
+        return false;
+    };
+    // Another sandbox of this workspace may be at the same link, and its version must not be swapped out again.
+    let turn = fs::File::open(plan.shadow_folder()).ok().filter(lock_soon);
+    turn.is_some() && (!is_ours(&source) || replace(plan, link, &source).is_ok())
+}
+
+/// Whoever has the lock may have been stopped, or be a command that keeps it.
+pub fn lock_soon(file: &fs::File) -> bool {
+    let began = Instant::now();
+    while file.try_lock().is_err() {
+        if began.elapsed() > PATIENCE {
+            return false;
+        }
+        std::thread::sleep(Duration::from_micros(200));
+    }
+    true
+}
+
+/// The new entry is made aside and swapped in, so that a reader never finds the name missing.
+fn replace(plan: &Plan, link: &Path, source: &Path) -> io::Result<()> {
+    let aside = tempfile::tempdir_in(link.parent().unwrap_or(link))?;
+    let draft = aside.path().join("new");
+    if source.is_dir() {
+        fs::create_dir(&draft)?;
+        fill(&plan.rules, &draft, source, &HashSet::new());
+    } else if plan.rules.allows(Access::Read, source) && !plan.stand_ins.iter().any(|file| file.path == source) {
+        let (mut original, mut copy) = (open_real(source)?, fs::File::create_new(&draft)?);
+        io::copy(&mut original, &mut copy)?;
+        copy.set_permissions(original.metadata()?.permissions())?;
+    } else {
+        return Err(io::ErrorKind::PermissionDenied.into());
+    }
+    // A guest's file system can't swap.
+    if plan.backend == crate::Backend::Microvm {
+        return fs::remove_file(link).and_then(|()| fs::rename(&draft, link));
+    }
+    Ok(rustix::fs::renameat_with(CWD, &draft, CWD, link, rustix::fs::RenameFlags::EXCHANGE)?)
+}
+
+/// Fails if any name on the way is a link, so that the path that was judged is the one that is read.
+fn open_real(path: &Path) -> io::Result<fs::File> {
+    let flags = rustix::fs::OFlags::RDONLY | rustix::fs::OFlags::NONBLOCK;
+    let flags = flags | rustix::fs::OFlags::CLOEXEC;
+    #[cfg(target_os = "linux")]
+    let opened = rustix::fs::openat2(CWD, path, flags, Mode::empty(), rustix::fs::ResolveFlags::NO_SYMLINKS);
+    #[cfg(target_os = "macos")]
+    let opened = rustix::fs::open(path, flags | rustix::fs::OFlags::NOFOLLOW_ANY, Mode::empty());
+    Ok(opened?.into())
+}
