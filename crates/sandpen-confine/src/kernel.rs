@@ -3,8 +3,11 @@
 use rustix::process::{PidfdFlags, PidfdGetfdFlags};
 use serde::{Deserialize, Serialize};
 
-use crate::compile::filter;
+use crate::compile::filter::Action;
 use crate::sys::{landlock, process, seccomp};
+
+/// The descriptor number at which a draft of a judged file is handed out, so that its `close` alone can be trapped.
+pub const DRAFT_FD: u32 = 1009;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Kernel {
@@ -38,10 +41,10 @@ impl Kernel {
         Self {
             reads_memory,
             landlock: Some(landlock::abi().min(most)).filter(|&abi| abi >= 2).unwrap_or(0),
-            listener: reads_memory && (!filtered || process::can_listen(&filter::allow_all())),
+            listener: reads_memory && (!filtered || process::can_listen(&Action::Allow.code())),
             killable: seccomp::can_wait_killable(),
             takes_fds: !filtered || takes_fds().is_ok(),
-            spare_fd: (most_fds.unwrap_or(u64::MAX).min(filter::DRAFT_FD.into()) as u32).saturating_sub(1),
+            spare_fd: (most_fds.unwrap_or(u64::MAX).min(DRAFT_FD.into()) as u32).saturating_sub(1),
         }
     }
 

@@ -5,7 +5,7 @@
 #![deny(unsafe_code)]
 
 mod broker;
-mod calls;
+pub mod calls;
 pub mod channel;
 pub mod compile;
 pub mod init;

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use sandpen_policy::{Backend, FileDenial, Plan};
+use sandpen_policy::{Backend, FileDenial, Frozen};
 use serde::{Deserialize, Serialize};
 
 use crate::Failure;
@@ -19,7 +19,7 @@ pub const OWN_FOLDER: &str = "/dev/.sandpen";
 /// All that the init needs to know.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Setup {
-    pub plan: Plan,
+    pub plan: Frozen,
     pub mediation: Mediation,
     /// The real folder that holds the temp folders and sandpen's own, where there are no mounts.
     pub run_folder: Option<OsString>,

@@ -2,10 +2,9 @@
 
 #![forbid(unsafe_code)]
 
+mod access;
 pub mod catalog;
-mod decide;
-mod denial;
-mod describe;
+mod cause;
 mod error;
 pub mod files;
 pub mod formats;
@@ -32,19 +31,19 @@ pub mod text;
 mod trust;
 pub mod units;
 pub mod walls;
-mod why;
 mod workspace;
 
-pub use decide::{Cause, Judge, Verdict};
-pub use denial::{FileDenial, Need};
-pub use describe::Description;
+pub use access::denial::{FileDenial, Need};
+pub use access::describe::Description;
+pub use access::why::Answer;
+pub use access::{Arrival, Checker, Verdict};
+pub use cause::Cause;
 pub use error::{Error, Result};
 pub use layers::{PROJECT_FILE, Policy, Request, output_path};
 pub use machine::Machine;
-pub use plan::{Plan, STATUS_SOCKET, Shadow, StandIn, TEMP};
+pub use plan::{Frozen, Plan, STATUS_SOCKET, Shadow, StandIn, TEMP};
 pub use resolve::{Found, Link, Resolved, resolve};
 pub use rules::{Access, BUILT_IN, Effect, Reason, Rule, Rules};
 pub use settings::{Backend, Guarantee, Mode, Settings};
 pub use trust::trust;
-pub use why::Answer;
 pub use workspace::workspace;

@@ -130,9 +130,8 @@ impl Journal {
     pub fn file_denied(&self, FileDenial { need, path, cause }: FileDenial, command: Option<u64>) {
         let path = Path::new(&path);
         // What would have failed on the host too is an ordinary failure.
-        let creates = matches!(need, Need::Create | Need::Replace);
-        let needed = if creates { path.parent().unwrap_or(path) } else { path };
-        if (cause.grantable || !creates) && !present(needed) {
+        let needed = if need.creates() { path.parent().unwrap_or(path) } else { path };
+        if need != Need::MakeFolder && (cause.grantable || !need.creates()) && !present(needed) {
             return;
         }
         let kind = match need.access() {
@@ -147,8 +146,10 @@ impl Journal {
         };
         let in_folder = matches!(need, Need::Remove | Need::Replace);
         let fix = self.plan.fix(&cause, need.access(), path, in_folder).filter(|_| !guarded());
-        let harmless =
-            HARMLESS.iter().any(|habit| wildcard(habit.as_bytes(), path.as_os_str().as_encoded_bytes(), false));
+        let is_habit = |path: &Path| {
+            HARMLESS.iter().any(|habit| wildcard(habit.as_bytes(), path.as_os_str().as_encoded_bytes(), false))
+        };
+        let harmless = is_habit(path) || path.ancestors().take_while(|at| !present(at)).any(is_habit);
         let denial = Denial { kind, target: path.display().to_string(), count: 1, rule: cause.rule, fix, harmless };
         self.denied(&denial, command);
     }

@@ -7,7 +7,9 @@ use std::os::unix::fs::FileExt;
 use rustix::io::{Errno, Result};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 
+use crate::calls::Status;
 use crate::sys::process::{read_memory, write_memory};
+use crate::sys::raw_status;
 use crate::sys::seccomp::Listener;
 
 const PATH_MAX: usize = 4096;
@@ -52,6 +54,10 @@ impl Caller {
 
     pub fn write(self, address: u64, bytes: &[u8]) -> Result<()> {
         write_memory(self.vouch(self.thread)?, address, bytes)
+    }
+
+    pub fn write_status(self, into: Status, file: &OwnedFd) -> Result<()> {
+        self.write(into.address, &raw_status(file, into.mask)?)
     }
 
     /// A string, without its NUL. Address 0 stands for the empty one.

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use rustix::io::{Errno, Result};
 
+use crate::broker::Broker;
 use crate::broker::caller::Caller;
-use crate::broker::{Broker, Reply, send};
+use crate::broker::reply::{Reply, send};
 
 /// The kernel's own answer for an interrupted call: it becomes EINTR or a restart, as the signal's handler asks.
 pub const RESTART: Errno = Errno::from_raw_os_error(512);

@@ -55,16 +55,21 @@ impl Mediation {
             kernel,
             files: plan.broker,
             reads: plan.broker && reads,
-            looks,
+            looks: plan.broker && looks,
             times: asked || shared_host || plan.files_as_streams,
             metadata: plan.broker || kernel.listener && plan.files_as_streams,
-            access: shared_host || plan.shadows.iter().any(|shadow| shadow.in_use),
+            access: plan.broker && (shared_host || plan.shadows.iter().any(|shadow| shadow.in_use)),
             // Landlock takes a socket that the broker has made for one of the host's.
             sockets: kernel.listener && (kernel.landlock < 9 || guarded_network || !kernel.takes_fds),
             guarded_network,
             shared_network: shared_host || plan.open_network,
             shared_host,
         }
+    }
+
+    /// Landlock can't yet keep signals from the host's processes.
+    pub fn lacks_signal_scope(&self) -> bool {
+        self.shared_host && self.kernel.landlock < 6
     }
 
     /// The broker can't take a command's socket, so it makes each one and keeps a copy.

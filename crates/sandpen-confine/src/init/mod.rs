@@ -1,7 +1,7 @@
 //! The sandbox's first process. It builds the view, confines itself, starts the spawner, and then is the broker.
 
 mod caches;
-mod domains;
+mod landlock;
 mod layers;
 mod mounts;
 mod spawner;
@@ -62,7 +62,7 @@ fn serve(setup: &Setup, handles: &Handles, parent: Option<Channel>, single: Sing
     std::env::set_current_dir("/").doing("leave the current directory")?;
     rustix::thread::set_no_new_privs(true).doing("give up new privileges")?;
     let notes = handles.caches.as_ref().map(|caches| Notes::open(caches, &setup.plan)).unwrap_or_default();
-    let strict = domains::confine(setup, &handles.streams, &notes)?;
+    let strict = landlock::confine(setup, &handles.streams, &notes)?;
     handles.streams.iter().for_each(|stream| process::replace_fd(stream.as_fd(), null.as_fd()));
     // Root stays root in a VM, whose walls are outside it.
     if !setup.is_in_guest() {

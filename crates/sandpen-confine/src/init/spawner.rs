@@ -14,8 +14,8 @@ use rustix::io::Errno;
 use rustix::process::{Pid, WaitOptions};
 
 use super::drop_capabilities;
+use crate::calls::table;
 use crate::channel::Channel;
-use crate::compile::filter;
 use crate::compile::mediation::Mediation;
 use crate::protocol::{Handles, Order, Progress, Setup, Spec};
 use crate::sys::exec::{Attachment, Program};
@@ -62,7 +62,7 @@ pub fn run(setup: &Setup, handles: &Handles, strict: Option<Ruleset>, init: Chan
 }
 
 fn install_filter(mediation: &Mediation) -> Result<Option<OwnedFd>, Errno> {
-    let filter = filter::build(mediation);
+    let filter = table::filter(mediation);
     match mediation.kernel.listener {
         true => seccomp::install_with_listener(&filter, mediation.kernel.killable).map(Some),
         false => seccomp::install(&filter).map(|()| None),

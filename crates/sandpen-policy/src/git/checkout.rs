@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::config;
+use crate::catalog::HOOK_WRAPPERS;
 use crate::files::{children, from_bytes, present, read_small};
 use crate::{Machine, resolve};
 
@@ -137,9 +138,8 @@ impl Checkout {
             // Most hooks run from the top of the checkout; those of a push or a bare repository from the git folder.
             folders.extend([self.top.join(&named), self.git.join(&named)]);
         }
-        // Husky's generated hooks only hand over to the scripts beside their folder.
-        let husky = folders.iter().filter(|folder| folder.ends_with(".husky/_"));
-        let mut paths: Vec<_> = husky.filter_map(|folder| Some(folder.parent()?.to_owned())).collect();
+        let wrappers = folders.iter().filter(|folder| HOOK_WRAPPERS.iter().any(|known| folder.ends_with(known)));
+        let mut paths: Vec<_> = wrappers.filter_map(|folder| Some(folder.parent()?.to_owned())).collect();
         let hooks = folders.iter().cloned().chain([self.common.join("hooks")]);
         let linked = hooks.flat_map(|folder| [vec![folder.clone()], links_in(&folder)].concat());
         paths.extend(linked.chain(configs.clone()).filter(|path| path.is_symlink()));

@@ -1,5 +1,7 @@
 //! Sets and clears the skip-worktree mark in git's index. See gitformat-index(5).
 
+use std::path::Path;
+
 use sha1::Sha1;
 use sha2::{Digest, Sha256};
 
@@ -10,6 +12,11 @@ const SKIP_WORKTREE: u16 = 0x4000;
 const NAME_LENGTH: u16 = 0xfff;
 /// The extensions that hold offsets. They only speed reading up.
 const OFFSETS: [&[u8]; 2] = [b"EOIE", b"IEOT"];
+
+/// Whether this rename is the one by which git replaces an index.
+pub fn is_update(from: &Path, to: &Path) -> bool {
+    from.ends_with("index.lock") && to.ends_with("index")
+}
 
 /// The index with the marks that `wanted` gives for its paths. `None` if it has them already, or is no index.
 pub fn with_marks(index: &[u8], wanted: &dyn Fn(&[u8]) -> Option<bool>) -> Option<Vec<u8>> {

@@ -13,7 +13,7 @@ use crate::hosts::{Destination, HostPattern};
 use crate::layers::{Layer, Source};
 use crate::pattern::wildcard;
 use crate::text::printable;
-use crate::{Access, Backend, Cause, Effect, Error, Found, Judge, Plan, Policy, Reason, Result, Rule, Settings};
+use crate::{Access, Backend, Cause, Checker, Effect, Error, Found, Plan, Policy, Reason, Result, Rule, Settings};
 
 /// The name of the layer that holds a running sandbox's grants.
 pub const LIVE: &str = "live grant";
@@ -107,8 +107,8 @@ impl Plan {
         let may_be_new = access == Access::Write && bytes.ends_with(b"/");
         let named = named.strip_prefix("~").map_or_else(|_| self.workspace.join(named), |rest| self.home.join(rest));
         let crate::Resolved { path, found, .. } = crate::resolve(&named);
-        let mut judge = Judge::new(self);
-        let verdict = judge.decide(access, &path);
+        let mut checker = Checker::new(self, None);
+        let verdict = checker.verdict(access, &path);
         // The host's file in a temp folder is not the one that the sandbox has at that name.
         let behind_temp = |rule: &Rule| rule.effect == Effect::Temp && rule.path != path && found != Found::Nothing;
         let is_behind_temp = verdict.rule.is_some_and(behind_temp);
@@ -128,7 +128,7 @@ impl Plan {
             return Err("it is hidden or guarded on purpose: a credential store".into());
         }
         let around = Rule::built_in(PathBuf::new(), Found::Folder, Effect::Write, Reason::Asked);
-        if access == Access::Write && judge.guard.classify(&path, &around).is_some() {
+        if access == Access::Write && checker.guard.classify(&path, &around).is_some() {
             return Err("it is hidden or guarded on purpose: what it says runs outside the sandbox".into());
         }
         let is_plain = path.metadata().is_ok_and(|entry| entry.is_dir() || entry.is_file());

@@ -86,6 +86,25 @@ pub struct Plan {
     git_templates: Vec<OsString>,
 }
 
+/// A plan that has been fitted to its back end. Only this can be given to a sandbox, and it can't be changed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Frozen(Plan);
+
+impl std::ops::Deref for Frozen {
+    type Target = Plan;
+
+    fn deref(&self) -> &Plan {
+        &self.0
+    }
+}
+
+impl Frozen {
+    /// The start of another plan.
+    pub fn into_draft(self) -> Plan {
+        self.0
+    }
+}
+
 /// Content that the command reads in place of a file's own.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StandIn {
@@ -177,6 +196,10 @@ impl Plan {
         plan.withhold_judge_key(policy, machine);
         plan.start_in(machine, request)?;
         Ok(plan)
+    }
+
+    pub fn freeze(self) -> Frozen {
+        Frozen(self)
     }
 
     fn start_in(&mut self, machine: &Machine, request: &Request) -> Result<()> {

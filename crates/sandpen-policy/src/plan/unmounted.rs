@@ -96,6 +96,22 @@ impl Plan {
         self.aliases = aliases;
     }
 
+    /// Leads a cache's usual path to its shadow. True if that changed the path.
+    pub fn lead_to_alias(&self, path: &mut Vec<u8>) -> bool {
+        if self.aliases.is_empty() {
+            return false;
+        }
+        let asked = crate::files::from_bytes(path);
+        let bytes = |path: &Path| path.as_os_str().as_encoded_bytes().to_vec();
+        let rule = self.rules.settle(Access::Write, &asked).0;
+        let has_own_rule = rule.is_some_and(|rule| rule.effect.writable() || rule.effect.denies());
+        let fitting = self.aliases.iter().filter(|alias| !has_own_rule && asked.starts_with(&alias.path));
+        let led = fitting.filter_map(|alias| Some((alias, path.strip_prefix(&*bytes(&alias.path))?)));
+        let nearest =
+            led.min_by_key(|(_, rest)| rest.len()).map(|(alias, rest)| [&bytes(&alias.target), rest].concat());
+        nearest.map(|new| *path = new).is_some()
+    }
+
     pub fn shadow_folder(&self) -> PathBuf {
         self.cache_root.join("tools")
     }

@@ -8,16 +8,18 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, FileType, MemfdFlags, Mode, OFlags, SealFlags};
 use rustix::io::{Errno, Result};
+use sandpen_policy::catalog::{REPLACED_HOOKS, REWRITTEN_HOOKS};
 use sandpen_policy::files::{SIZE_LIMIT, read_small};
 use sandpen_policy::guard::{Part, settings};
 use sandpen_policy::{Access, Cause, Need, Verdict};
 
+use crate::broker::Broker;
 use crate::broker::caller::Caller;
 use crate::broker::fs::judged::{content_of, install, io_errno, old_content};
-use crate::broker::fs::open::Open;
+use crate::broker::fs::open_flags::Open;
+use crate::broker::reply::{Because, Reply, give};
 use crate::broker::resolve::Place;
-use crate::broker::{Broker, Reply, give};
-use crate::compile::filter::DRAFT_FD;
+use crate::kernel::DRAFT_FD;
 use crate::paths::{by_fd, open_real};
 use crate::sys::{has_lease, has_no_writers, take_lease};
 
@@ -43,21 +45,15 @@ pub struct Drafts {
     restorable: HashMap<PathBuf, Vec<u8>>,
 }
 
-/// Husky writes this folder anew on every `npm install`, mostly with what it holds already.
-fn is_generated(path: &Path) -> bool {
-    path.parent().is_some_and(|folder| folder.ends_with(".husky/_"))
-}
-
 impl Drafts {
     pub fn is_empty(&self) -> bool {
         self.open.is_empty()
     }
 
-    /// Husky removes this one file before it writes it again.
+    /// Whether a tool may be about to write this hook again.
     pub fn may_remove(&mut self, place: &Place, verdict: &Verdict) -> bool {
         let fits = verdict.part.is_some()
-            && is_generated(&place.path)
-            && place.name == "husky.sh"
+            && REPLACED_HOOKS.iter().any(|hook| place.path.ends_with(hook))
             && self.restorable.len() < MOST_DRAFTS;
         let content = fits.then(|| read_small(&place.path).ok()).flatten();
         content.map(|content| self.restorable.insert(place.path.clone(), content)).is_some()
@@ -66,6 +62,10 @@ impl Drafts {
     pub fn removed_content(&self, path: &Path) -> Option<&[u8]> {
         self.restorable.get(path).map(Vec::as_slice)
     }
+}
+
+fn is_in_rewritten_folder(path: &Path) -> bool {
+    path.parent().is_some_and(|folder| REWRITTEN_HOOKS.iter().any(|known| folder.ends_with(known)))
 }
 
 /// Whether people edit this file, with any tool, and expect to read it back at once.
@@ -86,7 +86,7 @@ impl Broker<'_> {
         let rewrites = open.flags.contains(OFlags::TRUNC) || place.stat().is_ok_and(|old| old.st_size == 0);
         let in_worktrees = path.ancestors().nth(2).is_some_and(|folder| folder.ends_with("worktrees"));
         let possible = match part {
-            // go-git and GitPython write it anew in place. A shell, which would not hear of a refusal, lacks this flag.
+            // Libraries write it anew in place. A shell, which would not hear of a refusal, lacks this flag.
             Part::Config if rewrites && open.flags.contains(OFlags::CLOEXEC) && verdict.removable() => true,
             Part::Config => is_new || place.stat().is_ok_and(|old| old.st_size == 0),
             Part::Named => false,
@@ -94,21 +94,21 @@ impl Broker<'_> {
             Part::CommonDir => in_worktrees && (is_new || rewrites),
             Part::Steps(_) => true,
             Part::Runs { twin } if is_new => {
-                twin.as_ref().is_some_and(|twin| twin.is_file()) || self.drafts.restorable.contains_key(path)
+                twin.as_ref().is_some_and(|twin| twin.is_file()) || self.files.drafts.restorable.contains_key(path)
             }
-            // Node's copyFile truncates only after it has opened.
-            Part::Runs { .. } => is_generated(path) && !open.flags.contains(OFlags::APPEND),
+            // A copying tool may truncate only after it has opened.
+            Part::Runs { .. } => is_in_rewritten_folder(path) && !open.flags.contains(OFlags::APPEND),
             Part::Settings(settings) if is_new => {
                 self.may_leave_out(settings, path)
                     || settings::has_safe_content(path)
-                    || self.judge.guard.originals(settings, path).any(|original| original.is_file())
+                    || self.checker.guard.originals(settings, path).any(|original| original.is_file())
             }
             Part::Settings(_) => {
-                self.left_out.has(place) || content_of(place).is_ok_and(|old| settings::runs_nothing(path, &old))
+                self.files.left_out.has(place) || content_of(place).is_ok_and(|old| settings::runs_nothing(path, &old))
             }
         };
         let fits = possible
-            && self.drafts.open.len() < MOST_DRAFTS
+            && self.files.drafts.open.len() < MOST_DRAFTS
             && matches!(place.kind(), None | Some(FileType::RegularFile));
         fits.then(|| self.start_draft(caller, place, part, open))
     }
@@ -123,24 +123,24 @@ impl Broker<'_> {
         let first_length = content.metadata().map_err(io_errno)?.len();
         if is_new {
             self.admit_shape(caller, place)?;
-            self.umask.adopt(caller)?;
+            self.files.umask.adopt(caller)?;
             Open { flags: OFlags::CREATE | OFlags::EXCL, ..open }.at(place)?;
         }
         let real = || open_real(&place.folder, place.name.as_ref(), OFlags::RDWR | OFlags::NONBLOCK).ok();
-        let leased = (is_edited && !self.setup.is_in_guest()).then(real).flatten().filter(|file| take_lease(file));
+        let leased = (is_edited && self.surroundings.has_leases()).then(real).flatten().filter(|file| take_lease(file));
         if !give(self.listener, caller, open.given(theirs, false), self.draft_number(caller)) {
             let _ = is_new.then(|| rustix::fs::unlinkat(&place.folder, &place.name, AtFlags::empty()));
             return Ok(Reply::Done);
         }
         match part {
             Part::Settings(settings) if is_new && self.may_leave_out(settings, &place.path) => {
-                self.left_out.add(&place.path)
+                self.files.left_out.add(&place.path)
             }
-            Part::Pointer if is_new => self.left_out.note_made(&place.path),
+            Part::Pointer if is_new => self.files.left_out.note_made(&place.path),
             _ => {}
         }
         let (path, leased) = (place.path.clone(), leased.map(|file| (file.into(), old)));
-        self.drafts.open.push(Draft { caller, path, content, first_length, is_new, leased });
+        self.files.drafts.open.push(Draft { caller, path, content, first_length, is_new, leased });
         Ok(Reply::Done)
     }
 
@@ -154,8 +154,8 @@ impl Broker<'_> {
         (is_free && most.is_none_or(|most| most > DRAFT_FD)).then_some(DRAFT_FD)
     }
 
-    pub fn close_draft(&mut self, caller: Caller) -> Result<Reply> {
-        let closing = rustix::fs::stat(format!("/proc/{}/fd/{DRAFT_FD}", caller.thread)).ok();
+    pub fn close(&mut self, caller: Caller, fd: u32) -> Result<Reply> {
+        let closing = rustix::fs::stat(format!("/proc/{}/fd/{fd}", caller.thread)).ok();
         // An untouched one may just have been copied to another number, as shells do.
         let is_it = |draft: &Draft| {
             draft.content.metadata().is_ok_and(|ours| {
@@ -163,31 +163,29 @@ impl Broker<'_> {
                 is_closing && ours.len() != draft.first_length
             })
         };
-        match self.drafts.open.iter().position(is_it) {
-            Some(index) => {
-                let draft = self.drafts.open.remove(index);
-                self.settle(draft).map(|()| Reply::Pass)
-            }
-            None => Ok(Reply::Pass),
+        if let Some(index) = self.files.drafts.open.iter().position(is_it) {
+            let draft = self.files.drafts.open.remove(index);
+            self.conclude(draft)?;
         }
+        self.let_kernel_go_on(Because::ArgumentsAreFixed)
     }
 
-    /// Settles the drafts that nobody has open any more, and shows what the others hold to whoever waits to read it.
-    pub fn settle_drafts(&mut self) {
+    /// Concludes the drafts that nobody has open any more, and shows what the others hold to whoever waits to read it.
+    pub fn tend_drafts(&mut self) {
         // A refusal has been reported, and nobody is left to fail.
-        for mut draft in std::mem::take(&mut self.drafts.open) {
+        for mut draft in std::mem::take(&mut self.files.drafts.open) {
             if has_no_writers(&draft.content) {
-                let _ = self.settle(draft);
+                let _ = self.conclude(draft);
                 continue;
             }
             if draft.leased.as_ref().is_some_and(|(file, _)| !has_lease(file)) {
                 let _ = self.publish(&mut draft);
             }
-            self.drafts.open.push(draft);
+            self.files.drafts.open.push(draft);
         }
     }
 
-    fn settle(&mut self, mut draft: Draft) -> Result<()> {
+    fn conclude(&mut self, mut draft: Draft) -> Result<()> {
         // From here on a write would be lost, so it must fail.
         let writable = rustix::fs::openat(CWD, by_fd(&draft.content), OFlags::RDWR | OFlags::CLOEXEC, Mode::empty());
         let _ = writable
@@ -196,7 +194,7 @@ impl Broker<'_> {
         let placeholder = || Place::at(&draft.path).ok().filter(|place| place.stat().is_ok_and(|it| it.st_size == 0));
         if let Some(place) = (published.is_err() && draft.is_new).then(placeholder).flatten() {
             let _ = rustix::fs::unlinkat(&place.folder, &place.name, AtFlags::empty());
-            if let Some(content) = self.drafts.removed_content(&draft.path) {
+            if let Some(content) = self.files.drafts.removed_content(&draft.path) {
                 let _ = install(&place, content, place.stat()?.st_mode);
             }
         }
@@ -211,17 +209,20 @@ impl Broker<'_> {
         let mut new = vec![0; draft.content.metadata().map_err(io_errno)?.len().min(SIZE_LIMIT + 1) as usize];
         draft.content.read_exact_at(&mut new, 0).map_err(io_errno)?;
         let place = Place::at(path)?;
-        let (mode, part) = (place.stat()?.st_mode, self.judge.decide(Access::Write, path).part.ok_or(Errno::ACCESS)?);
+        let (mode, part) =
+            (place.stat()?.st_mode, self.checker.verdict(Access::Write, path).part.ok_or(Errno::ACCESS)?);
         let old = leased.as_ref().map_or_else(|| old_content(&place), |(_, old)| Ok(old.clone()))?;
         let accepted = match new.len() as u64 {
             0..=SIZE_LIMIT => self.accept(&place, &part, &old, new),
             _ => Err(Cause::fixed("a guarded file past the limit of 1 MiB")),
         };
         match (accepted, &part) {
-            (Err(_), Part::Settings(settings)) if self.left_out.has(&place) => self.leave_out(caller, path, settings),
+            (Err(_), Part::Settings(settings)) if self.files.left_out.has(&place) => {
+                self.leave_out(caller, path, settings)
+            }
             (Err(cause), _) => return Err(self.deny(caller, Need::Create, path, cause)),
             (Ok(new), _) => {
-                self.left_out.note_written(path);
+                self.files.left_out.note_written(path);
                 match leased {
                     // Those who wait have this very file open.
                     Some((mut file, _)) => file.set_len(0).and_then(|()| file.write_all(&new)).map_err(io_errno)?,

@@ -10,9 +10,9 @@ use rustix::io::{Errno, Result};
 use rustix::pipe::SpliceFlags;
 
 use crate::broker::caller::Caller;
-use crate::broker::fs::open::Open;
+use crate::broker::fs::open_flags::Open;
 use crate::broker::later::RESTART;
-use crate::broker::{Reply, send};
+use crate::broker::reply::{Reply, send};
 use crate::sys::seccomp::Listener;
 
 #[derive(Default)]

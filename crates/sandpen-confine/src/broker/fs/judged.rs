@@ -9,12 +9,13 @@ use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 use rustix::io::{Errno, Result};
 use sandpen_policy::files::{children, present, read_limited};
 use sandpen_policy::git::is_dot_git;
-use sandpen_policy::guard::{ASIDE, COMMON_DIR, Part, judged_files};
+use sandpen_policy::guard::{ASIDE, COMMON_DIR, Guard, Part, judged_files};
 use sandpen_policy::{Cause, Need};
 
+use crate::broker::Broker;
 use crate::broker::caller::Caller;
+use crate::broker::reply::{OK, Reply};
 use crate::broker::resolve::Place;
-use crate::broker::{Broker, OK, Reply};
 use crate::paths::open_real;
 
 pub fn io_errno(error: std::io::Error) -> Errno {
@@ -49,6 +50,25 @@ fn install_by_way_of(aside: &str, place: &Place, content: &[u8], mode: u32) -> R
     })
 }
 
+/// What is wrong with the folder at `content` becoming the git folder `place`, if anything.
+pub fn vet_git_folder(guard: &Guard, place: &Path, content: &Path) -> Option<Cause> {
+    // These were written unguarded, so the command may still hold them.
+    let renew = |path: &Path, text: Option<&[u8]>| match Place::at(path) {
+        Ok(file) if file.kind() == Some(FileType::RegularFile) => {
+            install(&file, text.unwrap_or(&content_of(&file)?), file.stat()?.st_mode)
+        }
+        other => other.map(drop),
+    };
+    let unchecked = |_| "a repository whose config can't be checked".to_owned();
+    let hooks = children(&content.join("hooks")).into_iter().filter(|hook| guard.template_of(hook).is_some());
+    let mut files = judged_files().map(|(name, _)| content.join(name)).filter(|file| present(file)).chain(hooks);
+    let common = content.join("commondir");
+    let problem = (files.try_for_each(|file| renew(&file, None)).err().map(unchecked))
+        .or_else(|| guard.refuses_folder(place, content))
+        .or_else(|| present(&common).then(|| renew(&common, Some(COMMON_DIR)))?.err().map(unchecked));
+    problem.map(|what| Cause::git(&what))
+}
+
 impl Broker<'_> {
     /// Git writes `config.lock`, and renames it.
     pub fn replace_judged_file(&mut self, caller: Caller, from: &Place, to: &Place, part: &Part) -> Result<Reply> {
@@ -63,7 +83,12 @@ impl Broker<'_> {
     /// What to store for this content.
     pub fn accept(&self, place: &Place, part: &Part, old: &[u8], new: Vec<u8>) -> std::result::Result<Vec<u8>, Cause> {
         let new = if *part == Part::Config { self.temp.config_text(new) } else { new };
-        self.judge.guard.accept(part, &place.path, self.drafts.removed_content(&place.path).unwrap_or(old), &new)
+        self.checker.guard.accept(
+            part,
+            &place.path,
+            self.files.drafts.removed_content(&place.path).unwrap_or(old),
+            &new,
+        )
     }
 
     pub fn install_accepted(
@@ -75,38 +100,16 @@ impl Broker<'_> {
         mode: u32,
     ) -> Result<()> {
         self.admit_shape(caller, place)?;
-        match part {
-            _ if old == new && place.stat().is_ok() => return Ok(()),
-            // The host's broker keeps the guarded name to itself, and judges this rename anew.
-            _ if self.setup.is_in_guest() => install_by_way_of(".sandpen-draft", place, new, mode)?,
-            _ => install(place, new, mode)?,
+        if old == new && place.stat().is_ok() {
+            return Ok(());
         }
+        install_by_way_of(self.surroundings.aside(), place, new, mode)?;
         match (part, place.path.parent()) {
-            (Part::Pointer, _) => self.judge.guard.note_git_folder(&place.path),
-            (Part::Config | Part::CommonDir, Some(git)) => self.judge.guard.note_git_folder(git),
+            (Part::Pointer, _) => self.checker.guard.note_git_folder(&place.path),
+            (Part::Config | Part::CommonDir, Some(git)) => self.checker.guard.note_git_folder(git),
             _ => {}
         }
         Ok(())
-    }
-
-    /// What is wrong with the folder at `content` becoming the git folder `place`, if anything.
-    pub fn vet_git_folder(&mut self, place: &Path, content: &Path) -> Option<Cause> {
-        // These were written unguarded, so the command may still hold them.
-        let renew = |path: &Path, text: Option<&[u8]>| match Place::at(path) {
-            Ok(file) if file.kind() == Some(FileType::RegularFile) => {
-                install(&file, text.unwrap_or(&content_of(&file)?), file.stat()?.st_mode)
-            }
-            other => other.map(drop),
-        };
-        let unchecked = |_| "a repository whose config can't be checked".to_owned();
-        let guard = &self.judge.guard;
-        let hooks = children(&content.join("hooks")).into_iter().filter(|hook| guard.template_of(hook).is_some());
-        let mut files = judged_files().map(|(name, _)| content.join(name)).filter(|file| present(file)).chain(hooks);
-        let common = content.join("commondir");
-        let problem = (files.try_for_each(|file| renew(&file, None)).err().map(unchecked))
-            .or_else(|| guard.refuses_folder(place, content))
-            .or_else(|| present(&common).then(|| renew(&common, Some(COMMON_DIR)))?.err().map(unchecked));
-        problem.map(|what| Cause::git(&what))
     }
 
     /// A folder of any name becomes a repository with its last missing part, so that is when it is judged.
@@ -114,13 +117,13 @@ impl Broker<'_> {
         let path = &place.path;
         let folder = sandpen_policy::guard::completes_git_folder(path).filter(|_| self.plan.rules.guards(path));
         if is_dot_git(path) {
-            self.judge.guard.forget();
+            self.checker.guard.forget();
         }
         let Some(folder) = folder else { return Ok(()) };
-        if let Some(cause) = self.vet_git_folder(folder, folder) {
+        if let Some(cause) = vet_git_folder(&self.checker.guard, folder, folder) {
             return Err(self.deny(caller, Need::Create, path, cause));
         }
-        self.new_git_folder = Some(folder.into());
+        self.files.new_git_folder = Some(folder.into());
         Ok(())
     }
 }

@@ -95,19 +95,19 @@ fn is_empty_file(place: &Place) -> bool {
 impl Broker<'_> {
     /// Whether a tool may be about to write `path` along with much else.
     pub fn may_leave_out(&self, settings: &Settings, path: &Path) -> bool {
-        self.left_out.are_new(settings) || self.judge.guard.absent.has(path)
+        self.files.left_out.are_new(settings) || self.checker.guard.absent.has(path)
     }
 
     /// To be called before `lock` becomes a git folder's `index`.
     pub fn mark_in_index(&mut self, lock: &Place) -> Result<()> {
         let mut wanted = HashMap::new();
-        for (path, &is_left_out) in &self.left_out.marks {
+        for (path, &is_left_out) in &self.files.left_out.marks {
             let checkout = path.ancestors().find_map(Checkout::at).filter(|it| Some(&*it.git) == lock.path.parent());
             let Some(name) = checkout.and_then(|checkout| path.strip_prefix(checkout.top).ok()) else { continue };
-            let empty = Place::at(path).ok().filter(|place| self.left_out.has(place));
+            let empty = Place::at(path).ok().filter(|place| self.files.left_out.has(place));
             empty.map(|place| rustix::fs::unlinkat(&place.folder, &place.name, AtFlags::empty())).transpose()?;
             if is_left_out {
-                self.judge.guard.absent.add(path, None);
+                self.checker.guard.absent.add(path, None);
             }
             wanted.insert(name.as_os_str().as_bytes(), is_left_out && !present(path));
         }
@@ -123,14 +123,14 @@ impl Broker<'_> {
 
     pub fn leave_out(&mut self, caller: Caller, path: &Path, settings: &Settings) {
         // The user's version may be in a stash, which git won't apply over the mark.
-        self.left_out.marks.insert(path.into(), !self.judge.guard.absent.had_any(path));
+        self.files.left_out.marks.insert(path.into(), !self.checker.guard.absent.had_any(path));
         let cause = Cause::settings(settings, &settings.top);
         self.report(caller, Need::Create, &settings.top, Cause { rule: format!("left out: {}", cause.rule), ..cause });
     }
 
     pub fn leave_link_out(&mut self, caller: Caller, place: &Place, settings: &Settings) -> Result<()> {
         rustix::fs::mknodat(&place.folder, &place.name, FileType::RegularFile, Mode::RUSR | Mode::WUSR, 0)?;
-        self.left_out.add(&place.path);
+        self.files.left_out.add(&place.path);
         self.leave_out(caller, &place.path, settings);
         Ok(())
     }

@@ -3,19 +3,19 @@
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use rustix::fs::{AtFlags, CWD, FileType, Gid, Mode, OFlags, StatxFlags, Timespec, Timestamps, Uid, XattrFlags};
+use rustix::fs::{AtFlags, CWD, FileType, Gid, Mode, OFlags, Timespec, Timestamps, Uid, XattrFlags};
 use rustix::io::{Errno, Result};
 use sandpen_policy::git::is_dot_git;
 use sandpen_policy::guard::Part;
-use sandpen_policy::{Access, Cause, Effect, Need, Rule, Verdict};
+use sandpen_policy::{Access, Cause, Effect, Need, Verdict};
 
+use crate::broker::Broker;
 use crate::broker::caller::Caller;
 use crate::broker::fs::pid_files::Taking;
+use crate::broker::reply::{OK, Reply};
 use crate::broker::resolve::{Place, kind};
-use crate::broker::{Broker, OK, Reply};
-use crate::calls::{At, Change};
-use crate::compile::mediation::is_terminal;
-use crate::paths::{by_fd, open_real};
+use crate::calls::{At, Change, Span};
+use crate::paths::by_fd;
 
 impl Broker<'_> {
     pub fn change(&mut self, caller: Caller, at: At, flags: i32, change: Change) -> Result<Reply> {
@@ -24,14 +24,14 @@ impl Broker<'_> {
         }
         let (file, path) = self.subject(caller, at, flags & libc::AT_SYMLINK_NOFOLLOW == 0, flags, Need::Change)?;
         if let Some(path) = &path {
-            let verdict = self.judge.decide(Access::Write, path);
+            let verdict = self.checker.verdict(Access::Write, path);
             // A device may be used, but its node is the host's.
-            let own_terminal = is_terminal(path) && !self.mediation.shared_host;
-            if verdict.rule.is_some_and(|rule| rule.effect == Effect::Device) && !own_terminal {
+            if verdict.rule.is_some_and(|rule| rule.effect == Effect::Device) && !self.surroundings.owns_device(path) {
                 return Err(Errno::PERM);
             }
             // What came with a new project is empty, or a copy of the user's own.
-            let is_new = matches!(&verdict.part, Some(Part::Settings(settings)) if self.left_out.are_new(settings));
+            let is_new =
+                matches!(&verdict.part, Some(Part::Settings(settings)) if self.files.left_out.are_new(settings));
             if !(verdict.allowed || is_new && matches!(change, Change::Mode(_)) || is_harmless(&verdict, &file, change))
             {
                 return Err(self.deny(caller, Need::Change, path, verdict.cause(Access::Write, path)));
@@ -58,18 +58,8 @@ impl Broker<'_> {
         }
     }
 
-    /// A stream can be a file of the host's whose path, in here, is in a private folder or among the sandbox's own
-    /// terminals. The verdict on that path is not one on this file, which is on another mount.
     pub fn refuse_namesake(&self, caller: Caller, file: &OwnedFd, path: &Path, verdict: &Verdict) -> Result<()> {
-        let covers_host = |rule: &&Rule| {
-            matches!(rule.effect, Effect::Temp | Effect::Private | Effect::Cache) || is_terminal(&rule.path)
-        };
-        let Some(rule) = verdict.rule.filter(covers_host).filter(|_| !self.mediation.shared_host) else {
-            return Ok(());
-        };
-        let mount = |file| rustix::fs::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID).map(|it| it.stx_mnt_id);
-        let ours = rule.path.ancestors().find_map(|folder| open_real(CWD, folder, OFlags::PATH).ok());
-        if mount(file)? == mount(&ours.ok_or(Errno::MFILE)?)? {
+        if !self.surroundings.is_namesake(file, verdict)? {
             return Ok(());
         }
         Err(self.deny(caller, Need::Change, path, Cause::fixed("a file of the host's, given only as a stream")))
@@ -135,11 +125,11 @@ fn apply(caller: Caller, file: &OwnedFd, change: Change) -> Result<()> {
         Change::Times(address, unit) => {
             rustix::fs::utimensat(CWD, path, &times(caller, address, unit)?, AtFlags::empty())
         }
-        Change::SetAttribute { size: 65537.., .. } => Err(Errno::TOOBIG),
-        Change::SetAttribute { name: at, value, size, flags } => rustix::fs::setxattr(
+        Change::SetAttribute { value: Span { length: 65537.., .. }, .. } => Err(Errno::TOOBIG),
+        Change::SetAttribute { name: at, value, flags } => rustix::fs::setxattr(
             path,
             name(at)?,
-            &caller.read(value, size as usize)?,
+            &caller.read(value.start, value.length as usize)?,
             XattrFlags::from_bits_retain(flags),
         ),
         Change::RemoveAttribute { name: at } => rustix::fs::removexattr(path, name(at)?),

@@ -1,13 +1,75 @@
-pub mod access;
-pub mod aliases;
-pub mod drafts;
-pub mod entries;
-pub mod fifo_readers;
-pub mod judged;
-pub mod left_out;
-pub mod looks;
-pub mod metadata;
-pub mod open;
+//! The handlers of calls on files, and what they remember between calls.
+
+mod create;
+mod drafts;
+mod fifo_readers;
+mod judged;
+mod left_out;
+mod looks;
+mod metadata;
+mod open;
+pub mod open_flags;
 pub mod pid_files;
-pub mod shown_configs;
-pub mod turns;
+mod rename;
+mod shown_configs;
+mod turns;
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use sandpen_policy::Verdict;
+
+use super::Broker;
+use super::caller::Umask;
+use super::resolve::Place;
+use crate::compile::mediation::is_direct;
+use crate::notes::Notes;
+use crate::protocol::Setup;
+
+pub struct Files<'a> {
+    /// The rules under which the commands may write by themselves.
+    direct: HashSet<&'a Path>,
+    notes: &'a Notes,
+    pub umask: Umask,
+    pub turns: turns::Turns<'a>,
+    pub changed_startup_files: HashSet<PathBuf>,
+    drafts: drafts::Drafts,
+    /// One that the current call completes.
+    pub new_git_folder: Option<PathBuf>,
+    pub left_out: left_out::LeftOut,
+    pid_files: pid_files::Written,
+    shown_configs: shown_configs::Copies,
+    pub fifo_readers: fifo_readers::FifoReaders,
+}
+
+impl<'a> Files<'a> {
+    pub fn new(setup: &'a Setup, notes: &'a Notes) -> Self {
+        let rules = &setup.plan.rules;
+        let direct = rules.literal().filter(|rule| is_direct(rules, rule, setup.mediation.shared_host));
+        Self {
+            direct: direct.map(|rule| &*rule.path).collect(),
+            notes,
+            umask: Umask::default(),
+            turns: turns::Turns::new(notes.turns.as_ref()),
+            changed_startup_files: HashSet::new(),
+            drafts: Default::default(),
+            new_git_folder: None,
+            left_out: Default::default(),
+            pid_files: Default::default(),
+            shown_configs: Default::default(),
+            fifo_readers: Default::default(),
+        }
+    }
+
+    /// Whether something may need the broker although no call comes.
+    pub fn is_waiting(&self) -> bool {
+        !(self.drafts.is_empty() && self.fifo_readers.is_empty())
+    }
+}
+
+impl Broker<'_> {
+    /// Whether the kernel would itself do what this verdict allows.
+    pub fn is_direct(&self, verdict: &Verdict, place: &Place) -> bool {
+        verdict.allowed && !place.redirected && verdict.rule.is_some_and(|rule| self.files.direct.contains(&*rule.path))
+    }
+}

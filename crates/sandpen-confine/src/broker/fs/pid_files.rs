@@ -20,7 +20,6 @@ use crate::broker::caller::Caller;
 use crate::broker::fs::judged::content_of;
 use crate::broker::resolve::Place;
 use crate::paths::open_real;
-use crate::processes;
 use crate::protocol::{Event, PidFile};
 use crate::sys::{Lock, lock_bytes};
 
@@ -93,17 +92,11 @@ fn last_pid() -> Option<i32> {
 impl Broker<'_> {
     pub fn spare_pid_file(&mut self, caller: Caller, place: &Place, taking: Taking) -> Result<()> {
         let path = &place.path;
-        if !has_such_a_name(path) || self.setup.is_in_guest() || !self.plan.rules.writes_through(path) {
+        if !has_such_a_name(path) || !self.plan.rules.writes_through(path) {
             return Ok(());
         }
         let Some((pid, stat)) = pid_at(place).zip(place.stat().ok()) else { return Ok(()) };
-        let is_own = match self.setup.has_mounts() {
-            true => {
-                self.pid_files.contains(path) && last_pid().is_none_or(|last| pid <= last)
-                    || self.left_behind().contains(&version(&stat))
-            }
-            false => processes::descends_from(pid, self.spawner),
-        };
+        let is_own = self.surroundings.is_own_pid_file(self, path, pid, &stat);
         if is_own || taking == Taking::Opening && is_locked(place) {
             return Ok(());
         }
@@ -118,23 +111,29 @@ impl Broker<'_> {
         Err(self.deny(caller, Need::Change, path, Cause::fixed(rule)))
     }
 
+    /// Whether a sandbox with numbers of its own wrote this version of the file.
+    pub fn has_written_pid_file(&self, path: &Path, pid: i32, stat: &Stat) -> bool {
+        self.files.pid_files.contains(path) && last_pid().is_none_or(|last| pid <= last)
+            || self.left_behind().contains(&version(stat))
+    }
+
     pub fn note_pid_file(&mut self, path: &Path) {
-        if self.pid_files.len() < MOST_REMEMBERED && has_such_a_name(path) {
-            self.pid_files.insert(path.into());
+        if self.files.pid_files.len() < MOST_REMEMBERED && has_such_a_name(path) {
+            self.files.pid_files.insert(path.into());
         }
     }
 
     fn left_behind(&self) -> Vec<Version> {
-        let bytes = self.notes.path().and_then(|notes| read_small(&notes.join(LEFT_BEHIND)).ok());
+        let bytes = self.files.notes.path().and_then(|notes| read_small(&notes.join(LEFT_BEHIND)).ok());
         bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
     }
 
     /// The numbers in them were the sandbox's own, and a process of the host's may have the same.
     pub fn remember_pid_files(&self) {
         let is_ours = |place: &Place| pid_at(place).is_some_and(|pid| last_pid().is_none_or(|last| pid <= last));
-        let places = self.pid_files.iter().filter_map(|path| Place::at(path).ok()).filter(is_ours);
+        let places = self.files.pid_files.iter().filter_map(|path| Place::at(path).ok()).filter(is_ours);
         let mut versions: Vec<_> = places.filter_map(|place| place.stat().ok().as_ref().map(version)).collect();
-        if let Some(notes) = self.notes.path().filter(|_| self.setup.has_mounts() && !versions.is_empty()) {
+        if let Some(notes) = self.files.notes.path().filter(|_| !versions.is_empty()) {
             versions.extend(self.left_behind());
             versions.truncate(MOST_REMEMBERED);
             let _ = serde_json::to_vec(&versions)

@@ -8,7 +8,10 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rustix::io::{Errno, Result};
+use sandpen_policy::{Cause, Need};
 
+use crate::broker::Broker;
+use crate::broker::caller::Caller;
 use crate::sys::{Lock, lock_bytes};
 
 /// A turn takes microseconds, unless its broker has been stopped.
@@ -63,5 +66,16 @@ impl<'a> Turns<'a> {
             let _ = lock_bytes(file, Lock::None, 0, 0);
             self.held.clear();
         }
+    }
+}
+
+impl Broker<'_> {
+    /// For a change to `path`. True if the turn is new, and what was looked at before it is stale.
+    pub fn take_turn(&mut self, caller: Caller, path: &Path, folder: &Path) -> Result<bool> {
+        if !self.plan.rules.around(path).any(|rule| rule.is_guarded()) {
+            return Ok(false);
+        }
+        let stopped = "another sandbox is stopped in the middle of a change to this folder; continue or end that one";
+        self.files.turns.take(folder).map_err(|_| self.deny(caller, Need::Create, path, Cause::fixed(stopped)))
     }
 }

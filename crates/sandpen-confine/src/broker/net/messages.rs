@@ -6,10 +6,12 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::io::{Errno, Result};
 use rustix::net::{SocketType, sockopt};
 
+use crate::broker::Broker;
 use crate::broker::caller::Caller;
 use crate::broker::later::A_WHILE;
 use crate::broker::net::sockets::{Address, blocks, family_of, read_address};
-use crate::broker::{Broker, Reply};
+use crate::broker::reply::Reply;
+use crate::calls::{Message, Span};
 use crate::sys::{net, signals};
 
 /// A stream takes more than this in parts.
@@ -20,18 +22,17 @@ const CONTROL_HEAD: usize = 16;
 const MESSAGE_HEAD: u64 = 56;
 
 impl Broker<'_> {
-    pub fn send_message(&mut self, caller: Caller, number: i64, [fd, b, c, d, e, f]: [u64; 6]) -> Result<Reply> {
-        if number == libc::SYS_sendmmsg && c as u32 == 0 {
+    pub fn send_message(&mut self, caller: Caller, fd: i32, message: Message, flags: i32) -> Result<Reply> {
+        if matches!(message, Message::Headers { count: 0, .. }) {
             return Ok(Reply::Value(0));
         }
         let socket = self.socket(caller, fd)?;
         let kind = sockopt::socket_type(&socket)?;
-        let (name, pieces, mut control) = match number {
-            libc::SYS_sendto => ((e, f), vec![[b, c]], Vec::new()),
-            _ => read_header(caller, b)?,
+        let (name, pieces, mut control) = match message {
+            Message::Plain { data, address } => (address, vec![[data.start, data.length]], Vec::new()),
+            Message::Header(header) | Message::Headers { first: header, .. } => read_header(caller, header)?,
         };
-        let flags = if number == libc::SYS_sendmsg { c } else { d } as i32;
-        let name = if name.0 == 0 { Vec::new() } else { read_address(caller, name.0, name.1)? };
+        let name = if name.start == 0 { Vec::new() } else { read_address(caller, name)? };
         let address: Address = match family_of(&name) {
             // IPv4 would read this as one of its own.
             libc::AF_UNSPEC if kind == SocketType::DGRAM => return Err(Errno::AFNOSUPPORT),
@@ -60,21 +61,21 @@ impl Broker<'_> {
             let result =
                 net::send(&socket, &address.bytes, &data[sent..], if sent == 0 { &control } else { &[] }, our_flags);
             sent += result.unwrap_or(0) as usize;
-            match result {
-                Ok(_) | Err(Errno::AGAIN)
+            match (result, message) {
+                (Ok(_) | Err(Errno::AGAIN), _)
                     if waits && (sent < data.len() || result.is_err()) && (sent == 0 || !caller.is_signalled()) =>
                 {
                     None
                 }
-                Err(errno) if sent == 0 => {
+                (Err(errno), _) if sent == 0 => {
                     if errno == Errno::PIPE && flags & libc::MSG_NOSIGNAL == 0 {
                         let _ = signals::send(caller.process(), libc::SIGPIPE);
                     }
                     Some(Err(errno))
                 }
                 // Callers of `sendmmsg` must expect that only the first of their messages went.
-                _ if number == libc::SYS_sendmmsg => {
-                    Some(caller.write(b + MESSAGE_HEAD, &(sent as u32).to_ne_bytes()).map(|()| Reply::Value(1)))
+                (_, Message::Headers { first, .. }) => {
+                    Some(caller.write(first + MESSAGE_HEAD, &(sent as u32).to_ne_bytes()).map(|()| Reply::Value(1)))
                 }
                 _ => Some(Ok(Reply::Value(sent as i64))),
             }
@@ -83,7 +84,7 @@ impl Broker<'_> {
     }
 }
 
-type Header = ((u64, u64), Vec<[u64; 2]>, Vec<u8>);
+type Header = (Span, Vec<[u64; 2]>, Vec<u8>);
 
 /// A `msghdr`'s address, pieces of data and control messages.
 fn read_header(caller: Caller, address: u64) -> Result<Header> {
@@ -93,7 +94,11 @@ fn read_header(caller: Caller, address: u64) -> Result<Header> {
     }
     let table = caller.read(pieces, count as usize * 16)?;
     let words: Vec<u64> = table.as_chunks().0.iter().copied().map(u64::from_ne_bytes).collect();
-    Ok(((name, name_length), words.as_chunks().0.to_vec(), caller.read(control, control_length as usize)?))
+    Ok((
+        Span { start: name, length: name_length },
+        words.as_chunks().0.to_vec(),
+        caller.read(control, control_length as usize)?,
+    ))
 }
 
 /// Makes control messages mean to the kernel, coming from the broker, what they meant coming from the caller.

@@ -1,7 +1,16 @@
+//! The handlers of calls on sockets, and what they remember between calls.
+
 pub mod alive;
-pub mod messages;
-pub mod route;
-pub mod shared_ports;
+mod messages;
+mod route;
+mod shared_ports;
 pub mod sockets;
-pub mod tethers;
-pub mod unix;
+mod tethers;
+mod unix;
+
+#[derive(Default)]
+pub struct Network {
+    pub own: alive::Alive,
+    sockets: sockets::Sockets,
+    pub tethers: Vec<tethers::Tether>,
+}

@@ -6,11 +6,13 @@ use std::os::fd::OwnedFd;
 use rustix::io::{Errno, Result};
 use rustix::net::{AddressFamily, sockopt};
 
+use crate::broker::Broker;
 use crate::broker::caller::Caller;
 use crate::broker::net::alive::{self, Own};
 use crate::broker::net::shared_ports;
 use crate::broker::net::sockets::{family_of, is_datagram};
-use crate::broker::{Broker, OK, Reply};
+use crate::broker::reply::{OK, Reply};
+use crate::calls::Span;
 use crate::protocol::{Attempt, Event, Route};
 use crate::sys::net;
 
@@ -60,7 +62,7 @@ pub fn disconnect(socket: &OwnedFd, no_address: &[u8]) -> Result<()> {
 
 impl Broker<'_> {
     /// The address to use in place of `destination`, if it must be another, or must be pinned down.
-    pub fn route(&mut self, caller: Caller, fd: u64, mut destination: SocketAddr) -> Result<Option<Vec<u8>>> {
+    pub fn route(&mut self, caller: Caller, fd: i32, mut destination: SocketAddr) -> Result<Option<Vec<u8>>> {
         if destination.ip().is_unspecified() {
             destination.set_ip(if destination.is_ipv4() {
                 Ipv4Addr::LOCALHOST.into()
@@ -132,37 +134,37 @@ impl Broker<'_> {
         let both = address.is_ipv6() && sockopt::ipv6_v6only(socket) == Ok(false);
         let own = Own::Port { address, datagram, both, inode };
         self.handles.ports.iter().for_each(|set| shared_ports::add(set, socket, &own));
-        self.own.add(socket, own)
+        self.network.own.add(socket, own)
     }
 
     /// With this option a datagram socket could share its port with a server of the host's, so there it does nothing.
-    pub fn reuse_address(&mut self, caller: Caller, [fd, _, _, value, length, _]: [u64; 6]) -> Result<Reply> {
+    pub fn reuse_address(&mut self, caller: Caller, fd: i32, value: Span) -> Result<Reply> {
         let socket = self.socket(caller, fd)?;
-        let on = if (length as i32) < 4 { Err(Errno::INVAL) } else { caller.read(value, 4) }? != [0; 4];
+        let on = if (value.length as i32) < 4 { Err(Errno::INVAL) } else { caller.read(value.start, 4) }? != [0; 4];
         if is_datagram(&socket)? { Ok(OK) } else { sockopt::set_socket_reuseaddr(&socket, on).map(|()| OK) }
     }
 
     /// Whether a server of the sandbox's own has this address.
     pub fn is_served(&mut self, destination: SocketAddr, datagram: bool) -> bool {
         let serves = |own: &Own| serves(own, destination, datagram);
-        self.own.has(&serves) || self.handles.ports.iter().flat_map(shared_ports::all).any(|own| serves(&own))
+        self.network.own.has(&serves) || self.handles.ports.iter().flat_map(shared_ports::all).any(|own| serves(&own))
     }
 
     /// The inode of the datagram socket that has this address, if this broker has seen it bound.
     pub fn datagram_server(&mut self, destination: SocketAddr) -> Option<u64> {
-        match self.own.find(&|own| serves(own, destination, true)) {
+        match self.network.own.find(&|own| serves(own, destination, true)) {
             Some(Own::Port { inode, .. }) => Some(*inode),
             _ => None,
         }
     }
 
     fn has_port(&mut self, socket: u64) -> bool {
-        self.own.has(&|own| matches!(own, Own::Port { inode, .. } if *inode == socket))
+        self.network.own.has(&|own| matches!(own, Own::Port { inode, .. } if *inode == socket))
     }
 
     /// To be called before a socket may listen or connect anew, which would hide that it had stopped listening.
     pub fn note_stopped_servers(&mut self) {
-        self.own.note_hang_ups();
+        self.network.own.note_hang_ups();
         self.handles.ports.iter().for_each(alive::note_hang_ups);
     }
 }

@@ -12,7 +12,9 @@ use crate::broker::caller::Caller;
 use crate::broker::net::alive::Own;
 use crate::broker::net::route::{disconnect, parse};
 use crate::broker::net::unix::{self, path_in};
-use crate::broker::{Broker, Given, OK, Reply, lock};
+use crate::broker::reply::{Because, Given, OK, Reply};
+use crate::broker::{Broker, lock};
+use crate::calls::Span;
 use crate::processes;
 use crate::sys::net;
 
@@ -45,9 +47,9 @@ pub fn family_of(address: &[u8]) -> i32 {
     address.first_chunk().map_or(-1, |bytes| u16::from_ne_bytes(*bytes).into())
 }
 
-pub fn read_address(caller: Caller, address: u64, length: u64) -> Result<Vec<u8>> {
-    match length as u32 {
-        length @ 0..=128 => caller.read(address, length as usize),
+pub fn read_address(caller: Caller, address: Span) -> Result<Vec<u8>> {
+    match address.length as u32 {
+        length @ 0..=128 => caller.read(address.start, length as usize),
         _ => Err(Errno::INVAL),
     }
 }
@@ -62,9 +64,9 @@ pub fn is_datagram(socket: &OwnedFd) -> Result<bool> {
 
 /// The type and flags for a socket that the broker makes. It could not see a datagram's address, so there are none
 /// where that matters: a packet socket serves for pairs, and for asking about interfaces.
-fn substitute(family: u64, kind: u64, guarded_network: bool) -> (AddressFamily, SocketType, SocketFlags) {
+fn substitute(family: i32, kind: i32, guarded_network: bool) -> (AddressFamily, SocketType, SocketFlags) {
     let flags = SocketFlags::from_bits_truncate(kind as u32) | SocketFlags::CLOEXEC;
-    match (family as i32, kind as i32 & 0xf) {
+    match (family, kind & 0xf) {
         (family @ (libc::AF_UNIX | libc::AF_INET | libc::AF_INET6), libc::SOCK_DGRAM | libc::SOCK_RAW)
             if guarded_network || family == libc::AF_UNIX =>
         {
@@ -82,15 +84,15 @@ fn let_go(kept: &Kept, socket: &OwnedFd) {
 }
 
 impl Broker<'_> {
-    pub fn socket(&mut self, caller: Caller, fd: u64) -> Result<OwnedFd> {
+    pub fn socket(&mut self, caller: Caller, fd: i32) -> Result<OwnedFd> {
         if !self.mediation.makes_sockets() {
-            return caller.take(fd as i32);
+            return caller.take(fd);
         }
-        let stat = rustix::fs::fstat(self.held(caller, fd as i32)?.file)?;
+        let stat = rustix::fs::fstat(self.held(caller, fd)?.file)?;
         if crate::broker::resolve::kind(&stat) != rustix::fs::FileType::Socket {
             return Err(Errno::NOTSOCK);
         }
-        match lock(&self.sockets.kept).get(&stat.st_ino) {
+        match lock(&self.network.sockets.kept).get(&stat.st_ino) {
             Some(kept) => rustix::io::fcntl_dupfd_cloexec(kept, 0),
             None => Err(Errno::ISCONN),
         }
@@ -102,40 +104,37 @@ impl Broker<'_> {
             .flat_map(|member| std::fs::read_dir(format!("/proc/{}/fd", member.pid)));
         let open: HashSet<u64> =
             tables.flatten().flatten().filter_map(|fd| Some(rustix::fs::stat(fd.path()).ok()?.st_ino)).collect();
-        let mut kept = lock(&self.sockets.kept);
+        let mut kept = lock(&self.network.sockets.kept);
         kept.retain(|inode, _| open.contains(inode));
-        self.sockets.after_sweep = kept.len();
+        self.network.sockets.after_sweep = kept.len();
     }
 
-    pub fn make_socket(&mut self, [family, kind, protocol, ..]: [u64; 6]) -> Result<Reply> {
-        if lock(&self.sockets.kept).len() >= SWEEP_AT.max(2 * self.sockets.after_sweep) {
+    pub fn make_socket(&mut self, family: i32, kind: i32, protocol: u32) -> Result<Reply> {
+        if lock(&self.network.sockets.kept).len() >= SWEEP_AT.max(2 * self.network.sockets.after_sweep) {
             self.sweep();
         }
         let (made_family, made_kind, flags) = substitute(family, kind, self.mediation.guarded_network);
-        let protocol = std::num::NonZeroU32::new(protocol as u32)
-            .filter(|_| made_family != AddressFamily::UNIX)
-            .map(Protocol::from_raw);
+        let protocol =
+            std::num::NonZeroU32::new(protocol).filter(|_| made_family != AddressFamily::UNIX).map(Protocol::from_raw);
         let file = rustix::net::socket_with(made_family, made_kind, flags, protocol)?;
-        lock(&self.sockets.kept).insert(rustix::fs::fstat(&file)?.st_ino, rustix::io::fcntl_dupfd_cloexec(&file, 0)?);
-        Ok(Reply::File(Given {
-            file,
-            close_on_exec: kind as i32 & libc::SOCK_CLOEXEC != 0,
-            at_once: true,
-            truncate: false,
-        }))
+        lock(&self.network.sockets.kept)
+            .insert(rustix::fs::fstat(&file)?.st_ino, rustix::io::fcntl_dupfd_cloexec(&file, 0)?);
+        Ok(Reply::File(Given { file, close_on_exec: kind & libc::SOCK_CLOEXEC != 0, at_once: true, truncate: false }))
     }
 
-    pub fn make_pair(&mut self, caller: Caller, [family, kind, _, numbers, ..]: [u64; 6]) -> Result<Reply> {
+    pub fn make_pair(&mut self, caller: Caller, family: i32, kind: i32, numbers: u64) -> Result<Reply> {
         let (family, made_kind, flags) = substitute(family, kind, self.mediation.guarded_network);
         let (one, other) = rustix::net::socketpair(family, made_kind, flags, None)?;
-        let give = |end| self.listener.give(caller.id, end, kind as i32 & libc::SOCK_CLOEXEC != 0, None, false);
+        let give = |end| self.listener.give(caller.id, end, kind & libc::SOCK_CLOEXEC != 0, None, false);
         let given = [give(one)?, give(other)?].map(|number| (number as i32).to_ne_bytes());
         caller.write(numbers, given.as_flattened()).map(|()| OK)
     }
 
-    pub fn connect(&mut self, caller: Caller, [fd, address, length, ..]: [u64; 6]) -> Result<Reply> {
-        let asked = read_address(caller, address, length)?;
-        let Some(address) = self.destination(caller, fd, &asked)? else { return Ok(Reply::Pass) };
+    pub fn connect(&mut self, caller: Caller, fd: i32, address: Span) -> Result<Reply> {
+        let asked = read_address(caller, address)?;
+        let Some(address) = self.destination(caller, fd, &asked)? else {
+            return self.let_kernel_go_on(Because::KernelJudgesAddresses);
+        };
         let socket = self.socket(caller, fd)?;
         if self.mediation.guarded_network {
             self.untether(&socket)?;
@@ -151,18 +150,18 @@ impl Broker<'_> {
         }
         // A connection that was led to the gateway's port is accepted at once, and needs no thread to wait on.
         let port = |address: &[u8]| parse(address).map(|address| address.port());
-        let is_led = port(&address.bytes) != port(&asked) && !self.setup.is_in_guest();
+        let is_led = port(&address.bytes) != port(&asked) && self.surroundings.has_gateway();
         let on_loopback = parse(&address.bytes).filter(|_| self.mediation.guarded_network && !is_led);
         if let Some(own) = on_loopback.filter(|&to| is_datagram(&socket).is_ok_and(|kind| self.is_served(to, kind))) {
-            let begun = self.connect_to_own((caller, fd as i32), &socket, (own, &address.bytes));
+            let begun = self.connect_to_own((caller, fd), &socket, (own, &address.bytes));
             if matches!(begun, Ok(Some(_)) | Err(Errno::INPROGRESS)) {
-                let_go(&self.sockets.kept, &socket);
+                let_go(&self.network.sockets.kept, &socket);
             }
             if let Some(result) = begun? {
                 return Ok(Reply::Value(result));
             }
         }
-        let (waits, kept) = (!is_led && blocks(&socket) && !is_datagram(&socket)?, self.sockets.kept.clone());
+        let (waits, kept) = (!is_led && blocks(&socket) && !is_datagram(&socket)?, self.network.sockets.kept.clone());
         let connect = move || {
             let address = address;
             let connected = net::connect(&socket, &address.bytes);
@@ -176,14 +175,14 @@ impl Broker<'_> {
     }
 
     /// Where a connection or a message really goes, or `None` if the kernel can be left to it.
-    pub fn destination(&mut self, caller: Caller, fd: u64, asked: &[u8]) -> Result<Option<Address>> {
+    pub fn destination(&mut self, caller: Caller, fd: i32, asked: &[u8]) -> Result<Option<Address>> {
         let unchanged = self.mediation.sockets.then(|| asked.to_vec().into());
         match (family_of(asked), path_in(asked)) {
-            (libc::AF_UNIX, _) if self.setup.is_in_guest() => Ok(None),
             (libc::AF_UNIX, Some(path)) => self.unix_destination(caller, path),
             (libc::AF_UNIX, None) => {
                 let kernel_holds = !self.mediation.shared_network || self.mediation.kernel.landlock >= 6;
-                let is_own = kernel_holds || self.own.has(&|own| matches!(own, Own::Abstract(name) if name == asked));
+                let is_own =
+                    kernel_holds || self.network.own.has(&|own| matches!(own, Own::Abstract(name) if name == asked));
                 if is_own { Ok(unchanged) } else { Err(Errno::CONNREFUSED) }
             }
             (libc::AF_INET | libc::AF_INET6, _) if !self.plan.open_network => {
@@ -193,13 +192,13 @@ impl Broker<'_> {
         }
     }
 
-    pub fn bind(&mut self, caller: Caller, [fd, address, length, ..]: [u64; 6]) -> Result<Reply> {
-        let address = read_address(caller, address, length)?;
+    pub fn bind(&mut self, caller: Caller, fd: i32, address: Span) -> Result<Reply> {
+        let address = read_address(caller, address)?;
         if let Some(path) = path_in(&address) {
             return self.bind_path(caller, fd, path);
         }
         if !self.mediation.sockets {
-            return Ok(Reply::Pass);
+            return self.let_kernel_go_on(Because::KernelJudgesAddresses);
         }
         let socket =
             self.socket(caller, fd).map_err(|errno| if errno == Errno::ISCONN { Errno::INVAL } else { errno })?;
@@ -209,7 +208,7 @@ impl Broker<'_> {
             net::keep_on_loopback(&socket)?;
         }
         let mut bound = net::bind(&socket, &address);
-        if bound == Err(Errno::ADDRINUSE) && (self.mediation.makes_sockets() || !self.tethers.is_empty()) {
+        if bound == Err(Errno::ADDRINUSE) && (self.mediation.makes_sockets() || !self.network.tethers.is_empty()) {
             // Our own copy of a socket that was closed may be what holds the address.
             self.sweep();
             self.tend_tethers();
@@ -217,7 +216,7 @@ impl Broker<'_> {
         }
         bound?;
         if domain == AddressFamily::UNIX {
-            self.own.add(&socket, Own::Abstract(net::local_address(&socket)?))?;
+            self.network.own.add(&socket, Own::Abstract(net::local_address(&socket)?))?;
         } else if guarded && is_datagram(&socket)? {
             self.own_port(&socket)?;
             // Its last server's clients may send at once.
@@ -226,7 +225,7 @@ impl Broker<'_> {
         Ok(OK)
     }
 
-    pub fn listen(&mut self, caller: Caller, [fd, backlog, ..]: [u64; 6]) -> Result<Reply> {
+    pub fn listen(&mut self, caller: Caller, fd: i32, backlog: i32) -> Result<Reply> {
         let socket = match self.socket(caller, fd) {
             // It listens already, or is connected.
             Err(Errno::ISCONN) => return Ok(OK),
@@ -237,11 +236,11 @@ impl Broker<'_> {
             net::keep_on_loopback(&socket)?;
             self.note_stopped_servers();
         }
-        rustix::net::listen(&socket, backlog as i32)?;
+        rustix::net::listen(&socket, backlog)?;
         if guarded {
             self.own_port(&socket)?;
         }
-        let_go(&self.sockets.kept, &socket);
+        let_go(&self.network.sockets.kept, &socket);
         Ok(OK)
     }
 }

@@ -77,7 +77,7 @@ impl Broker<'_> {
     /// To be called before a socket connects anew.
     pub fn untether(&mut self, socket: &OwnedFd) -> Result<()> {
         let inode = rustix::fs::fstat(socket)?.st_ino;
-        self.tethers.retain(|tether| tether.client.inode != inode || tether.datagrams.is_none());
+        self.network.tethers.retain(|tether| tether.client.inode != inode || tether.datagrams.is_none());
         Ok(())
     }
 
@@ -93,14 +93,14 @@ impl Broker<'_> {
         if crate::broker::net::sockets::is_datagram(socket)? {
             let mut datagrams = Datagrams { address: address.into(), is_connected: false, server: None };
             self.join(socket, destination, &mut datagrams)?;
-            self.tethers.push(Tether { client, destination, datagrams: Some(datagrams) });
+            self.network.tethers.push(Tether { client, destination, datagrams: Some(datagrams) });
             return Ok(Some(0));
         }
         let flags = rustix::fs::fcntl_getfl(socket)?;
         rustix::fs::fcntl_setfl(socket, flags | OFlags::NONBLOCK)?;
         let begun = net::connect(socket, address);
         let is_waiting = matches!(begun, Err(Errno::INPROGRESS | Errno::ALREADY)) && !is_settled(socket);
-        self.tethers.extend(is_waiting.then_some(Tether { client, destination, datagrams: None }));
+        self.network.tethers.extend(is_waiting.then_some(Tether { client, destination, datagrams: None }));
         rustix::fs::fcntl_setfl(socket, flags)?;
         match begun {
             Err(Errno::INPROGRESS | Errno::ALREADY) if !flags.contains(OFlags::NONBLOCK) => {
@@ -112,7 +112,7 @@ impl Broker<'_> {
 
     fn join(&mut self, client: &OwnedFd, destination: SocketAddr, datagrams: &mut Datagrams) -> Result<()> {
         if let Some(inode) = self.datagram_server(destination) {
-            let servers = self.tethers.iter().filter_map(|tether| tether.datagrams.as_ref()?.server.as_ref());
+            let servers = self.network.tethers.iter().filter_map(|tether| tether.datagrams.as_ref()?.server.as_ref());
             let likely = servers.filter(|server| server.inode == inode).map(|server| server.seen);
             datagrams.server = Some(Copy::of(inode, self.spawner, likely).ok_or(Errno::CONNREFUSED)?);
         }
@@ -120,9 +120,9 @@ impl Broker<'_> {
     }
 
     pub fn tend_tethers(&mut self) {
-        let mut tethers = std::mem::take(&mut self.tethers);
+        let mut tethers = std::mem::take(&mut self.network.tethers);
         tethers.retain_mut(|tether| self.tend_tether(tether));
-        self.tethers = tethers;
+        self.network.tethers = tethers;
     }
 
     /// False once it is needed no more.

@@ -6,13 +6,13 @@ use std::os::unix::ffi::OsStrExt;
 
 use rustix::fs::FileType;
 use rustix::io::{Errno, Result};
-use sandpen_policy::{Access, Need};
+use sandpen_policy::{Access, Arrival, Need};
 
+use crate::broker::Broker;
 use crate::broker::caller::Caller;
-use crate::broker::fs::entries::Arrival;
 use crate::broker::net::sockets::{Address, family_of};
+use crate::broker::reply::{Because, OK, Reply};
 use crate::broker::resolve::{Place, Target, kind};
-use crate::broker::{Broker, OK, Reply};
 use crate::paths::by_fd;
 use crate::sys::landlock::{MAKE_SOCK, Ruleset};
 use crate::sys::net;
@@ -37,7 +37,7 @@ impl Broker<'_> {
             Target::Held(held) => (Ok(held.file), held.path.ok_or(Errno::CONNREFUSED)?, false),
             Target::Entry(place) => (place.hold(), place.path, place.redirected),
         };
-        let (verdict, seen) = (self.judge.decide(Access::Connect, &path), self.judge.decide(Access::Read, &path));
+        let (verdict, seen) = (self.checker.verdict(Access::Connect, &path), self.checker.verdict(Access::Read, &path));
         let file = file.inspect_err(|_| {
             if !seen.allowed {
                 self.report(caller, Need::Connect, &path, verdict.cause(Access::Connect, &path));
@@ -51,7 +51,7 @@ impl Broker<'_> {
         let private =
             seen.rule.is_some_and(|rule| rule.effect.is_private() && rule.effect != sandpen_policy::Effect::Cache);
         let own = private
-            || self.sockets.bound.contains_key(&(stat.st_dev, stat.st_ino))
+            || self.network.sockets.bound.contains_key(&(stat.st_dev, stat.st_ino))
             || path.starts_with(self.setup.own_folder());
         if verdict.allowed || own {
             let address = Address { bytes: address_of(by_fd(&file).as_bytes()), _held: Some(file) };
@@ -70,27 +70,27 @@ impl Broker<'_> {
         Err(if writable { Errno::CONNREFUSED } else { Errno::ACCESS })
     }
 
-    pub fn bind_path(&mut self, caller: Caller, fd: u64, path: &[u8]) -> Result<Reply> {
+    pub fn bind_path(&mut self, caller: Caller, fd: i32, path: &[u8]) -> Result<Reply> {
         let Target::Entry(place) = self.find(caller, libc::AT_FDCWD, path, false, Need::Create)? else {
             return Err(Errno::ADDRINUSE);
         };
-        let verdict = self.judge.decide(Access::Write, &place.path);
+        let verdict = self.checker.verdict(Access::Write, &place.path);
         if self.is_direct(&verdict, &place) && !self.mediation.sockets {
-            return Ok(Reply::Pass);
+            return self.let_kernel_go_on(Because::KernelJudgesAddresses);
         }
         if place.stat().is_ok() {
             return Err(Errno::ADDRINUSE);
         }
         self.admit(caller, &place, &verdict, Arrival::File)?;
         let socket = self.socket(caller, fd)?;
-        self.umask.adopt(caller)?;
+        self.files.umask.adopt(caller)?;
         self.bind_at(&socket, &place, path)?;
         let file = Place::at(&place.path)?.hold()?;
         let stat = rustix::fs::fstat(&file)?;
-        if self.sockets.bound.len() % 64 == 63 {
-            self.sockets.bound.retain(|_, file| rustix::fs::fstat(file).is_ok_and(|stat| stat.st_nlink > 0));
+        if self.network.sockets.bound.len() % 64 == 63 {
+            self.network.sockets.bound.retain(|_, file| rustix::fs::fstat(file).is_ok_and(|stat| stat.st_nlink > 0));
         }
-        self.sockets.bound.insert((stat.st_dev, stat.st_ino), file);
+        self.network.sockets.bound.insert((stat.st_dev, stat.st_ino), file);
         Ok(OK)
     }
 

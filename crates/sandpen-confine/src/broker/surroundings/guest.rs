@@ -3,19 +3,50 @@
 
 use std::path::{Path, PathBuf};
 
+use rustix::fs::Stat;
+use rustix::io::Result;
 use sandpen_policy::git::Steps;
 use sandpen_policy::guard::settings;
 use sandpen_policy::{Access, Need, Reason};
 
+use super::Surroundings;
 use crate::broker::Broker;
 use crate::broker::caller::Caller;
+use crate::broker::net::sockets::{family_of, read_address};
+use crate::broker::reply::{Because, Reply};
 use crate::broker::resolve::Target;
 use crate::calls::{At, Call};
+
+pub struct Guest;
+
+impl Surroundings for Guest {
+    fn intercept(&self, broker: &mut Broker, caller: Caller, call: Call) -> Option<Result<Reply>> {
+        broker.is_for_the_host(caller, call).then(|| broker.let_kernel_go_on(Because::TheHostJudges))
+    }
+
+    /// The host's broker asks the launcher.
+    fn is_own_pid_file(&self, _: &Broker, _: &Path, _: i32, _: &Stat) -> bool {
+        true
+    }
+
+    /// The host's broker keeps the guarded name to itself, and judges the rename anew.
+    fn aside(&self) -> &'static str {
+        ".sandpen-draft"
+    }
+
+    fn has_leases(&self) -> bool {
+        false
+    }
+
+    fn has_gateway(&self) -> bool {
+        false
+    }
+}
 
 impl Broker<'_> {
     /// False for what the rules plainly deny, which then takes the usual way to its refusal, and for the few calls that
     /// would not reach the host as they were made.
-    pub fn is_for_the_host(&mut self, caller: Caller, call: Call) -> bool {
+    fn is_for_the_host(&mut self, caller: Caller, call: Call) -> bool {
         let (plan, rules) = (self.plan, &self.plan.rules);
         let mut find = |at, follow, need| self.path_of(caller, at, follow, need);
         let (paths, need) = match call {
@@ -29,9 +60,11 @@ impl Broker<'_> {
                 }
                 ([path, None], need)
             }
-            Call::Look { at, .. } => ([find(at, true, Need::Read), None], Need::Read),
             // No share is read-only to the guest's kernel.
-            Call::MayWrite { .. } => return false,
+            Call::Access { rights, .. } if rights as i32 & libc::W_OK != 0 => return false,
+            Call::Status { at, .. } | Call::Access { at, .. } | Call::Run { at } => {
+                ([find(at, true, Need::Read), None], Need::Read)
+            }
             Call::Change { at, flags, .. } => {
                 ([find(at, flags & libc::AT_SYMLINK_NOFOLLOW == 0, Need::Change), None], Need::Change)
             }
@@ -49,13 +82,18 @@ impl Broker<'_> {
             Call::Rename { from, to, .. } => ([from, to].map(|at| find(at, false, Need::Change)), Need::Change),
             Call::Link { from, to, .. } => {
                 let [from, to] = [from, to].map(|at| find(at, false, Need::Change));
-                // A cache is another mount, so the guest's kernel would fail pnpm's probe of its store.
+                // A cache is another mount, so the guest's kernel would fail a tool's probe of it.
                 let rule = to.as_ref().and_then(|path| rules.settle(Access::Write, path).0);
                 if rule.is_some_and(|rule| rule.effect.is_private()) {
                     return false;
                 }
                 ([from, to], Need::Change)
             }
+            Call::Connect { address, .. } => {
+                return read_address(caller, address).is_ok_and(|address| family_of(&address) == libc::AF_UNIX);
+            }
+            Call::Close { .. } | Call::ReachProcess { .. } => return false,
+            _ => return true,
         };
         paths.iter().flatten().all(|path| {
             // Whether it is one of git's guarded files is the host's to find out.

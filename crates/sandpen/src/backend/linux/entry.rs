@@ -20,7 +20,9 @@ extern "C" fn take_over() {
     let privileged = unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
     if let Some(role) = std::env::var_os(VARIABLE).filter(|_| !privileged) {
         match role.to_str() {
+            #[cfg(feature = "container")]
             Some(IN_CONTAINER) => super::container::inside::run().unwrap_or_default(),
+            #[cfg(feature = "microvm")]
             Some(IN_GUEST) => super::microvm::guest::run(),
             _ => sandpen_confine::init::start::from_input(),
         }

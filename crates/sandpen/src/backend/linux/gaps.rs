@@ -27,6 +27,10 @@ pub fn of(backend: Backend, kernel: &Kernel, broker: bool) -> Result<BTreeMap<Gu
 
 /// What rules a back end out at a glance, so that `auto` spends no plan on it.
 pub fn ruled_out(backend: Backend) -> Result<(), Unavailable> {
+    let features = [(Backend::Container, cfg!(feature = "container")), (Backend::Microvm, cfg!(feature = "microvm"))];
+    if features.contains(&(backend, false)) {
+        return Err(Unavailable(format!("this build of sandpen lacks it; build with the cargo feature `{backend}`")));
+    }
     if matches!(backend, Backend::Namespaces | Backend::Bubblewrap)
         && sandpen_confine::sys::process::filter_forbids_namespaces()
     {

@@ -12,8 +12,8 @@ use sandpen_confine::protocol::Setup;
 use sandpen_policy::Plan;
 use sandpen_policy::files::children;
 
+use super::fit::{Resources, has_overlays};
 use super::launch::Given;
-use super::session::Resources;
 use crate::backend::Session;
 use crate::caches::{self, TempTree};
 
@@ -41,7 +41,7 @@ impl Lineage {
     /// Fits the plan to the back end as the first one was.
     pub fn next(&self, number: usize, plan: &mut Plan, first: &dyn Session) -> io::Result<(Setup, Resources)> {
         let mut setup = Setup { generation: number, streams: 0, terminal: None, ..self.first.clone() };
-        if !super::has_overlays(plan) {
+        if !has_overlays(plan) {
             plan.without_overlays();
         }
         caches::make_scratch(plan);
@@ -50,7 +50,7 @@ impl Lineage {
             setup.files.clear();
         }
         plan.env = self.first.plan.env.clone();
-        (setup.mediation, setup.plan) = (Mediation::new(plan, setup.mediation.kernel), plan.clone());
+        (setup.mediation, setup.plan) = (Mediation::new(plan, setup.mediation.kernel), plan.clone().freeze());
         let (in_use, all_caches) = caches::prepare(plan).map(|claim| (claim.in_use, claim.all.into())).unzip();
         let network = (setup.has_mounts() && !plan.open_network).then(|| first.socket(false, true)).transpose()?;
         let resources = Resources {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use sandpen_policy::{Access, Cause, FileDenial, Judge, Need};
+use sandpen_policy::{Access, Cause, Checker, FileDenial, Need};
 use serde::Deserialize;
 
 use crate::backend::proof::PROBE;
@@ -40,7 +40,7 @@ pub fn note(journal: &Journal, tag: &str, line: &[u8]) {
         let rule = "names are looked up only by the gateway, for programs that heed the proxy variables";
         return journal.connection_denied("the system's name server".into(), rule.into(), None);
     }
-    let verdict = Judge::new(&journal.plan).decide(need.access(), path);
+    let verdict = Checker::new(&journal.plan, None).verdict(need.access(), path);
     let cause = match verdict.allowed {
         _ if path.ends_with(PROBE) => return,
         false => verdict.cause(need.access(), &path),

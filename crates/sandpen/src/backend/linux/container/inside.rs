@@ -12,7 +12,7 @@ use sandpen_confine::protocol::{Event, Handles, OWN_FOLDER, Setup};
 use sandpen_confine::sys::process::SingleThreaded;
 use sandpen_confine::{Failure, init};
 use sandpen_policy::files::children;
-use sandpen_policy::{Effect, Found, Reason, Rule};
+use sandpen_policy::{Effect, Found, Frozen, Plan, Reason, Rule};
 
 use super::stage::DOOR;
 
@@ -33,19 +33,20 @@ pub fn run() -> Option<()> {
     }
     setup.mediation = Mediation::new(&setup.plan, kernel);
     if setup.plan.walls.container.image.is_some() {
-        show_image(&mut setup);
+        setup.plan = with_image(setup.plan.into_draft());
     }
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(umask));
     init::run(&setup, handles, None, SingleThreaded::check()?)
 }
 
 /// The image's folders take the place of the host's system folders in the rules.
-fn show_image(setup: &mut Setup) {
-    let rules = &mut setup.plan.rules;
+fn with_image(mut plan: Plan) -> Frozen {
+    let rules = &mut plan.rules;
     for top in children(Path::new("/")).into_iter().filter(|top| !top.is_symlink() && top != Path::new("/dev")) {
         if rules.around(&top).next().is_none() {
             let found = if top.is_dir() { Found::Folder } else { Found::File };
             rules.add(Rule::built_in(top, found, Effect::Read, Reason::System));
         }
     }
+    plan.freeze()
 }

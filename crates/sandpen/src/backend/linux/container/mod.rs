@@ -20,7 +20,7 @@ use sandpen_confine::channel::Channel;
 use sandpen_confine::protocol::{Handles, Setup};
 use sandpen_confine::{Doing, Failure, Step};
 use sandpen_policy::walls::Engine;
-use sandpen_policy::{Effect, Found, Plan, Reason, Rule};
+use sandpen_policy::{Effect, Found, Frozen, Plan, Reason, Rule};
 
 use self::stage::Stage;
 use super::launch::Started;
@@ -92,7 +92,7 @@ pub fn start(setup: &mut Setup, handles: Handles, context: &Context) -> Step<Sta
         })
     })?;
     if setup.plan.walls.container.image.is_some() {
-        adopt(&mut setup.plan, variables);
+        setup.plan = with_variables(Plan::clone(&setup.plan), variables);
     }
     // If this fails the init is gone, and the engine's last words say why.
     let _ = channel.send(&(&*setup, runtime::umask()), &handles.borrowed());
@@ -133,7 +133,7 @@ fn greet(door: UnixListener, engine: &mut Child) -> io::Result<(Channel, Variabl
 }
 
 /// The image's variables, PATH above all, beat the host's, but not those that the policy names or sandpen sets.
-fn adopt(plan: &mut Plan, variables: Variables) {
+fn with_variables(mut plan: Plan, variables: Variables) -> Frozen {
     let mut kept: BTreeSet<&str> = ["HOME", "TERM", "TMPDIR", "PWD", "HOSTNAME", "LD_PRELOAD"].into();
     kept.extend(plan.walls.named_variables.iter().map(String::as_str));
     kept.extend(plan.shadows.iter().map(|shadow| &*shadow.variable));
@@ -150,4 +150,5 @@ fn adopt(plan: &mut Plan, variables: Variables) {
     if has_path && plan.binary.is_some() {
         plan.extend_path(Path::new(sandpen_confine::protocol::OWN_FOLDER));
     }
+    plan.freeze()
 }

@@ -72,7 +72,7 @@ fn boot(setup: &Setup) -> Boot {
         },
         reads: setup.plan.broker && (setup.plan.trace_reads || hides_by_pattern),
         times: false,
-        access: true,
+        access: setup.plan.broker,
         sockets: false,
         ..setup.mediation
     };

@@ -60,7 +60,7 @@ pub fn start(setup: &Setup, parts: &Parts, caches: Option<OwnedFd>) -> Step<Wall
         plan.rules.add(Rule::built_in(KVM.into(), Found::File, Effect::Device, Reason::System));
     }
     let mediation = Mediation::new(&plan, setup.mediation.kernel);
-    let own = Setup { plan, mediation, terminal: None, gateway: false, streams: 0, ..setup.clone() };
+    let own = Setup { plan: plan.freeze(), mediation, terminal: None, gateway: false, streams: 0, ..setup.clone() };
     let pair = || Channel::pair().doing("make a channel");
     let ((events, their_events), (commands, their_commands), (sockets, their_sockets)) = (pair()?, pair()?, pair()?);
     let (streams, cgroups) = Default::default();

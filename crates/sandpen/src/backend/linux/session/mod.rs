@@ -20,11 +20,10 @@ use sandpen_policy::{Backend, Plan};
 use self::command::Command;
 pub use self::command::Remote;
 use self::monitor::Shared;
-use super::cgroup::Cgroups;
+use super::fit::{Held, Resources};
 use super::foreground::Foreground;
-use super::launch::{self, Given, Started};
+use super::launch::{self, Started};
 use super::lineage::Lineage;
-use super::run_folder::RunFolder;
 use crate::backend::{self, Job, Process, Running, Unavailable};
 use crate::denials::Journal;
 use crate::egress::Egress;
@@ -32,18 +31,6 @@ use crate::{Error, lock};
 
 /// How long the init gets to end the commands and clear up.
 const PATIENCE: Duration = Duration::from_secs(5);
-
-pub struct Resources {
-    pub streams: Vec<OwnedFd>,
-    pub doors: Vec<OwnedFd>,
-    pub caches: Option<OwnedFd>,
-    pub held: Held,
-    pub ports: Option<OwnedFd>,
-    pub given: Given,
-}
-
-/// What the launcher holds while the sandbox runs: its cgroups, its run folder, and its claim on the caches.
-type Held = (Cgroups, Option<RunFolder>, Option<std::fs::File>);
 
 struct Session {
     shared: Arc<Shared>,
@@ -78,7 +65,7 @@ enum Origin<'a> {
 }
 
 fn start(
-    mut setup: Setup,
+    #[cfg_attr(not(feature = "container"), allow(unused_mut))] mut setup: Setup,
     egress: Arc<Egress>,
     resources: Resources,
     origin: Origin,
@@ -96,7 +83,9 @@ fn start(
         caches,
     };
     let started = match (setup.plan.backend, &origin) {
+        #[cfg(feature = "container")]
         (Backend::Container, Origin::First(context)) => super::container::start(&mut setup, handles, context),
+        #[cfg(feature = "microvm")]
         (Backend::Microvm, _) => super::microvm::start(&setup, handles),
         _ => launch::start(&setup, handles, given),
     };
@@ -122,7 +111,7 @@ fn start(
         Err(Failure { message, unavailable: true }) => return Ok(Err(Unavailable(message))),
         Err(Failure { message, .. }) => return Err(Error::confinement(message)),
     };
-    let mut plan = setup.plan;
+    let mut plan = setup.plan.into_draft();
     plan.notices.extend(notices);
     let journal = if let Origin::Later(journal) = origin { journal } else { Arc::new(Journal::new(plan)) };
     let shared = Arc::new(Shared::new([events, commands, sockets], journal, egress));

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use fastrand::Rng;
-use sandpen_policy::{Access, Judge, Mode, Settings};
+use sandpen_policy::{Access, Checker, Mode, Settings};
 
 use super::seatbelt::Kernel;
 use super::{machine, model_of, plan_for, profile_of};
@@ -95,14 +95,14 @@ fn the_profile_agrees_with_decide() {
         let exact = model_of(&profile, Kernel { narrow_wins: seed % 2 == 0, folds_case: true });
         let literal_minded = model_of(&profile, Kernel { narrow_wins: seed % 2 == 1, folds_case: false });
         let ruled: Vec<_> = plan.rules.literal().chain(plan.rules.patterns()).map(|rule| rule.path.clone()).collect();
-        let mut judge = Judge::new(&plan);
+        let mut checker = Checker::new(&plan, None);
         for _ in 0..PATHS {
             let near = if random.u8(..4) == 0 { &ruled } else { &folders };
             let path = random_path(random, near);
             // The kernel names a folder that exists as it is spelled on the disk.
             let can_be_named = !path.ancestors().any(|at| is_other_spelling(at, &folders));
             for (access, operation) in [(Access::Read, "file-read-data"), (Access::Write, "file-write-data")] {
-                let verdict = judge.decide(access, &path);
+                let verdict = checker.verdict(access, &path);
                 let case = || format!("seed {seed}: {operation} {path:?} by {:?}\n{settings:?}", verdict.rule);
                 let is_root = path == Path::new("/");
                 assert!(is_root || exact.allows_on(operation, &path) == verdict.allowed, "{}", case());
@@ -111,7 +111,7 @@ fn the_profile_agrees_with_decide() {
                 let is_pattern = verdict.rule.is_some_and(|rule| rule.pattern.is_some());
                 seen.insert((operation, verdict.allowed, is_pattern, verdict.part.is_some()));
             }
-            if !judge.decide(Access::Write, &path).allowed {
+            if !checker.verdict(Access::Write, &path).allowed {
                 for operation in ["file-write-create", "file-write-unlink", "file-write-mode", "file-link"] {
                     assert!(!exact.allows_on(operation, &path), "seed {seed}: {operation} {path:?}");
                 }

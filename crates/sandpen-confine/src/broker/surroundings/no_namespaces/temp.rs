@@ -7,24 +7,15 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
-use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{CWD, OFlags};
-use rustix::io::Result;
 use sandpen_policy::files::present;
-use sandpen_policy::{Access, Cause, Effect, Need, Reason, resolve};
+use sandpen_policy::{Cause, Effect, Reason, resolve};
 
-use crate::broker::caller::{Caller, field};
-use crate::broker::resolve::{Place, Target};
-use crate::broker::{Broker, OK, Reply};
-use crate::calls::{Asked, At, Call, asked_of};
-use crate::paths::open_real;
 use crate::protocol::Setup;
 use crate::run_folder::{inside_only, is_inside_only, private_twin};
-use crate::sys::raw_status;
 
 struct Folder {
     shared: PathBuf,
@@ -36,13 +27,13 @@ struct Folder {
 #[derive(Default)]
 pub struct SharedTemp {
     folders: Vec<Folder>,
-    run: PathBuf,
-    spare_fd: u32,
+    pub run: PathBuf,
+    pub spare_fd: u32,
     /// Each link, and the private entry that it stands for.
     links: HashMap<PathBuf, PathBuf>,
     touched: Vec<(PathBuf, PathBuf)>,
     /// The threads that have closed the spare descriptor.
-    closers: HashSet<i32>,
+    pub closers: HashSet<i32>,
 }
 
 impl SharedTemp {
@@ -65,6 +56,10 @@ impl SharedTemp {
         }
     }
 
+    pub fn is_in_use(&self) -> bool {
+        !self.folders.is_empty()
+    }
+
     fn inside_only(&self, path: &Path) -> PathBuf {
         inside_only(&self.run, self.spare_fd, path)
     }
@@ -75,7 +70,7 @@ impl SharedTemp {
 
     /// The target for a link at `place` that the host can see: one that leads only the sandbox into its temp folder.
     pub fn link_target(&self, place: &Path, target: PathBuf) -> PathBuf {
-        let name = self.run.file_name().filter(|_| !self.folders.is_empty());
+        let name = self.run.file_name().filter(|_| self.is_in_use());
         let way = target.ancestors().find(|way| name.is_some() && way.file_name() == name);
         let way = way.filter(|way| resolve(&place.with_file_name(way)).path == self.run);
         way.and_then(|way| Some(self.inside_only(target.strip_prefix(way).ok()?))).unwrap_or(target)
@@ -166,90 +161,11 @@ impl SharedTemp {
     }
 
     /// Whether the path names one of the folders, or an entry right in it. Below that, the link does the job.
-    fn is_at_top(&self, path: &Path) -> bool {
+    pub fn is_at_top(&self, path: &Path) -> bool {
         self.folders.iter().any(|folder| path.strip_prefix(&folder.shared).is_ok_and(|rest| rest.iter().count() < 2))
     }
 
-    fn has_link_named(&self, name: &OsStr) -> bool {
+    pub fn has_link_named(&self, name: &OsStr) -> bool {
         !self.links.is_empty() && self.folders.iter().any(|folder| self.links.contains_key(&folder.shared.join(name)))
-    }
-}
-
-impl Broker<'_> {
-    /// Programs close descriptors that they don't know, most often just before they run another. So the spare one is put
-    /// back at their next call, and for each new program.
-    pub fn keep_spare_fd(&mut self, caller: Caller, number: i64, first: u64) {
-        let spare = self.temp.spare_fd;
-        let is_wanted = match number {
-            _ if !self.mediation.shared_host => false,
-            libc::SYS_close | libc::SYS_close_range => {
-                self.temp.closers.extend((first as u32 <= spare).then_some(caller.thread));
-                false
-            }
-            _ => self.temp.closers.remove(&caller.thread) || matches!(number, libc::SYS_execve | libc::SYS_execveat),
-        };
-        if let Some(run) = is_wanted.then(|| self.lacks_spare_fd(caller)).flatten() {
-            let _ = self.listener.give(caller.id, run, false, Some(spare), false);
-        }
-    }
-
-    /// The run folder, unless the caller would keep it, or has put a file of its own at that number.
-    fn lacks_spare_fd(&self, caller: Caller) -> Option<OwnedFd> {
-        let open = || open_real(CWD, &self.temp.run, OFlags::RDONLY | OFlags::DIRECTORY).ok();
-        let info = match std::fs::read(format!("/proc/{}/fdinfo/{}", caller.thread, self.temp.spare_fd)) {
-            Err(error) => return (error.kind() == std::io::ErrorKind::NotFound).then(open)?,
-            Ok(info) => info,
-        };
-        let closes = u32::from_str_radix(field(&info, "flags:")?, 8).ok()? & libc::O_CLOEXEC as u32 != 0;
-        let held = closes.then(|| self.held(caller, self.temp.spare_fd as i32).ok()?.path)??;
-        (held == self.temp.run).then(open)?
-    }
-
-    /// The answer to a call that only reads, and was trapped since it doesn't follow links. `None` for any other.
-    pub fn look_past_link(&mut self, caller: Caller, number: i64, args: [u64; 6], call: Call) -> Option<Result<Reply>> {
-        let changes = libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC;
-        match call {
-            _ if !self.mediation.shared_host => None,
-            // `cp` and `mv` look at their target from such a descriptor. The kernel can't hand one over, so it is a plain one.
-            Call::Open { at, flags, .. } if flags & libc::O_PATH != 0 => Some(match self.private_place(caller, at) {
-                Some(_) => self.open(caller, at, flags & (libc::O_DIRECTORY | libc::O_CLOEXEC | libc::O_NOFOLLOW), 0),
-                None => Ok(Reply::Pass),
-            }),
-            Call::Open { at, flags, .. } if flags & changes == 0 && !self.mediation.reads => {
-                self.in_temp(caller, at).is_none().then_some(Ok(Reply::Pass))
-            }
-            Call::Look { at, runs: false } => {
-                let own = asked_of(number, args).and_then(|asked| {
-                    let Asked::Status { into, mask, follows: false } = asked else { return None };
-                    let status = self.private_place(caller, at)?.hold().and_then(|file| raw_status(&file, mask));
-                    Some(status.and_then(|bytes| caller.write(into, &bytes)).map(|()| OK))
-                });
-                own.or_else(|| (!self.mediation.looks).then_some(Ok(Reply::Pass)))
-            }
-            _ => None,
-        }
-    }
-
-    /// The private entry that the caller's path stands for.
-    fn private_place(&mut self, caller: Caller, at: At) -> Option<Place> {
-        let path = self.in_temp(caller, at)?;
-        let Ok(Target::Entry(place)) = self.locate(caller, at.folder, &path, false, Need::Read) else { return None };
-        (place.redirected && self.plan.rules.allows(Access::Read, &place.path)).then_some(place)
-    }
-
-    /// The caller's path, if it may end at the top of a temp folder. Most don't, and this is all that they cost.
-    fn in_temp(&self, caller: Caller, at: At) -> Option<Vec<u8>> {
-        let bytes = caller.path(at.path).ok()?;
-        let path = Path::new(OsStr::from_bytes(&bytes));
-        let is_at_top = match path.iter().filter(|name| *name != ".").count() {
-            _ if path.file_name().is_some_and(|name| self.temp.has_link_named(name)) => true,
-            _ if path.is_absolute() => self.temp.is_at_top(path),
-            0 | 1 if at.folder == libc::AT_FDCWD => {
-                let folder = self.locator.folder_of(&format!("{}/cwd", caller.thread)).ok()?;
-                self.temp.is_at_top(&Path::new(OsStr::from_bytes(&folder)).join(path))
-            }
-            _ => false,
-        };
-        is_at_top.then_some(bytes)
     }
 }

@@ -12,6 +12,8 @@ pub enum Need {
     Read,
     Change,
     Create,
+    /// Tools ask for a folder whose parent may be missing, and then for that parent.
+    MakeFolder,
     /// To put a new entry there, whether or not there is one.
     Replace,
     Remove,
@@ -19,11 +21,15 @@ pub enum Need {
 }
 
 impl Need {
+    pub fn creates(self) -> bool {
+        matches!(self, Self::Create | Self::MakeFolder | Self::Replace)
+    }
+
     pub fn access(self) -> Access {
         match self {
             Self::Read => Access::Read,
             Self::Connect => Access::Connect,
-            Self::Change | Self::Create | Self::Replace | Self::Remove => Access::Write,
+            Self::Change | Self::Create | Self::MakeFolder | Self::Replace | Self::Remove => Access::Write,
         }
     }
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::catalog::SYSTEM_SECRETS;
 use crate::files::present;
 use crate::pattern::wildcard;
-use crate::{Access, BUILT_IN, Backend, Effect, Judge, Plan, Reason, Rule};
+use crate::{Access, BUILT_IN, Backend, Checker, Effect, Plan, Reason, Rule};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Answer {
@@ -43,7 +43,7 @@ impl Plan {
                 links.find(|link| self.rules.pattern_against(access, link).is_some()).unwrap_or(found.path)
             }
         };
-        let verdict = Judge::new(self).decide(access, &path);
+        let verdict = Checker::new(self, None).verdict(access, &path);
         if access != Access::Connect && verdict.rule.is_some_and(|rule| self.is_new_in_shared_temp(rule, &path)) {
             return Answer::new(true, "private to the sandbox", BUILT_IN, None);
         }

@@ -1,0 +1,156 @@
+//! Making a folder's entries, other than by opening a file.
+
+use std::ffi::OsString;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, CWD, FileType, Mode};
+use rustix::io::{Errno, Result};
+use sandpen_policy::catalog::LINK_PROBES;
+use sandpen_policy::guard::{Part, settings};
+use sandpen_policy::pattern::wildcard;
+use sandpen_policy::{Access, Arrival, Effect, Need, Verdict, shadows};
+
+use super::judged::vet_git_folder;
+use super::pid_files::Taking;
+use crate::broker::Broker;
+use crate::broker::caller::Caller;
+use crate::broker::reply::{Because, OK, Reply};
+use crate::broker::resolve::{Place, kind};
+use crate::calls::At;
+use crate::paths::by_fd;
+
+/// Whether a tool links this empty file into a cache only to see if it can.
+fn is_link_probe(path: &Path, file: &OwnedFd) -> bool {
+    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+    LINK_PROBES.iter().any(|probe| wildcard(probe.as_bytes(), name, false))
+        && rustix::fs::fstat(file).is_ok_and(|stat| kind(&stat) == FileType::RegularFile && stat.st_size == 0)
+}
+
+/// The target of the link that has this name in a folder, or that the descriptor itself holds.
+pub fn target_of(folder: impl AsFd, name: &std::ffi::OsStr) -> Result<PathBuf> {
+    Ok(OsString::from_vec(rustix::fs::readlinkat(folder, name, Vec::new())?.into_bytes()).into())
+}
+
+impl<'a> Broker<'a> {
+    /// Whether `arrival` may take this name.
+    pub fn admit(&mut self, caller: Caller, place: &Place, verdict: &Verdict, arrival: Arrival) -> Result<()> {
+        let (path, refusal) =
+            (&place.path, self.checker.refuses_arrival(verdict, &place.path, arrival, vet_git_folder));
+        let need = if arrival == Arrival::NewFolder { Need::MakeFolder } else { Need::Replace };
+        match refusal {
+            Some(cause) => Err(self.deny(caller, need, path, cause)),
+            None => self.admit_shape(caller, place),
+        }
+    }
+
+    /// The place for a new entry, or `None` if the kernel can make it.
+    fn vacancy(&mut self, caller: Caller, at: At, is_folder: bool) -> Result<Option<(Place, Verdict<'a>)>> {
+        let place = self.entry(caller, at, if is_folder { Need::MakeFolder } else { Need::Create })?;
+        let verdict = self.checker.verdict(Access::Write, &place.path);
+        if is_folder && verdict.rule.is_some_and(|rule| rule.effect == Effect::Scratch) {
+            // `mkdir -p` enters each folder that exists, and a shadow's link would lead it out of the shadow.
+            shadows::open_up(self.plan, &place.path);
+        }
+        if self.is_direct(&verdict, &place) {
+            return Ok(None);
+        }
+        // Tools make folders that may be there already, and go on if they are.
+        if (!verdict.allowed || !is_folder) && place.stat().is_ok() {
+            return Err(Errno::EXIST);
+        }
+        Ok(Some((place, verdict)))
+    }
+
+    pub fn make_folder(&mut self, caller: Caller, at: At, mode: u32) -> Result<Reply> {
+        let Some((place, verdict)) = self.vacancy(caller, at, true)? else {
+            return self.let_kernel_go_on(Because::LandlockJudgesTheWrite);
+        };
+        self.admit(caller, &place, &verdict, Arrival::NewFolder)?;
+        self.files.umask.adopt(caller)?;
+        rustix::fs::mkdirat(&place.folder, &place.name, Mode::from_raw_mode(mode))?;
+        if !verdict.is_private() {
+            self.files.left_out.note_made(&place.path);
+        }
+        Ok(OK)
+    }
+
+    pub fn make_node(&mut self, caller: Caller, at: At, mode: u32, device: u64) -> Result<Reply> {
+        let kind = match FileType::from_raw_mode(mode) {
+            _ if mode & libc::S_IFMT == 0 => FileType::RegularFile,
+            FileType::CharacterDevice | FileType::BlockDevice | FileType::Directory => return Err(Errno::PERM),
+            FileType::Symlink | FileType::Unknown => return Err(Errno::INVAL),
+            other => other,
+        };
+        let Some((place, verdict)) = self.vacancy(caller, at, false)? else {
+            return self.let_kernel_go_on(Because::LandlockJudgesTheWrite);
+        };
+        self.admit(caller, &place, &verdict, Arrival::File)?;
+        self.files.umask.adopt(caller)?;
+        rustix::fs::mknodat(&place.folder, &place.name, kind, Mode::from_raw_mode(mode), device).map(|()| OK)
+    }
+
+    pub fn symlink(&mut self, caller: Caller, target: u64, at: At) -> Result<Reply> {
+        let mut target = PathBuf::from(OsString::from_vec(caller.path(target.max(1))?));
+        let Some((place, verdict)) = self.vacancy(caller, at, false)? else {
+            return self.let_kernel_go_on(Because::LandlockJudgesTheWrite);
+        };
+        let (path, rule) = (&place.path, verdict.rule.filter(|rule| rule.is_guarded()));
+        if rule.is_some() {
+            target = self.temp.link_target(path, target);
+        }
+        let settings = match &verdict.part {
+            Some(Part::Settings(settings)) => Some(settings.clone()),
+            None if rule.is_some_and(|rule| rule.effect == Effect::Write && rule.path != *path) => {
+                settings::supplied(path, None)
+            }
+            _ => None,
+        };
+        match &settings {
+            Some(settings) if self.checker.guard.is_copied_link(settings, path, &target) => {}
+            Some(settings) if self.may_leave_out(settings, path) => {
+                return self.leave_link_out(caller, &place, settings).map(|()| OK);
+            }
+            _ => self.admit(caller, &place, &verdict, Arrival::Link(&target))?,
+        }
+        rustix::fs::symlinkat(target, &place.folder, &place.name)?;
+        settings.inspect(|settings| self.checker.guard.note_settings(&settings.project));
+        self.note_change(path);
+        Ok(OK)
+    }
+
+    pub fn link(&mut self, caller: Caller, from: At, to: At, flags: i32) -> Result<Reply> {
+        if flags & !(libc::AT_SYMLINK_FOLLOW | libc::AT_EMPTY_PATH) != 0 {
+            return Err(Errno::INVAL);
+        }
+        let (file, source) = self.subject(caller, from, flags & libc::AT_SYMLINK_FOLLOW != 0, flags, Need::Read)?;
+        let place = self.entry(caller, to, Need::Create)?;
+        if place.stat().is_ok() {
+            return Err(Errno::EXIST);
+        }
+        let verdict = self.checker.verdict(Access::Write, &place.path);
+        // A second name would be a way to change the file. Tools answer EXDEV with a copy, which is harmless.
+        if let Some(source) = &source {
+            let origin = self.checker.verdict(Access::Write, source);
+            if verdict.allowed && verdict.is_private() && origin.allowed && is_link_probe(source, &file) {
+                let empty = rustix::fs::mknodat(&place.folder, &place.name, FileType::RegularFile, Mode::RUSR, 0);
+                return empty.map(|()| OK);
+            }
+            if verdict.allowed && (!origin.allowed || origin.is_apart_from(&verdict) || self.holds_token(source)) {
+                return Err(Errno::XDEV);
+            }
+        }
+        if matches!(&verdict.part, Some(Part::Settings(settings)) if self.files.left_out.are_new(settings)) {
+            return Err(Errno::XDEV);
+        }
+        if let Some(source) = source.and_then(|source| Place::at(&source).ok()) {
+            self.spare_pid_file(caller, &source, Taking::Replacing)?;
+        }
+        let target = target_of(&file, "".as_ref()).ok();
+        self.admit(caller, &place, &verdict, target.as_deref().map_or(Arrival::File, Arrival::Link))?;
+        rustix::fs::linkat(CWD, by_fd(&file), &place.folder, &place.name, AtFlags::SYMLINK_FOLLOW)?;
+        self.note_change(&place.path);
+        Ok(OK)
+    }
+}

@@ -1,0 +1,70 @@
+//! Gives the kernel the Landlock rules that `compile` has listed.
+
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use rustix::fs::{CWD, FileType, OFlags};
+use rustix::io::{Errno, Result};
+
+use crate::compile::landlock::{Domains, READ, WRITE};
+use crate::notes::Notes;
+use crate::paths::open_real;
+use crate::protocol::Setup;
+use crate::sys::landlock::{READ_FILE, Ruleset, TRUNCATE, WRITE_FILE};
+use crate::{Doing, Step};
+
+/// Enters the coarse domain, and returns the strict one.
+pub fn confine(setup: &Setup, streams: &[OwnedFd], notes: &Notes) -> Step<Option<Ruleset>> {
+    let own = setup.own_folder();
+    let Some(domains) = Domains::of(&setup.plan, &setup.mediation, &own) else { return Ok(None) };
+    let coarse = Ruleset::new(domains.handled.coarse, 0, domains.scopes).doing("make a Landlock ruleset")?;
+    let strict =
+        Ruleset::new(domains.handled.strict, domains.network, domains.scopes).doing("make a Landlock ruleset")?;
+    for grant in &domains.grants {
+        let add = |place: OwnedFd| {
+            if grant.is_split {
+                grant_entries(&domains, &strict, grant.path, &place)?;
+            }
+            strict.allow(&place, grant.rights.strict).and_then(|()| coarse.allow(&place, grant.rights.coarse))
+        };
+        match open_real(CWD, grant.path, OFlags::PATH) {
+            Err(_) if grant.is_optional => Ok(()),
+            opened => opened.and_then(add),
+        }
+        .doing(format_args!("add a Landlock rule for {}", grant.path.display()))?;
+    }
+    streams.iter().try_for_each(|stream| grant_stream([&coarse, &strict], stream)).doing("add a rule for a stream")?;
+    notes.folder.iter().try_for_each(|folder| coarse.allow(folder, READ | WRITE)).doing("add a rule for notes")?;
+    coarse.enforce().doing("enter a Landlock domain")?;
+    Ok(Some(strict))
+}
+
+fn grant_entries(domains: &Domains, strict: &Ruleset, path: &Path, folder: &OwnedFd) -> Result<()> {
+    for entry in path.read_dir().into_iter().flatten().flatten() {
+        let path = entry.path();
+        if entry.file_type().is_ok_and(|kind| kind.is_symlink()) || domains.shut.contains(&*path) {
+            continue;
+        }
+        let Ok(place) = open_real(folder, entry.file_name().as_ref(), OFlags::PATH) else { continue };
+        match domains.split.contains(&*path) {
+            true => grant_entries(domains, strict, &path, &place)?,
+            false => strict.allow(&place, READ_FILE)?,
+        }
+    }
+    Ok(())
+}
+
+/// A command may open its streams again by name, in the same way.
+fn grant_stream(rulesets: [&Ruleset; 2], stream: &OwnedFd) -> Result<()> {
+    let rights = match rustix::fs::fcntl_getfl(stream)? & OFlags::ACCMODE {
+        _ if FileType::from_raw_mode(rustix::fs::fstat(stream)?.st_mode) == FileType::Directory => 0,
+        OFlags::RDONLY => READ_FILE,
+        OFlags::WRONLY => WRITE_FILE | TRUNCATE,
+        _ => READ_FILE | WRITE_FILE | TRUNCATE,
+    };
+    match rulesets.iter().try_for_each(|ruleset| ruleset.allow(stream, rights)) {
+        // Pipes and sockets have no path, need no rule, and can't have one.
+        Err(Errno::BADFD) => Ok(()),
+        granted => granted,
+    }
+}
