@@ -108,7 +108,7 @@ fn no_folder_around_a_denied_path_can_be_moved_or_cloned() {
     let policy = settings("files.hide = ['**/.env']\nfiles.protect = ['new/deep/file']");
     let model = model(&plan_for(&home, &workspace, policy).unwrap());
     let may = |operation, name: &str| model.allows_on(operation, workspace.join(name));
-    for name in ["apps", "apps/web", "new", "NEW/deep", ".vscode"] {
+    for name in ["apps", "apps/web", "new", "NEW/deep", ".github"] {
         assert!(!may("file-write-unlink", name) && !may("file-write-create", name), "{name}");
         assert!(may("file-write-unlink", &format!("{name}/other")) && may("file-clone", &format!("{name}/other")));
     }
