@@ -7,9 +7,9 @@ use std::sync::{Arc, Mutex, Weak};
 use sandpen_policy::hosts::{Destination, Host, HostRules, HostVerdict};
 use tokio::sync::Semaphore;
 
-use crate::inbound::dns::Stubs;
 use crate::keys::Issued;
 use crate::outbound::upstream::Upstream;
+use crate::stubs::Stubs;
 use crate::tunnel::splice::Pipes;
 use crate::{Event, Observer, Secrets, Trust, lock};
 

@@ -1,7 +1,7 @@
 //! One sandbox's gateway: its thread, its listeners, and the calls that blocking code makes.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -14,13 +14,10 @@ use tokio::sync::{Semaphore, oneshot};
 use crate::context::Context;
 use crate::inbound::direct::Announced;
 use crate::outbound::upstream::Upstream;
-use crate::{Error, Event, Observer, Secrets, Trust, Variables, inbound, limits, lock};
+use crate::{Error, Event, Listener, Observer, Secrets, Trust, Variables, block_sigpipe, inbound, limits, lock};
 
 /// Name lookups block a thread each.
 const RESOLVER_THREADS: usize = 32;
-
-/// Makes an unconnected TCP socket inside the sandbox's network, of the family of this address. It may block.
-pub type SocketMaker = Arc<dyn Fn(SocketAddr) -> io::Result<TcpStream> + Send + Sync>;
 
 pub struct Config {
     pub rules: HostRules,
@@ -51,27 +48,6 @@ impl Config {
             observer,
         }
     }
-}
-
-/// A socket that the back end bound where the sandbox can reach it, and what to serve on it. It need not listen yet.
-pub enum Listener {
-    /// HTTP, CONNECT and SOCKS5. A token must come as the password.
-    Proxy {
-        socket: TcpListener,
-        token: Option<String>,
-    },
-    DnsUdp(UdpSocket),
-    DnsTcp(TcpListener),
-    /// Takes the connections that [`Gateway::expect`] announced, and drops all others.
-    Direct(TcpListener),
-    /// Without a broker: each connection goes to what the address that it dialled stands for.
-    Transparent(TcpListener),
-    /// Bound on the host: each connection goes to `port` on the sandbox's loopback.
-    Published {
-        socket: TcpListener,
-        port: u16,
-        inside: SocketMaker,
-    },
 }
 
 /// Serves on a thread of its own. Dropping it closes every listener and connection.
@@ -199,10 +175,4 @@ async fn drain(context: &Context, patience: Duration) {
             "the sandbox ended before the server had taken all that was sent; have the command wait for it to close";
         context.deny(destination, rule.to_owned(), None);
     }
-}
-
-/// `splice` and `writev` have no MSG_NOSIGNAL, and the program that embeds this may not ignore SIGPIPE.
-pub(crate) fn block_sigpipe() {
-    #[cfg(unix)]
-    let _ = nix::sys::signal::SigSet::from(nix::sys::signal::Signal::SIGPIPE).thread_block();
 }

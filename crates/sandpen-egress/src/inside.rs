@@ -19,8 +19,8 @@ pub struct Inside {
     pub path_variables: BTreeMap<String, PathBuf>,
     /// Contents by relative path, for a folder of the back end's choice.
     pub files: BTreeMap<PathBuf, Vec<u8>>,
-    /// Files of the user's, and which of `files` is each one's harmless twin.
-    pub twins: BTreeMap<PathBuf, PathBuf>,
+    /// Files of the user's, and which of `files` is each one's copy without secrets.
+    pub copies: BTreeMap<PathBuf, PathBuf>,
 }
 
 impl Inside {

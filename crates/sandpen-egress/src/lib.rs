@@ -1,11 +1,12 @@
 //! A sandbox's only way to the network: allowed hosts, secrets that it can use but not see, and a record of both.
 //!
-//! A connection comes in through `inbound`, is judged by `context`, dialled by `outbound`, and carried by `tunnel`,
+//! A connection comes in through `inbound`, is checked by `context`, dialled by `outbound`, and carried by `tunnel`,
 //! or by `http` where it speaks HTTP. Nothing here knows how the sandbox is built: the back end hands over listeners.
 
 #![forbid(unsafe_code)]
 
 pub mod audit;
+pub mod client;
 mod context;
 mod error;
 mod event;
@@ -15,16 +16,19 @@ mod inbound;
 mod inside;
 mod keys;
 pub mod limits;
+mod login;
 mod outbound;
 pub mod registry;
 mod secret;
+mod stubs;
 mod trust;
 mod tunnel;
 mod verifier;
 
 pub use error::Error;
 pub use event::{Event, Observer};
-pub use gateway::{Config, Gateway, Listener, SocketMaker};
+pub use gateway::{Config, Gateway};
+pub use inbound::{Listener, SocketMaker};
 pub use inside::{Inside, Variables, proxy_token};
 pub use secret::{Secret, Secrets};
 pub use trust::Trust;
@@ -32,4 +36,10 @@ pub use trust::Trust;
 /// Locks a table that stays consistent even if a holder panicked.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// `splice` and `writev` have no MSG_NOSIGNAL, and the program that embeds this may not ignore SIGPIPE.
+fn block_sigpipe() {
+    #[cfg(unix)]
+    let _ = nix::sys::signal::SigSet::from(nix::sys::signal::Signal::SIGPIPE).thread_block();
 }

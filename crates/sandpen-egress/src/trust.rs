@@ -167,7 +167,9 @@ impl Trust {
         }
         let builder = ClientConfig::builder_with_provider(provider());
         let builder = builder.with_safe_default_protocol_versions()?.dangerous();
-        Ok(builder.with_custom_certificate_verifier(Arc::new(Verifier::new(trusted)?)).with_no_client_auth())
+        Ok(builder
+            .with_custom_certificate_verifier(Arc::new(Verifier::new(trusted, provider())?))
+            .with_no_client_auth())
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{WebPkiServerVerifier, verify_server_name};
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
@@ -15,10 +16,10 @@ pub(crate) struct Verifier {
 }
 
 impl Verifier {
-    pub fn new(trusted: Vec<CertificateDer<'static>>) -> Result<Self, Error> {
+    pub fn new(trusted: Vec<CertificateDer<'static>>, provider: Arc<CryptoProvider>) -> Result<Self, Error> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(trusted.iter().cloned());
-        let strict = WebPkiServerVerifier::builder_with_provider(roots.into(), crate::trust::provider()).build();
+        let strict = WebPkiServerVerifier::builder_with_provider(roots.into(), provider).build();
         Ok(Self { strict: strict.map_err(|error| Error::General(error.to_string()))?, trusted })
     }
 }

@@ -1,7 +1,5 @@
 //! One program with its arguments, and the usual ways to read options from them.
 
-use crate::pattern::has_option;
-
 pub(crate) struct Call<'a> {
     /// The name without its folder or `.exe`, in lower case, as some file systems ignore case.
     pub program: &'a str,
@@ -13,6 +11,16 @@ pub(crate) struct Call<'a> {
 pub(crate) fn program_name(path: &str) -> String {
     let name = path.rsplit(['/', '\\']).next().unwrap_or(path).to_lowercase();
     name.strip_suffix(".exe").map(str::to_owned).unwrap_or(name)
+}
+
+/// Whether `word` is `option`, alone, in a cluster such as `-rf`, or with `=value`.
+pub(crate) fn has_option(word: &str, option: &str) -> bool {
+    match (option.as_bytes(), word.as_bytes()) {
+        ([b'-', letter], [b'-', cluster @ ..]) if *letter != b'-' => {
+            cluster.iter().take_while(|byte| byte.is_ascii_alphanumeric()).any(|byte| byte == letter)
+        }
+        _ => word.strip_prefix(option).is_some_and(|rest| rest.is_empty() || rest.starts_with('=')),
+    }
 }
 
 impl<'a> Call<'a> {

@@ -84,7 +84,7 @@ impl Gate {
 
     /// The text without the known secrets and what looks like one, as for a command in the audit log.
     pub fn redact(&self, text: &str) -> String {
-        self.redactor.redact(&self.knowledge.catalog, text)
+        self.redactor.redact(text)
     }
 
     fn examine(&self, input: &Input, folder: &str) -> Result<Findings, String> {

@@ -1,36 +1,13 @@
 //! Matches the catalog's patterns, whose syntax heads `catalog/commands.txt`.
 
-use crate::call::Call;
+use sandpen_policy::pattern::wildcard_by;
+
+use crate::call::{Call, has_option};
 
 /// `*` is any text and `?` any one byte. Letter case doesn't count.
 pub(crate) fn wildcard(pattern: &str, text: &str) -> bool {
-    let (pattern, text) = (pattern.as_bytes(), text.as_bytes());
-    let (mut p, mut t, mut last_star) = (0, 0, None);
-    while t < text.len() {
-        match pattern.get(p) {
-            Some(b'*') => {
-                p += 1;
-                last_star = Some((p, t));
-            }
-            Some(byte) if *byte == b'?' || byte.eq_ignore_ascii_case(&text[t]) => (p, t) = (p + 1, t + 1),
-            _ => {
-                let Some((after_star, start)) = last_star else { return false };
-                (p, t) = (after_star, start + 1);
-                last_star = Some((p, t));
-            }
-        }
-    }
-    pattern[p..].iter().all(|byte| *byte == b'*')
-}
-
-/// Whether `word` is `option`, alone, in a cluster such as `-rf`, or with `=value`.
-pub(crate) fn has_option(word: &str, option: &str) -> bool {
-    match (option.as_bytes(), word.as_bytes()) {
-        ([b'-', letter], [b'-', cluster @ ..]) if *letter != b'-' => {
-            cluster.iter().take_while(|byte| byte.is_ascii_alphanumeric()).any(|byte| byte == letter)
-        }
-        _ => word.strip_prefix(option).is_some_and(|rest| rest.is_empty() || rest.starts_with('=')),
-    }
+    let fits = |(wanted, byte): (&u8, &u8)| *wanted == b'?' || wanted.eq_ignore_ascii_case(byte);
+    wildcard_by(pattern.as_bytes(), text.as_bytes(), |piece, part| piece.iter().zip(part).all(fits))
 }
 
 fn matches_word(alternatives: &str, word: &str) -> bool {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::catalog::Catalog;
+use sandpen_policy::secrecy::{names_the_secret_itself, starts_like_a_token};
 
 const MARK: &str = "[secret]";
 /// Removing a value such as `1` or `on` would blot out the command.
@@ -40,10 +40,10 @@ impl Redactor {
         Self { spellings }
     }
 
-    pub fn redact(&self, catalog: &Catalog, text: &str) -> String {
+    pub fn redact(&self, text: &str) -> String {
         let known = self.spellings.iter().flat_map(|secret| text.match_indices(secret.as_str()));
         let mut ranges: Vec<_> = known.map(|(start, secret)| start..start + secret.len()).collect();
-        ranges.extend(likely_secrets(catalog, text));
+        ranges.extend(likely_secrets(text));
         ranges.sort_by_key(|range| range.start);
         let (mut redacted, mut end) = (String::new(), 0);
         for range in ranges {
@@ -57,7 +57,7 @@ impl Redactor {
 }
 
 /// Tokens with a vendor's prefix, values after a telling name, passwords in URLs, and the lines of a private key.
-fn likely_secrets(catalog: &Catalog, text: &str) -> Vec<Range<usize>> {
+fn likely_secrets(text: &str) -> Vec<Range<usize>> {
     let mut ranges = Vec::new();
     let (mut end, mut previous, mut in_key) = (0, "", false);
     while let Some(gap) = text[end..].find(is_token) {
@@ -70,13 +70,13 @@ fn likely_secrets(catalog: &Catalog, text: &str) -> Vec<Range<usize>> {
             "=" | ":" => !before.ends_with(' ') || joint == ":" || before.starts_with(' '),
             "" => previous.starts_with("--") || matches!(previous, "Bearer" | "bearer" | "Basic"),
             _ => false,
-        } && catalog.has_name("secret-name", previous)
+        } && names_the_secret_itself(previous)
             && !matches!(token, "Bearer" | "bearer" | "Basic")
             && !token.starts_with('-');
         let is_key_line = in_key && matches!(before, "\n" | "\r\n" | "\n/" | "\r\n/") && !token.starts_with('-');
         in_key = is_key_line || (previous == "PRIVATE" && token == "KEY-----");
         let is_password = before == ":" && text[start + token.len()..].starts_with('@');
-        let is_prefixed = token.len() >= 16 && catalog.has_name("token", token);
+        let is_prefixed = token.len() >= 16 && starts_like_a_token(token);
         let punctuation = if before.ends_with(['"', '\'']) { "/=!@#^*,:?~" } else { "/=" };
         end = start + if is_named || is_key_line { length(punctuation) } else { token.len() };
         if is_named || is_key_line || is_password || is_prefixed {

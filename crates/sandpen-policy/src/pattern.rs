@@ -18,16 +18,20 @@ pub struct Pattern {
 
 /// Whether `name` fits `pattern`, in which `*` stands for any text. Never worse than quadratic.
 pub fn wildcard(pattern: &[u8], name: &[u8], fold_case: bool) -> bool {
-    let same = |a: &[u8], b: &[u8]| if fold_case { a.eq_ignore_ascii_case(b) } else { a == b };
+    wildcard_by(pattern, name, |a, b| if fold_case { a.eq_ignore_ascii_case(b) } else { a == b })
+}
+
+/// The same, where `fits` compares the text between two stars with a part of the name that is as long.
+pub fn wildcard_by(pattern: &[u8], name: &[u8], fits: impl Fn(&[u8], &[u8]) -> bool) -> bool {
     let mut pieces = pattern.split(|&byte| byte == b'*');
     let first = pieces.next().unwrap_or_default();
-    let Some(last) = pieces.next_back() else { return same(first, name) };
+    let Some(last) = pieces.next_back() else { return first.len() == name.len() && fits(first, name) };
     let Some(end) = name.len().checked_sub(last.len()).filter(|&end| end >= first.len()) else { return false };
     let mut middle = &name[first.len()..end];
-    same(first, &name[..first.len()])
-        && same(last, &name[end..])
+    fits(first, &name[..first.len()])
+        && fits(last, &name[end..])
         && pieces.filter(|piece| !piece.is_empty()).all(|piece| {
-            let found = middle.windows(piece.len()).position(|window| same(window, piece));
+            let found = middle.windows(piece.len()).position(|window| fits(piece, window));
             found.map(|at| middle = &middle[at + piece.len()..]).is_some()
         })
 }

@@ -2,10 +2,18 @@
 
 use std::net::Ipv4Addr;
 
-use crate::catalog::{DIGEST_WORDS, SECRET_FRAGMENTS, SECRET_PREFIXES, SECRET_WORDS, SETTING_WORDS};
+use crate::catalog::{
+    DIGEST_WORDS, KEY_PREFIXES, LOGIN_SCHEMES, SECRET_FRAGMENTS, SECRET_WORDS, SETTING_WORDS, TOKEN_PREFIXES,
+    WEAK_KEY_PREFIXES,
+};
+
+/// The name's letters and digits, in lower case.
+pub fn joined(name: &str) -> String {
+    name.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect()
+}
 
 pub fn secret_name(name: &str) -> bool {
-    let joined: String = name.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect();
+    let joined = joined(name);
     // In camel case only the last word counts: `keyAlias` and `authType` are settings.
     let last = name.rfind(|c: char| c.is_ascii_uppercase()).filter(|&at| at > 0).map(|at| &name[at..]);
     let last = last.map(|word| word.trim_end_matches(|c: char| c.is_ascii_digit()));
@@ -13,6 +21,22 @@ pub fn secret_name(name: &str) -> bool {
     SECRET_FRAGMENTS.iter().any(|fragment| joined.contains(fragment))
         || joined.ends_with("pwd")
         || words.any(|word| SECRET_WORDS.iter().any(|secret| word.eq_ignore_ascii_case(secret)))
+}
+
+/// Narrower than `secret_name`, for where a mistake does harm: `credential.helper` and `--no-auth` only speak of one.
+pub fn names_the_secret_itself(name: &str) -> bool {
+    let joined = joined(name);
+    let singular = joined.strip_suffix('s').unwrap_or(&joined);
+    // The kind of a key may follow, as in `SECRET_KEY_BASE`.
+    let fits = |fragment: &&str| {
+        joined.ends_with(fragment)
+            || singular.ends_with(fragment)
+            || fragment.ends_with("key") && joined.contains(fragment)
+    };
+    let is_among = |words: &[&str], word: &str| words.iter().any(|known| word.eq_ignore_ascii_case(known));
+    SECRET_FRAGMENTS.iter().any(fits)
+        || name.rsplit_once('_').is_some_and(|(_, last)| is_among(SECRET_WORDS, last))
+        || is_among(LOGIN_SCHEMES, name)
 }
 
 pub fn secret_value(value: &str) -> bool {
@@ -26,8 +50,20 @@ pub fn secret_value(value: &str) -> bool {
         || has_known_token(value)
 }
 
+/// The public beginning of a well-known maker's key.
+pub fn key_prefix(value: &str) -> Option<&'static str> {
+    KEY_PREFIXES.iter().chain(WEAK_KEY_PREFIXES).copied().find(|prefix| value.starts_with(prefix))
+}
+
+/// It means something only for a long word.
+pub fn starts_like_a_token(word: &str) -> bool {
+    let is_long_run = |rest: &str| rest.bytes().take_while(u8::is_ascii_alphanumeric).count() >= 20;
+    KEY_PREFIXES.iter().chain(TOKEN_PREFIXES).any(|prefix| word.starts_with(prefix))
+        || WEAK_KEY_PREFIXES.iter().any(|prefix| word.strip_prefix(prefix).is_some_and(is_long_run))
+}
+
 pub(crate) fn has_known_token(text: &str) -> bool {
-    let token = |word: &str| word.len() >= 20 && SECRET_PREFIXES.iter().any(|prefix| word.starts_with(prefix));
+    let token = |word: &str| word.len() >= 20 && starts_like_a_token(word);
     text.split(|c: char| !c.is_ascii_alphanumeric() && c != '-' && c != '_').any(token)
 }
 
@@ -176,6 +212,24 @@ mod tests {
         for name in ["GIT_AUTHOR_NAME", "PATH", "GOPRIVATE", "KEYBOARD", "signingkey", "registry"] {
             assert!(!secret_name(name), "{name}");
         }
+    }
+
+    #[test]
+    fn a_name_that_only_speaks_of_a_secret_is_not_the_secret_itself() {
+        let itself =
+            "--token SECRET_KEY_BASE AWS_ACCESS_KEY_ID --api-key PGPASSWORD DB_PASS my_credentials Bearer Cookie";
+        for name in itself.split(' ') {
+            assert!(names_the_secret_itself(name), "{name}");
+        }
+        for name in ["credential.helper", "--no-auth", "SSH_AUTH_SOCK", "OLDPWD", "TOKEN_DIR", "--key"] {
+            assert!(secret_name(name) && !names_the_secret_itself(name), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_prefix_that_names_have_too_needs_a_long_run_after_it() {
+        assert!(secret_value(&format!("npm_{}", "a1".repeat(18))));
+        assert!(!secret_value("npm_config_update_notifier pypi-mirror-of-the-company"));
     }
 
     #[test]

@@ -4,22 +4,14 @@ use std::error::Error;
 use std::sync::{Arc, mpsc as blocking};
 use std::time::Duration;
 
-use bytes::Bytes;
-use http_body_util::{BodyExt, Full};
-use hyper::client::conn::{http1, http2};
-use hyper::{Request, Uri};
-use hyper_util::rt::{TokioExecutor, TokioIo};
 use percent_encoding::percent_decode_str;
 use prost::Message;
-use sandpen_policy::hosts::Destination;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
 use super::wire::{ExportRequest, KeyValue, Resource, ResourceSpans, Scope, ScopeSpans, Span, Value};
+use crate::client::{Client, Endpoint, Post};
 use crate::inside::first_set;
-use crate::outbound::upstream::{Purpose, Upstream};
-use crate::outbound::{connect, resolve};
 use crate::{Trust, Variables};
 
 const QUEUED_SPANS: usize = 4096;
@@ -64,7 +56,7 @@ impl Exporter {
         let (last, awaited_last) = oneshot::channel();
         let (running, done) = blocking::channel();
         let export = move || {
-            crate::gateway::block_sigpipe();
+            crate::block_sigpipe();
             if let Ok(runtime) = tokio::runtime::Builder::new_current_thread().enable_all().build() {
                 runtime.block_on(export_batches(collector, queued, awaited_last));
                 runtime.shutdown_background();
@@ -118,13 +110,11 @@ enum Protocol {
 }
 
 struct Collector {
-    url: Uri,
-    destination: Destination,
+    endpoint: Endpoint,
     protocol: Protocol,
     headers: Vec<(String, String)>,
     resource: Vec<KeyValue>,
-    upstream: Upstream,
-    trust: Arc<Trust>,
+    client: Client,
 }
 
 impl Collector {
@@ -148,10 +138,7 @@ impl Collector {
             Some(whole) => whole.to_owned(),
             None => format!("{base}/v1/traces"),
         };
-        let parsed = url.parse::<Uri>().ok().filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
-        let (Some(url), Ok(destination)) = (parsed, url.parse()) else {
-            return Err("OTEL_EXPORTER_OTLP_ENDPOINT is not an http:// or https:// URL".to_owned());
-        };
+        let endpoint = Endpoint::parse(&url).ok_or("OTEL_EXPORTER_OTLP_ENDPOINT is not an http:// or https:// URL")?;
         if let Some(bundle) = setting(launcher, "CERTIFICATE") {
             trust = Arc::new(Trust::new(&[("SSL_CERT_FILE".to_owned(), bundle.to_owned())].into()));
         }
@@ -160,25 +147,10 @@ impl Collector {
         resource.extend(first_set(launcher, &["OTEL_SERVICE_NAME"]).map(|name| ("service.name".into(), name.into())));
         let resource = resource.into_iter().map(|(key, value)| KeyValue::new(key, Value::Text(value))).collect();
         let headers = pairs(setting(launcher, "HEADERS"));
-        Ok(Self { url, destination, protocol, headers, resource, upstream: Upstream::new(launcher), trust })
+        Ok(Self { endpoint, protocol, headers, resource, client: Client::new(launcher, trust) })
     }
 
     async fn export(self: Arc<Self>, spans: Vec<Span>) -> Result<(), Failure> {
-        let is_tls = self.url.scheme_str() == Some("https");
-        let is_grpc = self.protocol == Protocol::Grpc;
-        let purpose = if is_tls { Purpose::Tunnel } else { Purpose::PlainHttp };
-        let stream = match self.upstream.proxy_for(&self.destination, purpose)? {
-            Some(proxy) => proxy.connect(Some(&self.destination)).await?,
-            None => connect(resolve(&self.destination.host).await?, self.destination.port).await?,
-        };
-        let request = self.request(spans)?;
-        match is_tls {
-            true => send(self.trust.connect(stream, &self.destination.host, is_grpc).await?, request, is_grpc).await,
-            false => send(stream, request, is_grpc).await,
-        }
-    }
-
-    fn request(&self, spans: Vec<Span>) -> Result<Request<Full<Bytes>>, Failure> {
         let scope = Scope { name: "sandpen".to_owned(), version: env!("CARGO_PKG_VERSION").to_owned() };
         let resource = Resource { attributes: self.resource.clone() };
         let message = ExportRequest {
@@ -192,32 +164,10 @@ impl Collector {
                 ("application/grpc", [&[0], &length[..], &message.encode_to_vec()].concat())
             }
         };
-        let request = match self.protocol {
-            Protocol::Grpc => Request::post(&self.url).header("te", "trailers"),
-            _ => Request::post(self.url.path_and_query().map_or("/", |path| path.as_str()))
-                .header("host", self.url.authority().map_or("", |authority| authority.as_str())),
-        };
-        let request = self.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
-        Ok(request.header("content-type", content_type).body(body.into())?)
+        let (mut headers, is_h2) = (self.headers.clone(), self.protocol == Protocol::Grpc);
+        headers.push(("content-type".into(), content_type.into()));
+        headers.extend(is_h2.then(|| ("te".into(), "trailers".into())));
+        self.client.send(Post { to: &self.endpoint, headers, body, is_h2 }).await?;
+        Ok(())
     }
-}
-
-async fn send(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    request: Request<Full<Bytes>>,
-    is_h2: bool,
-) -> Result<(), Failure> {
-    let response = if is_h2 {
-        let (mut sender, connection) = http2::handshake(TokioExecutor::new(), TokioIo::new(stream)).await?;
-        tokio::spawn(connection);
-        sender.send_request(request).await?
-    } else {
-        let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
-        tokio::spawn(connection);
-        sender.send_request(request).await?
-    };
-    // A gRPC call that is dropped before its trailers counts as cancelled.
-    let mut body = response.into_body();
-    while body.frame().await.transpose()?.is_some() {}
-    Ok(())
 }

@@ -11,11 +11,12 @@ use hyper::{Request, Response, StatusCode, Uri, Version};
 use hyper_util::rt::TokioIo;
 
 use super::hops::{Hops, announce_upgrade};
-use super::link::{Link, Origin, Sender};
+use super::link::{Link, Origin};
 use super::reply::Reply;
+use super::sender::Sender;
 use super::{Body, Connection};
 use crate::context::{Context, Refusal};
-use crate::keys::{self, Question, Screened};
+use crate::keys::{self, Exchange, Screened};
 use crate::lock;
 use crate::outbound::upstream::{Proxy, is_this_machine};
 use crate::secret::{Masks, mask_response, relay_websocket};
@@ -29,9 +30,9 @@ pub(super) async fn forward(
     let destination = &origin.destination;
     let asked_upgrade = request.headers().get(header::UPGRADE).cloned();
     let hops = Hops::take_from(request.headers_mut());
-    let (request, mut question, late_refusal) = if context.secrets.are_for(destination) {
-        let Screened { request, question, late_refusal } = keys::screen(context, destination, request).await?;
-        (request, Some(question), Some(late_refusal))
+    let (request, mut exchange, late_refusal) = if context.secrets.are_for(destination) {
+        let Screened { request, exchange, late_refusal } = keys::screen(context, destination, request).await?;
+        (request, Some(exchange), Some(late_refusal))
     } else {
         (request.map(|body| body.map_err(io::Error::other).boxed_unsync()), None, None)
     };
@@ -48,17 +49,14 @@ pub(super) async fn forward(
     if masks.is_some() {
         ask_for_readable_reply(request.headers_mut());
         if !swap_secrets(context, &origin, request.headers_mut()) {
-            question.iter_mut().for_each(Question::went_without_login);
+            exchange.iter_mut().for_each(Exchange::went_without_login);
         }
     }
     if let Some(login) = proxy_login.and_then(|login| HeaderValue::try_from(format!("Basic {login}")).ok()) {
         request.headers_mut().insert(header::PROXY_AUTHORIZATION, login);
     }
 
-    let sent = match &mut link.sender {
-        Sender::One(sender) => sender.send_request(request).await,
-        Sender::Two(sender) => sender.send_request(request).await,
-    };
+    let sent = link.sender.send(request).await;
     if let Some(refusal) = late_refusal.as_ref().and_then(|late| late.get()) {
         return Err(Refusal::Denied(refusal.clone()).into());
     }
@@ -86,8 +84,8 @@ pub(super) async fn forward(
         None => response.map(|body| body.map_err(io::Error::other).boxed_unsync()),
     };
     let response = response.map(|body| hops.take_from_trailers(body));
-    Ok(match question {
-        Some(question) => question.learn_from(response),
+    Ok(match exchange {
+        Some(exchange) => exchange.learn_from(response),
         None => response,
     })
 }

@@ -2,17 +2,14 @@
 
 use std::sync::Arc;
 
-use hyper::client::conn::{http1, http2};
-use hyper_util::rt::{TokioExecutor, TokioIo};
 use sandpen_policy::hosts::Destination;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::sync::{Mutex, OwnedSemaphorePermit};
+use tokio::sync::Mutex;
 
-use super::Body;
+use super::sender::{Sender, handshake};
 use crate::context::{Context, Refusal};
+use crate::lock;
 use crate::outbound::upstream::{Proxy, Purpose};
 use crate::outbound::{Server, dial};
-use crate::{limits, lock};
 
 const KEPT_LINKS: usize = 8;
 
@@ -20,11 +17,6 @@ const KEPT_LINKS: usize = 8;
 pub(super) struct Origin {
     pub destination: Destination,
     pub is_tls: bool,
-}
-
-pub(super) enum Sender {
-    One(http1::SendRequest<Body>),
-    Two(http2::SendRequest<Body>),
 }
 
 pub(super) struct Link {
@@ -116,28 +108,10 @@ async fn connect(context: &Context, origin: &Origin, server: Server, client_is_h
                 }
             })?;
         let is_h2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-        handshake(stream, is_h2, slot).await
+        handshake(stream, is_h2, Some(slot)).await
     } else {
-        handshake(stream, client_is_h2 && forwarder.is_none(), slot).await
+        handshake(stream, client_is_h2 && forwarder.is_none(), Some(slot)).await
     };
     let sender = sender.map_err(|error| Refusal::unreachable(destination, error))?;
     Ok(Link { origin: origin.clone(), sender, forwarder })
-}
-
-async fn handshake(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    is_h2: bool,
-    slot: OwnedSemaphorePermit,
-) -> hyper::Result<Sender> {
-    let stream = TokioIo::new(stream);
-    if is_h2 {
-        let (sender, connection) = http2::Builder::new(TokioExecutor::new()).handshake(stream).await?;
-        tokio::spawn(async move { (connection.await, drop(slot)) });
-        return Ok(Sender::Two(sender));
-    }
-    let mut builder = http1::Builder::new();
-    builder.preserve_header_case(true).max_headers(limits::HEADERS).allow_obsolete_multiline_headers_in_responses(true);
-    let (sender, connection) = builder.handshake(stream).await?;
-    tokio::spawn(async move { (connection.with_upgrades().await, drop(slot)) });
-    Ok(Sender::One(sender))
 }

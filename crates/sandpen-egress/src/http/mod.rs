@@ -4,15 +4,12 @@ mod forward;
 mod hops;
 mod link;
 pub(crate) mod reply;
+pub(crate) mod sender;
 
 use std::convert::Infallible;
 use std::io;
 use std::sync::{Arc, Mutex};
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use bytes::Bytes;
-use http_body_util::combinators::UnsyncBoxBody;
 use hyper::body::Incoming;
 use hyper::header::{HOST, PROXY_AUTHORIZATION};
 use hyper::service::service_fn;
@@ -25,12 +22,13 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use crate::context::Context;
+use crate::login::is_logged_in;
 use crate::outbound::Server;
 use crate::{limits, lock};
 use link::{Links, Origin};
 use reply::Reply;
+pub(crate) use sender::Body;
 
-pub(crate) type Body = UnsyncBoxBody<Bytes, io::Error>;
 type Upgrade = std::pin::Pin<Box<dyn Future<Output = io::Result<()>> + Send>>;
 
 /// Where the requests of a connection go.
@@ -130,21 +128,4 @@ impl Connection {
         }
         Ok(origin)
     }
-}
-
-/// The `user:password` in the value of a Basic authentication header.
-pub(crate) fn decode_basic(header: &[u8]) -> Option<Vec<u8>> {
-    let (scheme, encoded) = header.split_at_checked("Basic ".len())?;
-    scheme.eq_ignore_ascii_case(b"Basic ").then(|| BASE64_STANDARD.decode(encoded.trim_ascii()).ok())?
-}
-
-pub(crate) fn is_logged_in(token: Option<&str>, header: Option<&[u8]>) -> bool {
-    token.is_none_or(|token| {
-        let login = header.and_then(decode_basic).unwrap_or_default();
-        login.splitn(2, |byte| *byte == b':').nth(1).is_some_and(|password| is_token(token, password))
-    })
-}
-
-pub(crate) fn is_token(token: &str, offered: &[u8]) -> bool {
-    subtle::ConstantTimeEq::ct_eq(token.as_bytes(), offered).into()
 }

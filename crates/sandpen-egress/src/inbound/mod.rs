@@ -6,19 +6,42 @@ mod proxy;
 mod publish;
 mod socks;
 
-use std::io;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{io, net};
 
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 
-use crate::Listener;
 use crate::context::{Context, Undelivered};
 use direct::Announced;
 
 /// An error such as EMFILE comes back at once, and would spin the loop.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(20);
 const BACKLOG: i32 = 4096;
+
+/// Makes an unconnected TCP socket inside the sandbox's network, of the family of this address. It may block.
+pub type SocketMaker = Arc<dyn Fn(net::SocketAddr) -> io::Result<net::TcpStream> + Send + Sync>;
+
+/// A socket that the back end bound where the sandbox can reach it, and what to serve on it. It need not listen yet.
+pub enum Listener {
+    /// HTTP, CONNECT and SOCKS5. A token must come as the password.
+    Proxy {
+        socket: net::TcpListener,
+        token: Option<String>,
+    },
+    DnsUdp(net::UdpSocket),
+    DnsTcp(net::TcpListener),
+    /// Takes the connections that [`Gateway::expect`](crate::Gateway::expect) announced, and drops all others.
+    Direct(net::TcpListener),
+    /// Without a broker: each connection goes to what the address that it dialled stands for.
+    Transparent(net::TcpListener),
+    /// Bound on the host: each connection goes to `port` on the sandbox's loopback.
+    Published {
+        socket: net::TcpListener,
+        port: u16,
+        inside: SocketMaker,
+    },
+}
 
 /// A connection that a listener accepted.
 pub(crate) struct Client {
@@ -51,7 +74,7 @@ pub(crate) fn spawn(listener: Listener, context: Arc<Context>, announced: Arc<An
 }
 
 fn accept<F>(
-    socket: std::net::TcpListener,
+    socket: net::TcpListener,
     context: Arc<Context>,
     serve: impl Fn(Arc<Context>, Client) -> F + Send + 'static,
 ) -> io::Result<()>

@@ -11,7 +11,8 @@ use tokio::time::timeout;
 use super::{Client, socks};
 use crate::context::Context;
 use crate::http::reply::Reply;
-use crate::http::{self, Route, is_logged_in};
+use crate::http::{self, Route};
+use crate::login::is_logged_in;
 use crate::{limits, tunnel};
 
 pub(super) async fn serve(context: Arc<Context>, mut client: Client, token: Option<Arc<str>>) -> io::Result<()> {

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::Client;
 use crate::context::{Context, Refusal};
-use crate::http::is_token;
+use crate::login::is_token;
 use crate::{limits, tunnel};
 
 pub(super) const VERSION: u8 = 5;

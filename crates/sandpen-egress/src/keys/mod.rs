@@ -1,7 +1,9 @@
 //! Keeps other people's keys away from a secret's host, where one would let a command upload to an account of its own.
 //!
-//! `names` knows where keys go, `screen` judges a request, `upload` its body, and `issued` what the host handed out.
+//! `names` knows where keys go, `screen` checks a request and `upload` its body. `exchange` reads the reply, and `issued`
+//! keeps what the host handed out.
 
+mod exchange;
 mod issued;
 mod names;
 mod screen;
@@ -15,13 +17,14 @@ use sandpen_policy::hosts::Destination;
 
 use crate::context::{Context, Refusal};
 use crate::http::Body;
-pub(crate) use issued::{Issued, Question};
+pub(crate) use exchange::Exchange;
+pub(crate) use issued::Issued;
 use screen::Screen;
 
 /// A request to a secret's host in which no other key has been found so far.
 pub(crate) struct Screened {
     pub request: Request<Body>,
-    pub question: Question,
+    pub exchange: Exchange,
     /// Set when a key turns up in the rest of the body, which is then cut off.
     pub late_refusal: Arc<OnceLock<String>>,
 }
@@ -36,6 +39,6 @@ pub(crate) async fn screen(
     screen.head(&mut head, !hyper::body::Body::is_end_stream(&body))?;
     let late_refusal = Arc::default();
     let (body, whole) = upload::watch(screen.clone(), &head.headers, body, Arc::clone(&late_refusal)).await?;
-    let question = Question::new(screen, &head, whole.as_deref());
-    Ok(Screened { request: Request::from_parts(head, body), question, late_refusal })
+    let exchange = Exchange::new(screen, &head, whole.as_deref());
+    Ok(Screened { request: Request::from_parts(head, body), exchange, late_refusal })
 }

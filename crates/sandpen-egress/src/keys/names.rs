@@ -1,9 +1,7 @@
 //! Which headers, parameters and values are a credential's.
 
 use percent_encoding::percent_decode;
-use sandpen_policy::secrecy::{secret_name, secret_value};
-
-use crate::secret::KNOWN_PREFIXES;
+use sandpen_policy::secrecy::{joined, key_prefix, secret_name, secret_value};
 
 /// Ends of names that look secret, and stand for a position, a label or a count.
 const HARMLESS_ENDS: &str = "pagetoken nexttoken prevtoken previoustoken continuationtoken continuetoken \
@@ -18,10 +16,6 @@ const LOGIN_FIELDS: &str =
 
 /// Shorter runs of letters and digits turn up in ordinary names, and in UUIDs.
 const RANDOM_RUN: usize = 20;
-
-fn joined(name: &str) -> String {
-    name.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect()
-}
 
 pub(super) fn is_for_a_key(name: &str) -> bool {
     let plain = joined(name);
@@ -49,7 +43,7 @@ pub(super) fn is_trivial(value: &str) -> bool {
 
 /// Whether this is a key of a well-known maker's, under whatever name it is sent.
 pub(super) fn is_known_key(value: &str) -> bool {
-    value.starts_with("Bearer ") || KNOWN_PREFIXES.iter().any(|prefix| value.starts_with(prefix)) && is_random(value)
+    value.starts_with("Bearer ") || key_prefix(value).is_some() && is_random(value)
 }
 
 /// For a place that holds either a name or a key.

@@ -10,8 +10,8 @@ use sandpen_policy::hosts::Destination;
 use super::issued::Gift;
 use super::names::{fields, is_for_a_key, is_known_key, is_login_field, is_trivial, looks_like_a_key};
 use crate::context::{Context, Refusal};
-use crate::http::decode_basic;
 use crate::limits;
+use crate::login::decode_basic;
 
 /// What services ask for as the password, where the key is the user.
 const FILLERS: [&str; 5] = ["", "x", "X", "x-oauth-basic", "api_token"];

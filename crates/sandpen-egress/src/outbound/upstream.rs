@@ -11,6 +11,7 @@ use sandpen_policy::hosts::{Destination, Host, HostPattern};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
+use super::tcp;
 use crate::inside::first_set;
 use crate::{Variables, limits};
 
@@ -124,7 +125,7 @@ impl Proxy {
     /// Connects to the proxy, and through it if there is a destination.
     pub async fn connect(&self, through_to: Option<&Destination>) -> io::Result<TcpStream> {
         let connecting = async {
-            let mut stream = super::connect(super::resolve(&self.address.host).await?, self.address.port).await?;
+            let mut stream = tcp::connect(tcp::resolve(&self.address.host).await?, self.address.port).await?;
             match through_to {
                 Some(destination) if self.is_socks => self.ask_socks(&mut stream, destination).await?,
                 Some(destination) => self.ask_http(&mut stream, destination).await?,

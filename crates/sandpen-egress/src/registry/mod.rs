@@ -1,4 +1,4 @@
-//! Private registries: reads a package manager's own configuration, and makes a twin of it with stand-in tokens.
+//! Private registries: reads a package manager's own configuration, and makes a copy of it with stand-in tokens.
 
 mod cargo;
 mod npm;
@@ -22,7 +22,7 @@ pub struct Registry {
     pub files: Vec<PathBuf>,
 }
 
-/// Reads the configuration of `npm`, `pip` or `cargo`, and puts its twin into `inside`.
+/// Reads the configuration of `npm`, `pip` or `cargo`, and puts its copy into `inside`.
 pub fn load(
     tool: &str,
     home: &Path,

@@ -24,16 +24,16 @@ pub(super) fn load(reader: &mut Reader) -> Result<(), Error> {
     let chosen = first_set(reader.launcher, &["npm_config_registry", "NPM_CONFIG_REGISTRY"]);
     settings.extend(chosen.map(|url| ("registry", url)));
     let is_registry = |key: &str| key == "registry" || key.ends_with(":registry");
-    let mut twin = BTreeMap::new();
+    let mut copy = BTreeMap::new();
 
     for (key, url) in settings.iter().filter(|(key, _)| is_registry(key)) {
-        twin.insert(*key, reader.allow_url(&expand(reader, url)?)?);
+        copy.insert(*key, reader.allow_url(&expand(reader, url)?)?);
     }
-    let names_registries = !twin.is_empty();
+    let names_registries = !copy.is_empty();
     for (key, value) in settings.iter().filter(|(key, _)| !is_registry(key)) {
         let (place, name) = key.rsplit_once(':').filter(|_| key.starts_with("//")).unwrap_or(("", key));
         if CREDENTIALS.contains(&name) {
-            let host = match (place, twin.get("registry")) {
+            let host = match (place, copy.get("registry")) {
                 ("", None) => None,
                 ("", Some(url)) => Some(reader.host_of(url)?),
                 // The project's own .npmrc may name the registry, and the user's only its token.
@@ -44,19 +44,19 @@ pub(super) fn load(reader: &mut Reader) -> Result<(), Error> {
             // `${TOKEN?}` and a template's blank mean no token.
             let value = expand(reader, value)?;
             if !value.trim().is_empty() {
-                twin.insert(key, credential(reader, name, &value, &host)?);
+                copy.insert(key, credential(reader, name, &value, &host)?);
             }
         } else if name == "cafile" {
             reader.trust.add_bundle(trust::NPM, &reader.expand_home(&expand(reader, value)?));
         } else if !must_stay_outside(name, value) {
-            twin.insert(key, (*value).to_owned());
+            copy.insert(key, (*value).to_owned());
         }
     }
     let lists = lists.iter().filter(|(key, value)| !must_stay_outside(key, value)).map(|(key, value)| (&**key, value));
-    let all = twin.iter().map(|(key, value)| (*key, value)).chain(lists);
+    let all = copy.iter().map(|(key, value)| (*key, value)).chain(lists);
     let lines: String = all.map(|(key, value)| npm::line(key, value)).collect();
     reader.inside.add_file(trust::NPM_SETTINGS, "npmrc", lines.into());
-    reader.inside.twins.insert(path, "npmrc".into());
+    reader.inside.copies.insert(path, "npmrc".into());
     Ok(())
 }
 

@@ -24,7 +24,7 @@ pub(super) fn load(reader: &mut Reader) -> Result<(), Error> {
                 let key = name.trim_start_matches("--").to_ascii_lowercase().replace('_', "-");
                 settings.entry(section).or_default().insert(key, value.replace('\n', " "));
             }
-            reader.inside.twins.insert(path, "pip.conf".into());
+            reader.inside.copies.insert(path, "pip.conf".into());
         }
     }
     for (variable, key) in [("PIP_INDEX_URL", "index-url"), ("PIP_EXTRA_INDEX_URL", "extra-index-url")] {
@@ -35,21 +35,21 @@ pub(super) fn load(reader: &mut Reader) -> Result<(), Error> {
     }
     let netrc = reader.expand_home(first_set(reader.launcher, &["NETRC"]).unwrap_or(".netrc"));
     let netrc = if netrc.exists() { read_text(&netrc)? } else { String::new() };
-    let mut twin = String::new();
+    let mut copy = String::new();
     for (section, values) in &settings {
-        twin += &format!("[{section}]\n");
+        copy += &format!("[{section}]\n");
         for (key, value) in values {
             if URL_KEYS.contains(&key.as_str()) {
                 let urls = value.split_whitespace().map(|url| allow_index(reader, url, &netrc));
-                twin += &format!("{key} = {}\n", urls.collect::<Result<Vec<_>, _>>()?.join(" "));
+                copy += &format!("{key} = {}\n", urls.collect::<Result<Vec<_>, _>>()?.join(" "));
             } else if key == "cert" {
                 reader.trust.add_bundle(trust::PIP, &reader.expand_home(value));
             } else if !must_stay_outside(key, value) {
-                twin += &format!("{key} = {value}\n");
+                copy += &format!("{key} = {value}\n");
             }
         }
     }
-    reader.inside.add_file("PIP_CONFIG_FILE", "pip.conf", twin.into());
+    reader.inside.add_file("PIP_CONFIG_FILE", "pip.conf", copy.into());
     Ok(())
 }
 

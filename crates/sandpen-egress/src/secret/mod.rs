@@ -13,35 +13,16 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use hyper::header::{AUTHORIZATION, HOST, HeaderMap, HeaderValue};
 use sandpen_policy::hosts::{Destination, Host, HostPattern};
+use sandpen_policy::secrecy::key_prefix;
 
-use crate::http::decode_basic;
 use crate::inside::{random_hex, read_text};
+use crate::login::decode_basic;
 use crate::{Error, limits};
 use authority::Authority;
 pub(crate) use mask::Masks;
 pub(crate) use response::mask_response;
 pub(crate) use websocket::relay_websocket;
 
-/// Public beginnings of keys. Some tools choose how to send a key, or reject it, by its beginning.
-pub(crate) const KNOWN_PREFIXES: &[&str] = &[
-    "sk-ant-api03-",
-    "sk-ant-oat01-",
-    "sk-ant-",
-    "sk-proj-",
-    "sk-",
-    "github_pat_",
-    "ghp_",
-    "gho_",
-    "ghs_",
-    "ghu_",
-    "glpat-",
-    "hf_",
-    "npm_",
-    "pypi-",
-    "xoxb-",
-    "xoxp-",
-    "Bearer ",
-];
 const MARK: &str = "sandpen";
 const MIN_RANDOM_DIGITS: usize = 12;
 
@@ -74,7 +55,8 @@ impl Secret {
         if let Some(problem) = problem {
             return Err(Error::Secret { name: name.to_owned(), problem: problem.to_owned() });
         }
-        let prefix = KNOWN_PREFIXES.iter().find(|prefix| value.starts_with(**prefix)).unwrap_or(&"");
+        // Some tools choose how to send a key, or reject it, by its beginning.
+        let prefix = key_prefix(value).unwrap_or(if value.starts_with("Bearer ") { "Bearer " } else { "" });
         let digits = value.len().saturating_sub(prefix.len() + MARK.len()).max(MIN_RANDOM_DIGITS);
         let stand_in = format!("{prefix}{MARK}{}", random_hex(digits)?);
         Ok(Self { name: name.to_owned(), value: value.to_owned(), stand_in, hosts })

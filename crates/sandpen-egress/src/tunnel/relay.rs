@@ -5,16 +5,9 @@ use std::net::Shutdown;
 
 use tokio::net::TcpStream;
 
-use super::splice::Pipes;
+use super::splice::{Moved, Pipes};
 
 const BUFFER_BYTES: usize = if cfg!(target_os = "linux") { 16 * 1024 } else { 128 * 1024 };
-
-/// What one turn of a direction did.
-pub(super) enum Moved {
-    Bytes(usize),
-    /// The source has ended, or the other side takes no more. The opposite direction may still hold an answer.
-    End,
-}
 
 /// `undelivered` is dropped once all from inside has been passed on.
 pub(crate) async fn relay(

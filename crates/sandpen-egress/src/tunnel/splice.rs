@@ -3,6 +3,13 @@
 #[cfg(target_os = "linux")]
 pub(crate) use linux::Pipes;
 
+/// What one turn of a direction did.
+pub(crate) enum Moved {
+    Bytes(usize),
+    /// The source has ended, or the other side takes no more. The opposite direction may still hold an answer.
+    End,
+}
+
 #[cfg(not(target_os = "linux"))]
 #[derive(Default)]
 pub(crate) struct Pipes {}
@@ -10,11 +17,11 @@ pub(crate) struct Pipes {}
 #[cfg(not(target_os = "linux"))]
 impl Pipes {
     /// There is no `splice` here, so the caller copies.
-    pub(super) async fn splice(
+    pub async fn splice(
         &self,
         _from: &tokio::net::TcpStream,
         _to: &tokio::net::TcpStream,
-    ) -> Option<std::io::Result<super::relay::Moved>> {
+    ) -> Option<std::io::Result<Moved>> {
         None
     }
 }
@@ -30,8 +37,8 @@ mod linux {
     use tokio::net::TcpStream;
     use tokio::sync::Semaphore;
 
+    use super::Moved;
     use crate::lock;
-    use crate::tunnel::relay::Moved;
 
     /// Pipe buffers count against a quota that all of the user's processes share.
     const MAX_PIPES: usize = 4;
@@ -51,7 +58,7 @@ mod linux {
 
     impl Pipes {
         /// Moves what `from` has ready. `None` means that no pipe is free, and the caller must copy.
-        pub(in crate::tunnel) async fn splice(&self, from: &TcpStream, to: &TcpStream) -> Option<io::Result<Moved>> {
+        pub async fn splice(&self, from: &TcpStream, to: &TcpStream) -> Option<io::Result<Moved>> {
             let _loan = self.loans.try_acquire().ok()?;
             let (reader, writer) = lock(&self.empty).pop().or_else(new_pipe)?;
             let filled = from.try_io(Interest::READABLE, || shift(from, &writer, PIPE_BYTES));

@@ -29,7 +29,7 @@ pub(super) async fn check_hello(
     destination: &Destination,
 ) -> io::Result<Hello> {
     let verdict = match timeout(limits::HEAD_TIME, read_hello(client)).await {
-        Ok(Ok(accepted)) => judge(context, destination, &accepted),
+        Ok(Ok(accepted)) => check_name(context, destination, &accepted),
         Ok(Err(error)) if error.kind() != io::ErrorKind::InvalidData => return Err(error),
         _ => Err(context.deny(destination, "the TLS handshake is malformed, too large or too slow".to_owned(), None)),
     };
@@ -39,7 +39,7 @@ pub(super) async fn check_hello(
     Ok(verdict?)
 }
 
-fn judge(context: &Context, destination: &Destination, accepted: &Accepted) -> Result<Hello, Refusal> {
+fn check_name(context: &Context, destination: &Destination, accepted: &Accepted) -> Result<Hello, Refusal> {
     let hello = accepted.client_hello();
     let malformed = |_| context.deny(destination, "the TLS server name is malformed".to_owned(), None);
     let name: Option<Host> = hello.server_name().map(str::parse).transpose().map_err(malformed)?;

@@ -1,4 +1,4 @@
-//! The twins of package managers' configuration.
+//! The copies of package managers' configuration.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;

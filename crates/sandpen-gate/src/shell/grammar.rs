@@ -4,8 +4,15 @@ use std::rc::Rc;
 
 use brush_parser::{ParserOptions, SourceSpan, ast};
 
-use super::tokens::Token;
 use super::{Command, Part, Pipeline, Redirect, Script, Stage, Word, bare};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Token {
+    Keyword(&'static str),
+    Operator(&'static str),
+    /// An index into the words.
+    Word(usize),
+}
 
 /// `None` on a syntax error, and then `words` is untouched.
 pub(super) fn tree(tokens: &[Token], words: &mut [Word]) -> Option<Script> {

@@ -1,14 +1,7 @@
 //! Splits a script into keywords, operators and words, and counts how deep it nests.
 
-use super::{Part, Scanner, Script, TooDeep, Word, bare, grammar, literal};
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Token {
-    Keyword(&'static str),
-    Operator(&'static str),
-    /// An index into the words.
-    Word(usize),
-}
+use super::grammar::{self, Token};
+use super::{Part, Scanner, Script, TooDeep, Word, bare, literal};
 
 /// Each operator as written, longest first, and the one that the grammar gets for it.
 #[rustfmt::skip]

@@ -1,5 +1,7 @@
 //! Expands words as far as the line itself tells: quotes, `~`, braces, variables and substitutions.
 
+use sandpen_policy::secrecy::names_the_secret_itself;
+
 use super::{Traced, Tracer};
 use crate::shell::{Part, Word, assignment};
 use crate::unknown::Origin;
@@ -104,13 +106,12 @@ impl Tracer<'_> {
     }
 
     fn variable(&self, name: &str, fallback: Option<String>) -> String {
-        let is_secret = || self.detector.knowledge.catalog.has_name("secret-name", name);
         match (self.variables.get(name), fallback) {
             (Some(value), Some(fallback)) if value.is_empty() => fallback,
             (Some(value), _) => value.clone(),
             (None, _) if name == "PWD" => self.detector.folder.clone(),
             (None, _) if name == "IFS" => " ".into(),
-            (None, _) if is_secret() => Origin::SECRET_VARIABLE.text(),
+            (None, _) if names_the_secret_itself(name) => (Origin::SECRET_VARIABLE | Origin::UNSET).text(),
             (None, Some(fallback)) if !fallback.is_empty() => fallback,
             (None, _) => Origin::UNSET.text(),
         }

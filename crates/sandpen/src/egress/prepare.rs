@@ -104,15 +104,15 @@ fn registries(
 }
 
 fn show(plan: &mut Plan, context: &Context, inside: Inside, own: &Path) -> Files {
-    let Inside { variables, path_variables, files, twins } = inside;
+    let Inside { variables, path_variables, files, copies } = inside;
     let paths = path_variables.into_iter().map(|(name, file)| (name, own.join(FOLDER).join(file).into_os_string()));
     for (name, value) in variables.into_iter().map(|(name, value)| (name, value.into())).chain(paths) {
         if context.policy.layers.iter().all(|layer| !layer.settings.env.set.contains_key(&name)) {
             plan.env.insert(name.into(), value);
         }
     }
-    for (original, twin) in twins {
-        plan.stand_in(&original, files.get(&twin).cloned().unwrap_or_default());
+    for (original, copy) in copies {
+        plan.stand_in(&original, files.get(&copy).cloned().unwrap_or_default());
     }
     files.into_iter().map(|(name, content)| (Path::new(FOLDER).join(name).into(), content)).collect()
 }
