@@ -107,7 +107,7 @@ fn broker_paths(input: &[u8]) {
     let follow = first % 2 == 1 || name.ends_with(b"/");
     let identity = |entry: std::fs::Metadata| (entry.dev(), entry.ino());
     let kernel = if follow { path.metadata() } else { path.symlink_metadata() }.map(identity);
-    match sandpen::internal::leads_to(&PLAN, &path, follow) {
+    match sandpen::leads_to(&PLAN, &path, follow) {
         Ok(real) => {
             let real = real.unwrap();
             assert!(real.parent().is_none_or(|folder| folder.canonicalize().unwrap() == folder), "{real:?}");

@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
-use sandpen::internal::{self, Stored};
-use sandpen_policy::Request;
+use sandpen::caches::{self, Stored};
 use sandpen_policy::files::name_for;
 use sandpen_policy::pattern::wildcard;
 use sandpen_policy::text::{printable, size};
 use sandpen_policy::units::Timeout;
+use sandpen_policy::{Machine, Request};
 
 use crate::output::{say, show, show_json};
 
@@ -60,8 +60,8 @@ fn owner(caches: &Stored) -> String {
 
 impl Cache {
     pub fn run(self) -> anyhow::Result<u8> {
-        let machine = internal::machine()?;
-        let mut stored = internal::stored(&machine);
+        let machine = Machine::current()?;
+        let mut stored = caches::list()?;
         let named = |workspace| sandpen_policy::workspace(&machine, &Request { workspace, ..Request::default() });
         let here = named(None)?;
         for caches in stored.iter_mut().filter(|caches| caches.folder.ends_with(name_for(&here))) {

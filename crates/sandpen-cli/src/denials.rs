@@ -1,7 +1,7 @@
 //! `sandpen denials`.
 
 use anyhow::Context;
-use sandpen::internal::Status;
+use sandpen::inside::Status;
 
 use crate::output::{show, show_json};
 

@@ -1,6 +1,6 @@
 //! `sandpen describe`.
 
-use sandpen::internal;
+use sandpen::Builder;
 
 use crate::options::Options;
 use crate::output::{show, show_json};
@@ -20,7 +20,7 @@ pub struct Describe {
 impl Describe {
     pub fn run(self) -> anyhow::Result<u8> {
         if self.native {
-            return show(internal::native(internal::machine()?, self.options.question())?.trim_end()).map(|()| 0);
+            return show(Builder::from(self.options.question()).native_policy()?.trim_end()).map(|()| 0);
         }
         let description = self.options.plan()?.describe();
         if self.json { show_json(&description) } else { show(description.to_string().trim_end()) }.map(|()| 0)

@@ -1,35 +1,8 @@
-//! `sandpen gate`, and the flags that turn the gate on.
+//! `sandpen gate`.
 
 use std::ffi::OsString;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
-use sandpen::{Approval, internal};
-use sandpen_gate::{Decision, Verdict};
-use sandpen_policy::{Plan, Policy, Request};
-
 use crate::options::Options;
-use crate::output::{say, show, show_json};
-
-#[derive(clap::Args, Clone, Default, PartialEq)]
-#[command(next_help_heading = "Gate")]
-pub struct GateOptions {
-    /// What happens to a command that the gate flags [default: auto]
-    #[arg(long, value_name = "MODE", value_parser = approval())]
-    approval: Option<Approval>,
-    /// Never run this program with these words among its arguments: 'git push --force'
-    #[arg(long, value_name = "RULE")]
-    deny_command: Vec<String>,
-}
-
-fn approval() -> impl TypedValueParser<Value = Approval> {
-    PossibleValuesParser::new(Approval::ALL.iter().map(|mode| mode.name())).try_map(|word| word.parse::<Approval>())
-}
-
-impl GateOptions {
-    pub fn add_to(self, request: &mut Request) {
-        (request.flags.gate.approval, request.flags.gate.deny) = (self.approval, self.deny_command);
-    }
-}
 
 #[derive(clap::Args)]
 pub struct Gate {
@@ -43,21 +16,28 @@ pub struct Gate {
     options: Options,
 }
 
-#[derive(serde::Serialize)]
-struct Versioned<'a> {
-    version: u32,
-    #[serde(flatten)]
-    verdict: &'a Verdict,
-}
-
 impl Gate {
+    #[cfg(not(feature = "gate"))]
     pub fn run(self) -> anyhow::Result<u8> {
-        let (machine, request) = (internal::machine()?, self.options.question());
-        let policy = Policy::load(&machine, &request)?;
-        let plan = Plan::of(&policy, &machine, &request, policy.broker())?;
-        policy.notices.iter().for_each(say);
-        let gate = internal::build_gate(&policy, &machine, &plan)?;
-        let verdict = gate.check(&sandpen_gate::Request::line(self.line).cwd(plan.cwd));
+        anyhow::bail!("this sandpen was built without the cargo feature `gate`")
+    }
+
+    #[cfg(feature = "gate")]
+    pub fn run(self) -> anyhow::Result<u8> {
+        use sandpen::gate::{Decision, Verdict};
+
+        use crate::output::{say, show, show_json};
+
+        #[derive(serde::Serialize)]
+        struct Versioned<'a> {
+            version: u32,
+            #[serde(flatten)]
+            verdict: &'a Verdict,
+        }
+
+        let gate = sandpen::Builder::from(self.options.question()).gate()?;
+        gate.notices().iter().for_each(say);
+        let verdict = gate.check(self.line);
         let (word, status) = match verdict.decision {
             Decision::Allow => ("allow", 0),
             Decision::Deny => ("deny", 1),

@@ -2,10 +2,9 @@
 
 use std::path::PathBuf;
 
-use sandpen::internal;
-use sandpen_policy::Request;
 use sandpen_policy::grants::Store;
 use sandpen_policy::text::printable;
+use sandpen_policy::{Machine, Request};
 
 use crate::output::show;
 
@@ -21,7 +20,7 @@ pub struct Grants {
 
 impl Grants {
     pub fn run(self) -> anyhow::Result<u8> {
-        let machine = internal::machine()?;
+        let machine = Machine::current()?;
         let workspace =
             sandpen_policy::workspace(&machine, &Request { workspace: self.workspace, ..Request::default() })?;
         let store = Store::of(&machine, &workspace);

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
-use sandpen::{Mode, internal};
+use sandpen::Mode;
 use sandpen_policy::text::printable;
 use sandpen_policy::{Machine, Policy, Request, Settings};
 use toml::{Table, Value};
@@ -23,7 +23,7 @@ pub struct Import {
 
 impl Import {
     pub fn run(self) -> anyhow::Result<u8> {
-        let machine = internal::machine()?;
+        let machine = Machine::current()?;
         let translated = read_text(&self.file).and_then(|text| translate(&text, &self.file, &machine));
         let (tool, Translation { settings, gaps }) = translated.with_context(|| self.file.display().to_string())?;
         let mut text = format!("# Imported from settings of {tool}. sandpen's built-in guards apply on top.\n");

@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
-use sandpen::internal;
 use sandpen_policy::files::{Existing, write_whole};
-use sandpen_policy::{PROJECT_FILE, Request};
+use sandpen_policy::{Machine, PROJECT_FILE, Request};
 
 use crate::output::say;
 
@@ -19,7 +18,7 @@ pub struct Init {
 impl Init {
     pub fn run(self) -> anyhow::Result<u8> {
         let request = Request { workspace: self.workspace, ..Request::default() };
-        let machine = internal::machine()?;
+        let machine = Machine::current()?;
         let workspace = sandpen_policy::workspace(&machine, &request)?;
         let path = workspace.join(PROJECT_FILE);
         let written = write_whole(&path, include_bytes!("template.toml"), Existing::Keep);

@@ -1,6 +1,6 @@
 //! The `sandpen` command.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod cache;
 mod denials;
@@ -8,6 +8,7 @@ mod describe;
 mod doctor;
 mod foreign;
 mod gate;
+mod gate_options;
 mod grants;
 mod import;
 mod init;

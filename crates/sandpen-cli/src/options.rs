@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use sandpen::internal::{self, Status};
-use sandpen::{Backend, Guarantee, Mode};
+use sandpen::inside::Status;
+use sandpen::{Backend, Builder, Guarantee, Mode};
 use sandpen_policy::settings::{Files, Limits};
 use sandpen_policy::units::{Size, Timeout};
-use sandpen_policy::{Plan, Policy, Request};
+use sandpen_policy::{Machine, Plan, Policy, Request};
 
+use crate::gate_options::GateOptions;
 use crate::network_options::NetworkOptions;
 use crate::output::say;
 
@@ -90,7 +91,7 @@ pub struct Options {
     #[command(flatten)]
     network: NetworkOptions,
     #[command(flatten)]
-    gate: crate::gate::GateOptions,
+    gate: GateOptions,
 }
 
 impl Options {
@@ -148,13 +149,12 @@ impl Options {
             return Ok(status.context("cannot ask the sandbox around this process")?.plan);
         }
         let request = self.question();
-        // Only starting a sandbox shows which back end works here.
-        let plan = match internal::from_request(request.clone(), false, true).build() {
-            Ok(sandbox) => internal::plan_of(&sandbox).clone(),
+        let plan = match Builder::from(request.clone()).plan() {
+            Ok(plan) => plan,
             Err(error) if error.kind() == sandpen::ErrorKind::Policy => return Err(error.into()),
             Err(error) => {
                 say(error);
-                let machine = internal::machine()?;
+                let machine = Machine::current()?;
                 let policy = Policy::load(&machine, &request)?;
                 Plan::of(&policy, &machine, &request, policy.broker())?
             }

@@ -1,6 +1,6 @@
 //! `sandpen profiles`.
 
-use sandpen::internal;
+use sandpen_policy::Machine;
 use sandpen_policy::profiles::Profile;
 use sandpen_policy::text::printable;
 use serde_json::json;
@@ -18,7 +18,7 @@ pub struct Profiles {
 
 impl Profiles {
     pub fn run(self) -> anyhow::Result<u8> {
-        let machine = internal::machine()?;
+        let machine = Machine::current()?;
         if let Some(name) = self.name {
             let profile = Profile::find(&machine, &name)?;
             let text = String::from_utf8_lossy(&profile.bytes).replace('\t', "    ");

@@ -4,9 +4,9 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use sandpen::{Backend, Denial, Guarantee, Outcome, internal};
-use sandpen_policy::Request;
+use sandpen::{Backend, Denial, Guarantee, Outcome};
 use sandpen_policy::files::append_whole;
+use sandpen_policy::{Machine, Request};
 use serde::Serialize;
 
 #[derive(Default, Serialize)]
@@ -51,7 +51,7 @@ pub struct ReportFile(PathBuf, File);
 
 impl ReportFile {
     pub fn create(path: &Path, request: &Request) -> anyhow::Result<Self> {
-        let path = sandpen_policy::output_path(&internal::machine()?, request, path)?;
+        let path = sandpen_policy::output_path(&Machine::current()?, request, path)?;
         // Appending keeps a stream such as /dev/stderr whole.
         let file = if path.starts_with("/dev") && !path.starts_with("/dev/shm") {
             File::options().append(true).open(&path)

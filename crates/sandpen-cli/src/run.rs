@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use sandpen::{Denial, ErrorKind, Outcome, Sandbox, internal};
+use sandpen::{Builder, Denial, ErrorKind, Outcome, Sandbox, shell};
 use sandpen_policy::Request;
 use sandpen_policy::text::shell_words;
 
@@ -12,7 +12,6 @@ use crate::options::Options;
 use crate::output::say;
 use crate::report::{Report, ReportFile};
 
-#[cfg(target_os = "linux")]
 const INTERRUPT: i32 = 2;
 const SCREENFUL: usize = 12;
 
@@ -54,15 +53,14 @@ impl Run {
         let file = self.report.map(|path| ReportFile::create(&path, &request)).transpose()?;
         let mut report = Report::default();
         let argv = match self.line {
-            Some(line) => internal::argv_of(&line),
-            None if self.program.is_empty() => vec![std::env::var_os("SHELL").unwrap_or_else(internal::line_shell)],
+            Some(line) => shell::argv(&line),
+            None if self.program.is_empty() => vec![std::env::var_os("SHELL").unwrap_or_else(shell::program)],
             None => self.program,
         };
         let status = confined(request, &argv, self.quiet, &mut report);
         file.map_or(Ok(()), |file| file.write(&report))?;
-        #[cfg(target_os = "linux")]
         if report.signal == Some(INTERRUPT) {
-            internal::die_of_interrupt();
+            sandpen::pass_on_interrupt();
         }
         Ok(status)
     }
@@ -81,8 +79,6 @@ pub fn confined_with(
     report: &mut Report,
     ready: impl FnOnce(&Sandbox),
 ) -> u8 {
-    #[cfg(target_os = "linux")]
-    internal::use_one_heap();
     let run = |sandbox: Sandbox, report: &mut Report| {
         (report.backend, report.unenforced) = (Some(sandbox.backend()), sandbox.unenforced());
         sandbox.notices().iter().filter(|_| !quiet).for_each(say);
@@ -93,12 +89,7 @@ pub fn confined_with(
         report.denials = sandbox.close();
         outcome
     };
-    let builder = internal::ask_about_commands_on_terminal(internal::from_request(
-        Request { argv: argv.into(), ..request },
-        true,
-        false,
-    ));
-    let outcome = builder.build().and_then(|sandbox| run(sandbox, report));
+    let outcome = Builder::from(request).for_one_command(argv).build().and_then(|sandbox| run(sandbox, report));
     if !quiet {
         closing_lines(&report.denials, outcome.as_ref().ok());
     }

@@ -2,8 +2,7 @@
 
 use std::path::PathBuf;
 
-use sandpen::internal;
-use sandpen_policy::{PROJECT_FILE, Policy, Request, locks};
+use sandpen_policy::{Machine, PROJECT_FILE, Policy, Request, locks};
 
 use crate::output::say;
 
@@ -16,7 +15,7 @@ pub struct Trust {
 
 impl Trust {
     pub fn run(self) -> anyhow::Result<u8> {
-        let machine = internal::machine()?;
+        let machine = Machine::current()?;
         let workspace =
             sandpen_policy::workspace(&machine, &Request { workspace: self.workspace, ..Request::default() })?;
         let settings = sandpen_policy::trust(&machine, &workspace)?;

@@ -2,9 +2,8 @@
 
 use std::path::PathBuf;
 
-use sandpen::internal;
-use sandpen_policy::Access;
 use sandpen_policy::text::{printable, shell_words};
+use sandpen_policy::{Access, Machine};
 
 use crate::options::Options;
 use crate::output::{show, show_json};
@@ -30,7 +29,7 @@ pub struct Why {
 
 impl Why {
     pub fn run(self) -> anyhow::Result<u8> {
-        let (plan, machine) = (self.options.plan()?, internal::machine()?);
+        let (plan, machine) = (self.options.plan()?, Machine::current()?);
         let path = machine.cwd.join(machine.expand(&self.target));
         let answer = match self.access {
             Verb::Read => plan.why(Access::Read, &path),

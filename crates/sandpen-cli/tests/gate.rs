@@ -1,6 +1,6 @@
 //! The gate as the policy, the flags and the subcommands reach it. Its verdicts are tested in its own crate.
 
-#![cfg(unix)]
+#![cfg(all(unix, feature = "gate"))]
 #![allow(clippy::unwrap_used, reason = "a panic is how a test's helper fails")]
 
 mod common;

@@ -61,7 +61,12 @@ pub struct Machine {
 }
 
 impl Machine {
-    pub fn current(user: Option<u32>) -> Result<Self> {
+    /// Facts about this process.
+    pub fn current() -> Result<Self> {
+        #[cfg(unix)]
+        let user = Some(rustix::process::geteuid().as_raw());
+        #[cfg(not(unix))]
+        let user = None;
         let home = env::home_dir().filter(|home| home.is_absolute());
         Ok(Self {
             home: home.ok_or_else(|| Error::invalid("HOME", "not an absolute path; set it to your home folder"))?,

@@ -7,8 +7,9 @@ use std::time::Duration;
 use sandpen_policy::units::{Size, Timeout};
 use sandpen_policy::{Machine, Policy, Request};
 
+use crate::approval::Hooks;
 use crate::backend::Context;
-use crate::{Backend, Error, Guarantee, Mode, Sandbox};
+use crate::{Backend, Error, ErrorKind, Guarantee, Mode, Sandbox};
 
 /// Describes a [`Sandbox`]. Each method does what the flag of that name does, on top of the system's, the user's and the
 /// workspace's policy files. A relative path starts at the current directory.
@@ -18,9 +19,27 @@ pub struct Builder {
     pub(crate) request: Request,
     /// The first value that could not be read.
     pub(crate) mistake: Option<String>,
-    pub(crate) hooks: crate::approval::Hooks,
-    shares_streams: bool,
-    only_looking: bool,
+    pub(crate) hooks: Hooks,
+    pub(crate) is_for_one_command: bool,
+}
+
+/// Starts from settings that are held as a value, such as parsed flags.
+impl From<Request> for Builder {
+    fn from(request: Request) -> Self {
+        Self { request, ..Self::default() }
+    }
+}
+
+impl Sandbox {
+    /// Starts a sandbox with the default policy, for the project around the current directory.
+    pub fn new() -> Result<Self, Error> {
+        Self::builder().build()
+    }
+
+    /// Describes a sandbox.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
 }
 
 macro_rules! path_lists {
@@ -144,31 +163,37 @@ impl Builder {
 
     /// Starts the sandbox. It fails rather than enforce less than the policy asks.
     pub fn build(self) -> Result<Sandbox, Error> {
-        let Self { request, mistake, hooks, shares_streams, only_looking } = self;
-        if let Some(mistake) = mistake {
-            return Err(Error::new(crate::ErrorKind::Policy, mistake));
-        }
-        let mut machine = machine()?;
-        for (name, value) in &request.launcher_env {
-            machine.env.remove(std::ffi::OsStr::new(name));
-            machine.env.extend(value.iter().map(|value| (name.into(), value.into())));
-        }
-        let mut policy = Policy::load(&machine, &request)?;
+        self.start(false)
+    }
+
+    /// See `Context` for `only_looking`.
+    pub(crate) fn start(self, only_looking: bool) -> Result<Sandbox, Error> {
+        #[cfg(target_os = "linux")]
+        self.is_for_one_command.then(crate::backend::linux::use_one_heap);
+        let (machine, mut policy) = self.load()?;
+        let Self { request, hooks, is_for_one_command: shares_streams, .. } = self;
         policy.add_stored_grants(&machine, &request)?;
         Sandbox::start(Context { machine, request, policy, hooks, shares_streams, only_looking })
     }
-}
 
-/// A builder for the binary: see `Context` for the two switches.
-pub fn from_request(request: Request, shares_streams: bool, only_looking: bool) -> Builder {
-    Builder { request, shares_streams, only_looking, ..Builder::default() }
-}
+    pub(crate) fn load(&self) -> Result<(Machine, Policy), Error> {
+        self.check_values()?;
+        let mut machine = Machine::current()?;
+        for (name, value) in &self.request.launcher_env {
+            machine.env.remove(std::ffi::OsStr::new(name));
+            machine.env.extend(value.iter().map(|value| (name.into(), value.into())));
+        }
+        let policy = Policy::load(&machine, &self.request)?;
+        if !cfg!(feature = "gate") && policy.has_gate() {
+            let cause = if policy.sets_gate() { "a `gate` setting" } else { "the mode `assistant`" };
+            let problem =
+                format!("{cause} needs the gate, and this sandpen was built without the cargo feature `gate`");
+            return Err(Error::new(ErrorKind::Policy, problem));
+        }
+        Ok((machine, policy))
+    }
 
-/// Facts about this process.
-pub fn machine() -> Result<Machine, Error> {
-    #[cfg(unix)]
-    let user = Some(rustix::process::geteuid().as_raw());
-    #[cfg(not(unix))]
-    let user = None;
-    Ok(Machine::current(user)?)
+    pub(crate) fn check_values(&self) -> Result<(), Error> {
+        self.mistake.as_ref().map_or(Ok(()), |mistake| Err(Error::new(ErrorKind::Policy, mistake)))
+    }
 }

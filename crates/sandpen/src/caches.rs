@@ -1,4 +1,4 @@
-//! The folders in which each workspace's private caches are kept, and temp folders that clear themselves away.
+//! The folders in which each workspace's private caches are kept.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -9,6 +9,8 @@ use sandpen_policy::files::{Existing, children, is_name_for_a_path, read_small, 
 use sandpen_policy::{Machine, Plan};
 use serde::{Deserialize, Serialize};
 
+use crate::Error;
+
 const RECORD: &str = "workspace.json";
 
 #[derive(Serialize, Deserialize)]
@@ -18,6 +20,8 @@ struct Record {
 }
 
 /// One workspace's private caches.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Stored {
     /// Where they are.
     pub folder: PathBuf,
@@ -28,7 +32,7 @@ pub struct Stored {
 }
 
 /// Held by a sandbox while it runs.
-pub struct Claim {
+pub(crate) struct Claim {
     /// Shared among a workspace's sandboxes, so that their caches aren't cleared under them.
     pub in_use: File,
     /// The folder of all the user's caches, where their brokers keep notes.
@@ -36,7 +40,7 @@ pub struct Claim {
 }
 
 /// Makes the workspace's folder. Without one, as in a read-only home, caches last only as long as the sandbox.
-pub fn prepare(plan: &Plan) -> Option<Claim> {
+pub(crate) fn prepare(plan: &Plan) -> Option<Claim> {
     let (folder, record) = (&plan.cache_root, plan.cache_root.join(RECORD));
     let all = folder.parent()?;
     let content = serde_json::to_vec(&Record { version: 1, workspace: plan.workspace.display().to_string() }).ok()?;
@@ -61,7 +65,7 @@ pub fn prepare(plan: &Plan) -> Option<Claim> {
 }
 
 /// Makes folders that only this user can enter.
-pub fn private_folder() -> fs::DirBuilder {
+pub(crate) fn private_folder() -> fs::DirBuilder {
     #[cfg_attr(not(unix), allow(unused_mut, reason = "there the parent's access list is inherited"))]
     let mut builder = fs::DirBuilder::new();
     #[cfg(unix)]
@@ -70,7 +74,7 @@ pub fn private_folder() -> fs::DirBuilder {
 }
 
 /// Makes the folder that holds the shadows. If that can't be done, they are left out.
-pub fn make_scratch(plan: &mut Plan) {
+pub(crate) fn make_scratch(plan: &mut Plan) {
     let folder = plan.shadow_folder();
     if plan.shadows.iter().any(|shadow| shadow.in_use) && (folder.is_dir() || fs::create_dir(&folder).is_ok()) {
         plan.use_shadows();
@@ -84,7 +88,7 @@ fn read_record(path: &Path) -> Option<Record> {
 }
 
 /// Every workspace's, also where the record is damaged or missing.
-pub fn stored(machine: &Machine) -> Vec<Stored> {
+pub fn list() -> Result<Vec<Stored>, Error> {
     let read = |folder: PathBuf| {
         let path = folder.join(RECORD);
         let workspace = read_record(&path).map(|record| record.workspace.into());
@@ -92,7 +96,7 @@ pub fn stored(machine: &Machine) -> Vec<Stored> {
         let used = path.metadata().or_else(|_| folder.metadata()).and_then(|entry| entry.modified()).ok();
         is_ours.then_some(Stored { folder, workspace, used })
     };
-    children(&machine.cache_dir()).into_iter().filter_map(read).collect()
+    Ok(children(&Machine::current()?.cache_dir()).into_iter().filter_map(read).collect())
 }
 
 impl Stored {
@@ -129,7 +133,7 @@ impl Stored {
 }
 
 /// Removes a folder, also where what is in it was made read-only, as Go's modules and overlay work folders are.
-pub fn remove_tree(top: &Path) -> io::Result<()> {
+pub(crate) fn remove_tree(top: &Path) -> io::Result<()> {
     let Ok(_entry) = top.symlink_metadata() else { return Ok(()) };
     // In a shared temp folder, another user can take a name once it is free.
     #[cfg(unix)]
@@ -151,7 +155,7 @@ pub fn remove_tree(top: &Path) -> io::Result<()> {
 }
 
 /// A folder that only this user can enter, removed when dropped.
-pub struct TempTree(PathBuf);
+pub(crate) struct TempTree(PathBuf);
 
 impl TempTree {
     /// Makes one with a name that can't be guessed.

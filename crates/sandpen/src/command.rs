@@ -3,29 +3,31 @@
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
-use crate::approval::Ask;
+use sandpen_policy::Plan;
+
+use crate::approval::Warden;
 use crate::launch::{Launch, Streams};
-use crate::sandbox::plan_of;
-use crate::{Child, Error, Outcome, Sandbox, Stdio};
+use crate::{Answer, Child, Error, Outcome, Question, Stdio};
 
 pub(crate) static INHERITED: [Stdio; 3] = [Stdio::inherit(), Stdio::inherit(), Stdio::inherit()];
 pub(crate) static CAPTURED: [Stdio; 3] = [Stdio::null(), Stdio::piped(), Stdio::piped()];
 
-/// A command to run in a [`Sandbox`], shaped like [`std::process::Command`].
+/// A command to run in a [`Sandbox`](crate::Sandbox), shaped like [`std::process::Command`].
 pub struct Command<'a> {
-    sandbox: &'a Sandbox,
+    plan: &'a Plan,
     pub(crate) launch: Launch,
     streams: [Option<Stdio>; 3],
     terminal: Option<(u16, u16)>,
 }
 
 impl<'a> Command<'a> {
-    pub(crate) fn new(sandbox: &'a Sandbox, argv: Vec<OsString>) -> Self {
-        let plan = plan_of(sandbox);
+    pub(crate) fn new(warden: &'a Arc<Warden>, argv: Vec<OsString>) -> Self {
+        let plan = &warden.first.journal.plan;
         let launch = Launch {
-            warden: sandbox.warden.clone(),
+            warden: warden.clone(),
             argv,
             env: plan.env.clone(),
             cwd: plan.cwd.clone(),
@@ -34,7 +36,7 @@ impl<'a> Command<'a> {
             justification: None,
             ask: None,
         };
-        Self { sandbox, launch, streams: [None, None, None], terminal: None }
+        Self { plan, launch, streams: [None, None, None], terminal: None }
     }
 
     /// Adds an argument. It arrives byte for byte, through no shell.
@@ -62,7 +64,7 @@ impl<'a> Command<'a> {
 
     /// Where the command starts. A relative path starts at the workspace. It grants nothing.
     pub fn current_dir(&mut self, folder: impl AsRef<Path>) -> &mut Self {
-        self.launch.cwd = self.sandbox.workspace().join(folder);
+        self.launch.cwd = self.plan.workspace.join(folder);
         self.env("PWD", self.launch.cwd.clone())
     }
 
@@ -86,7 +88,7 @@ impl<'a> Command<'a> {
 
     /// Ends the command after this time, or after the policy's if that is shorter.
     pub fn timeout(&mut self, time: Duration) -> &mut Self {
-        self.launch.timeout = Some(plan_of(self.sandbox).timeout.map_or(time, |most| most.min(time)));
+        self.launch.timeout = Some(self.plan.timeout.map_or(time, |most| most.min(time)));
         self
     }
 
@@ -106,6 +108,13 @@ impl<'a> Command<'a> {
     /// Why the agent wants to run it, for the gate's judge.
     pub fn justification(&mut self, text: impl Into<String>) -> &mut Self {
         self.launch.justification = Some(text.into());
+        self
+    }
+
+    /// Puts the gate's question about this command to `ask`, in place of the sandbox's approver. It gives `None` if there
+    /// is nobody to ask.
+    pub fn ask_with(&mut self, ask: impl Fn(&Question) -> Option<Answer> + Send + Sync + 'static) -> &mut Self {
+        self.launch.ask = Some(Arc::new(ask));
         self
     }
 
@@ -135,11 +144,6 @@ impl<'a> Command<'a> {
         let may_reach_terminal = (0..3).map(chosen).any(Stdio::may_reach_terminal);
         Ok(Streams::Opened { ends: [open(0)?, open(1)?, open(2)?], may_reach_terminal })
     }
-}
-
-/// Gives the gate another way to ask about this command.
-pub fn ask_through(command: &mut Command, ask: Ask) {
-    command.launch.ask = Some(ask);
 }
 
 impl fmt::Debug for Command<'_> {

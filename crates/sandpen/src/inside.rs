@@ -1,4 +1,4 @@
-//! How `sandpen` inside a sandbox learns about that sandbox: its launcher answers at a socket.
+//! How a program inside a sandbox learns about that sandbox: its launcher answers at a socket.
 
 use std::io::{self, Read};
 use std::path::Path;
@@ -8,12 +8,13 @@ use sandpen_policy::Plan;
 use crate::Denial;
 use crate::backend::platform;
 
-pub const SOCKET_NAME: &str = "status";
+pub(crate) const SOCKET_NAME: &str = "status";
 const VARIABLE: &str = "SANDPEN_STATUS";
 /// The form is private to one build, and the `sandpen` inside may be another.
 const FORM: &str = concat!("sandpen ", env!("CARGO_PKG_VERSION"), "\n");
 
 /// The sandbox around this process.
+#[non_exhaustive]
 pub struct Status {
     /// The plan that it runs under.
     pub plan: Plan,
@@ -22,7 +23,7 @@ pub struct Status {
 }
 
 impl Status {
-    /// `None` outside a sandbox.
+    /// `None` outside a sandbox. It is an error if another version of sandpen started the sandbox.
     pub fn read() -> Option<io::Result<Self>> {
         let read = |socket: &Path| {
             let mut bytes = Vec::new();
@@ -41,7 +42,7 @@ impl Status {
 }
 
 /// Tells the commands where they are. `own` is sandpen's own folder inside.
-pub fn announce(plan: &mut Plan, own: &Path) {
+pub(crate) fn announce(plan: &mut Plan, own: &Path) {
     plan.env.insert("SANDPEN".into(), plan.backend.name().into());
     plan.env.insert(VARIABLE.into(), own.join(SOCKET_NAME).into());
     if plan.binary.is_some() {

@@ -7,8 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::approval::gate::Case;
-use crate::approval::{Ask, Warden};
+use crate::approval::{SharedAsk, Warden};
 use crate::backend::{Job, Running};
 use crate::stdio::Handle;
 use crate::{Child, Error, ErrorKind, Terminal};
@@ -22,7 +21,7 @@ pub struct Launch {
     pub timeout: Option<Duration>,
     pub foreground: bool,
     pub justification: Option<String>,
-    pub ask: Option<Ask>,
+    pub ask: Option<SharedAsk>,
 }
 
 pub enum Streams {
@@ -39,13 +38,13 @@ pub enum Streams {
 
 impl Launch {
     pub fn start(self, streams: Streams) -> Result<Child, Error> {
-        let Self { warden, argv, mut env, cwd, timeout, foreground, justification, ask } = self;
+        let Self { warden, argv, mut env, cwd, timeout, foreground, .. } = self;
         check(&argv, &env)?;
         let Running { egress, journal, .. } = &*warden.first;
         let argv: Vec<_> = argv.iter().map(|word| egress.redact(word)).collect();
         env.values_mut().for_each(|value| *value = egress.redact(value));
-        let justification = justification.map(|text| egress.redact(text.as_ref()).to_string_lossy().into_owned());
-        warden.admit(&Case { argv: &argv, cwd: &cwd, justification: justification.as_deref(), ask: ask.as_ref() })?;
+        #[cfg(feature = "gate")]
+        warden.admit(&argv, &cwd, self.justification.as_deref(), self.ask.as_deref().map(|ask| ask as _))?;
 
         let (running, lease) = warden.next_place()?;
         let ([(input, stdin), (output, stdout), (errors, stderr)], terminal) = match streams {

@@ -12,6 +12,12 @@
 //!
 //! The `sandpen` binary is not needed. A program with several threads is started a second time to be the sandbox's
 //! first process, and this crate takes that copy over before its `main` runs.
+//!
+//! The binary uses nothing but this API. [`Builder::plan`] answers questions about a policy without running anything,
+//! [`availability`] lists the back ends, [`caches`] what workspaces keep on disk, and [`inside`] serves a program that
+//! runs in a sandbox.
+//!
+//! The feature `gate`, on by default, builds the command gate. The feature `tokio` adds the `_async` methods.
 
 #![deny(unsafe_code, missing_docs)]
 #![cfg_attr(
@@ -22,21 +28,25 @@
 mod approval;
 #[cfg(feature = "tokio")]
 mod asynchronous;
+pub mod availability;
 mod backend;
 mod builder;
-mod caches;
+pub mod caches;
 mod child;
 mod command;
 mod denials;
 mod egress;
 mod error;
-mod inherited;
-mod inside;
+#[cfg(feature = "gate")]
+pub mod gate;
+pub mod inside;
+mod inspect;
 mod launch;
+mod one_command;
 mod outcome;
 mod output;
 mod sandbox;
-mod shell;
+pub mod shell;
 mod stdio;
 mod terminal;
 
@@ -48,35 +58,24 @@ pub use asynchronous::AsyncChild;
 pub use builder::Builder;
 pub use child::{Child, Control};
 pub use command::Command;
+pub use egress::HostLists;
 pub use error::{Error, ErrorKind};
+pub use one_command::pass_on_interrupt;
 pub use outcome::{Denial, DenialKind, Outcome};
 pub use output::Stream;
 pub use sandbox::Sandbox;
+/// Settings, plans and their verdicts as plain values. Unlike the rest of this API, they may change in any release.
+pub use sandpen_policy as policy;
 pub use sandpen_policy::grants::Grant;
 pub use sandpen_policy::settings::Approval;
 pub use sandpen_policy::{Backend, Guarantee, Mode};
 pub use stdio::Stdio;
 pub use terminal::Terminal;
 
-/// For the `sandpen` binary alone. Nothing in here is a promise.
+/// For the fuzzer alone.
+#[cfg(target_os = "linux")]
 #[doc(hidden)]
-pub mod internal {
-    pub use crate::approval::gate::build as build_gate;
-    pub use crate::approval::{Ask, ask_about_commands_on_terminal};
-    #[cfg(target_os = "linux")]
-    pub use crate::backend::linux::{die_of_interrupt, leads_to, use_one_heap};
-    pub use crate::backend::native;
-    pub use crate::backend::platform::BACKENDS;
-    pub use crate::backend::{WALLS, missing_for};
-    pub use crate::builder::{from_request, machine};
-    pub use crate::caches::{Stored, TempTree, remove_tree, stored};
-    pub use crate::command::ask_through;
-    pub use crate::egress::lists::{HostLists, host_lists};
-    pub use crate::inherited::inherited;
-    pub use crate::inside::Status;
-    pub use crate::sandbox::{end, plan_of, request_through};
-    pub use crate::shell::{argv_of, line_shell};
-}
+pub use backend::linux::leads_to;
 
 /// No state behind a lock here is left half changed by a panic.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use sandpen_policy::Plan;
 
-use crate::approval::{Ask, Warden};
+use crate::approval::Warden;
 use crate::backend::{self, Context};
 use crate::egress::Recorder;
-use crate::{Answer, Backend, Builder, Command, Denial, Error, Grant, Guarantee};
+use crate::{Answer, Backend, Command, Denial, Error, Grant, Guarantee, Question};
 
 /// A confined place to run commands, in turn or at once. They share its temp folder and its loopback.
 /// Dropping it ends every process in it.
@@ -19,16 +19,6 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    /// Starts a sandbox with the default policy, for the project around the current directory.
-    pub fn new() -> Result<Self, Error> {
-        Self::builder().build()
-    }
-
-    /// Describes a sandbox.
-    pub fn builder() -> Builder {
-        Builder::default()
-    }
-
     pub(crate) fn start(mut context: Context) -> Result<Self, Error> {
         let recorder = Recorder::open(&mut context)?;
         let running = Arc::new(backend::start(&context)?);
@@ -40,20 +30,37 @@ impl Sandbox {
 
     /// Describes a command. The program is looked for inside the sandbox, on its PATH.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command<'_> {
-        Command::new(self, vec![program.as_ref().into()])
+        Command::new(&self.warden, vec![program.as_ref().into()])
     }
 
     /// Describes a command that runs this line in bash, or where there is none in `/bin/sh`.
     pub fn shell(&self, line: impl AsRef<OsStr>) -> Command<'_> {
-        Command::new(self, crate::shell::argv_of(line.as_ref()))
+        Command::new(&self.warden, crate::shell::argv(line.as_ref()))
     }
 
-    /// Asks the person for access, through [`Builder::approver`] or [`Builder::ask_on_terminal`]. A granted host works
+    /// Asks the person for access, through [`Builder::approver`](crate::Builder::approver) or
+    /// [`Builder::ask_on_terminal`](crate::Builder::ask_on_terminal). A granted host works
     /// at once, and a granted path from the next command on. Access that the sandbox has already is
     /// [`Answer::Sandbox`], with no question. Credential stores, guarded paths, denied hosts and what the policy locks
     /// are [`ErrorKind::Refused`](crate::ErrorKind::Refused).
     pub fn request(&self, access: Grant, justification: &str) -> Result<Answer, Error> {
         self.warden.request(&access, justification, None)
+    }
+
+    /// The same, but this one question goes to `ask`, which gives `None` if there is nobody to ask. The builder must
+    /// still have been given a way to ask: without one the sandbox takes no grants, and the answer is no.
+    pub fn request_with(
+        &self,
+        access: Grant,
+        justification: &str,
+        ask: impl Fn(&Question) -> Option<Answer>,
+    ) -> Result<Answer, Error> {
+        self.warden.request(&access, justification, Some(&ask))
+    }
+
+    /// The plan that it started under, without what was granted since. It can say why an access is denied.
+    pub fn plan(&self) -> &Plan {
+        &self.warden.first.journal.plan
     }
 
     /// The policy in a few lines fit for a model's prompt.
@@ -63,22 +70,22 @@ impl Sandbox {
 
     /// The back end in use: never [`Backend::Auto`].
     pub fn backend(&self) -> Backend {
-        plan_of(self).backend
+        self.plan().backend
     }
 
     /// The real path of the workspace.
     pub fn workspace(&self) -> &Path {
-        &plan_of(self).workspace
+        &self.plan().workspace
     }
 
     /// The guarantees that the policy accepted losing, and that this back end does lack.
     pub fn unenforced(&self) -> Vec<Guarantee> {
-        plan_of(self).unenforced.iter().copied().collect()
+        self.plan().unenforced.iter().copied().collect()
     }
 
     /// What the user should be told about the policy, such as a grant of a path that doesn't exist.
     pub fn notices(&self) -> &[String] {
-        &plan_of(self).notices
+        &self.plan().notices
     }
 
     /// What has been denied so far, to any command.
@@ -86,26 +93,16 @@ impl Sandbox {
         self.warden.first.journal.whole().denials
     }
 
+    /// Ends every process in the sandbox, while other threads may still hold it. No command starts after that.
+    pub fn end(&self) {
+        self.warden.close();
+    }
+
     /// Ends every process in the sandbox, and returns all that was denied.
     pub fn close(self) -> Vec<Denial> {
-        self.warden.close();
+        self.end();
         self.denials()
     }
-}
-
-/// [`Sandbox::request`], with another way to ask.
-pub fn request_through(sandbox: &Sandbox, access: &Grant, justification: &str, ask: &Ask) -> Result<Answer, Error> {
-    sandbox.warden.request(access, justification, Some(ask))
-}
-
-/// Ends a sandbox that other threads still use.
-pub fn end(sandbox: &Sandbox) {
-    sandbox.warden.close();
-}
-
-/// The plan that a sandbox started under.
-pub fn plan_of(sandbox: &Sandbox) -> &Plan {
-    &sandbox.warden.first.journal.plan
 }
 
 impl Drop for Sandbox {

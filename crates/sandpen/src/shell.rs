@@ -1,4 +1,4 @@
-//! How a shell line becomes a command, and back.
+//! How a shell line becomes a command, as in [`Sandbox::shell`](crate::Sandbox::shell).
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
@@ -12,17 +12,17 @@ const SHELLS: [&str; 2] = [r"C:\Windows\System32\cmd.exe", "cmd.exe"];
 const SWITCHES: [&str; 2] = if cfg!(windows) { ["/d", "/c"] } else { ["-c", "--"] };
 
 /// The shell that runs lines.
-pub fn line_shell() -> OsString {
+pub fn program() -> OsString {
     let [preferred @ .., last] = SHELLS;
     preferred.into_iter().find(|path| Path::new(path).exists()).unwrap_or(last).into()
 }
 
 /// The command that runs a line.
-pub fn argv_of(line: &OsStr) -> Vec<OsString> {
-    vec![line_shell(), SWITCHES[0].into(), SWITCHES[1].into(), line.into()]
+pub fn argv(line: &OsStr) -> Vec<OsString> {
+    vec![program(), SWITCHES[0].into(), SWITCHES[1].into(), line.into()]
 }
 
-pub fn line_of(argv: &[OsString]) -> Option<&OsStr> {
+pub(crate) fn line_of(argv: &[OsString]) -> Option<&OsStr> {
     match argv {
         [shell, switches @ .., line] if SHELLS.iter().any(|known| shell == known) && switches == SWITCHES => Some(line),
         _ => None,
@@ -30,16 +30,16 @@ pub fn line_of(argv: &[OsString]) -> Option<&OsStr> {
 }
 
 /// Linux takes no argument past 128 KiB, so a longer line goes in pieces that the shell joins.
-pub fn startable(argv: Vec<OsString>) -> Vec<OsString> {
+pub(crate) fn startable(words: Vec<OsString>) -> Vec<OsString> {
     #[cfg(target_os = "linux")]
     {
         use std::os::unix::ffi::OsStrExt;
         const PIECE: usize = 127 << 10;
         const JOIN: &str = r#"eval "set --; $(printf %s "$@")""#;
-        if let Some(line) = line_of(&argv).filter(|line| line.len() > PIECE) {
+        if let Some(line) = line_of(&words).filter(|line| line.len() > PIECE) {
             let pieces = line.as_bytes().chunks(PIECE).map(|piece| OsStr::from_bytes(piece).into());
-            return argv_of(JOIN.as_ref()).into_iter().chain([line_shell()]).chain(pieces).collect();
+            return argv(JOIN.as_ref()).into_iter().chain([program()]).chain(pieces).collect();
         }
     }
-    argv
+    words
 }

@@ -193,3 +193,34 @@ fn closed_sandboxes_leave_no_descriptor_thread_or_process() {
         assert!(settled, "{:?}, but {before:?} before", held());
     });
 }
+
+#[test]
+fn a_plan_tells_what_a_sandbox_would_allow() {
+    on_each_backend(|| {
+        let (file, write) = (folder("other").join("file"), sandpen::policy::Access::Write);
+        assert!(!builder("work").plan().unwrap().why(write, &file).allowed);
+        assert!(builder("work").write(folder("other")).plan().unwrap().why(write, &file).allowed);
+    });
+}
+
+#[test]
+fn no_command_starts_in_a_sandbox_that_was_ended() {
+    on_each_backend(|| {
+        let sandbox = builder("work").build().unwrap();
+        assert!(shell(&sandbox, "true").success());
+        sandbox.end();
+        assert_eq!(sandbox.command("true").output().unwrap_err().kind(), ErrorKind::Ended);
+    });
+}
+
+#[test]
+#[cfg(not(feature = "gate"))]
+fn a_build_without_the_gate_refuses_a_policy_that_needs_it() {
+    on_each_backend(|| {
+        assert!(builder("work").plan().is_ok());
+        for gated in [builder("work").deny_command("git push"), builder("work").mode(sandpen::Mode::Assistant)] {
+            let error = gated.build().unwrap_err();
+            assert!(error.kind() == ErrorKind::Policy && error.to_string().contains("feature `gate`"), "{error}");
+        }
+    });
+}

@@ -8,9 +8,10 @@ mod warnings;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use sandpen::{Backend, Guarantee, internal};
+use sandpen::inside::Status;
+use sandpen::{Backend, Guarantee, availability};
 use sandpen_policy::text::printable;
-use sandpen_policy::{Error, Policy};
+use sandpen_policy::{Error, Machine, Policy};
 use serde::Serialize;
 
 use crate::options::Options;
@@ -62,12 +63,10 @@ impl Doctor {
             return show(apparmor_profile()?).map(|()| 0);
         }
         let asked = self.options.clone().request();
-        let machine = internal::machine()?;
+        let machine = Machine::current()?;
         let (plan, refusal) = match Policy::load(&machine, &asked) {
             // What the host enforces is the same in any folder.
-            Err(wide @ (Error::WideWorkspace { .. } | Error::RootAsWorkspace))
-                if internal::Status::read().is_none() =>
-            {
+            Err(wide @ (Error::WideWorkspace { .. } | Error::RootAsWorkspace)) if Status::read().is_none() => {
                 let stage = trial::temp_folder()?;
                 let plan = self.options.in_workspace(stage.path()).plan();
                 trial::remove_caches_of(stage.path())?;
@@ -76,10 +75,11 @@ impl Doctor {
             _ => (self.options.plan()?, None),
         };
         // A container or a VM takes long to start, so it is tried only when it is named.
-        let (named, others): (Vec<Backend>, _) = internal::WALLS.iter().partition(|&&wall| wall == plan.backend);
+        let (named, others): (Vec<Backend>, _) =
+            availability::only_by_name().iter().partition(|&&backend| backend == plan.backend);
         let backends: Vec<_> =
-            internal::BACKENDS.iter().chain(&named).map(|&backend| trial::of(backend, &asked)).collect();
-        let not_tried = others.into_iter().map(|wall| (wall, internal::missing_for(wall, &plan))).collect();
+            availability::automatic().iter().chain(&named).map(|&backend| trial::of(backend, &asked)).collect();
+        let not_tried = others.into_iter().map(|backend| (backend, availability::missing(backend, &plan))).collect();
         let backend = backends.iter().find(|row| row.name == plan.backend && row.works).map(|row| row.name);
         let warnings = refusal.into_iter().chain(warnings::about(&plan, &machine)).collect();
         let notes = desktop::notes(&backends, &machine);
@@ -114,9 +114,9 @@ impl Findings {
             );
         }
         lines.extend(self.notes.iter().cloned());
-        lines.extend(self.not_tried.iter().map(|(wall, missing)| match missing {
-            Some(missing) => format!("{wall}: {missing}"),
-            None => format!("{wall}: installed; `sandpen doctor --backend {wall}` tries it"),
+        lines.extend(self.not_tried.iter().map(|(backend, missing)| match missing {
+            Some(missing) => format!("{backend}: {missing}"),
+            None => format!("{backend}: installed; `sandpen doctor --backend {backend}` tries it"),
         }));
         lines.extend(self.warnings.iter().map(|warning| format!("Warning: {warning}")));
         lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")

@@ -7,9 +7,10 @@ use std::num::NonZeroU32;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
-use sandpen::internal::{self, Stored, TempTree};
-use sandpen::{Backend, Guarantee, Mode};
+use sandpen::caches::{self, Stored};
+use sandpen::{Backend, Builder, Guarantee, Mode, availability};
 use sandpen_policy::Request;
+use tempfile::TempDir;
 
 use super::Row;
 use super::probe::{Attempts, Host};
@@ -27,15 +28,22 @@ pub fn of(backend: Backend, asked: &Request) -> Row {
     })
 }
 
-pub fn temp_folder() -> std::io::Result<TempTree> {
+pub fn temp_folder() -> std::io::Result<TempDir> {
     let real = |place: &Path| sandpen_policy::resolve(place).path;
     let named = real(&std::env::temp_dir());
     if cfg!(windows) {
-        return TempTree::new_in(&named);
+        return private_folder_in(&named);
     }
-    let made = (named.as_os_str().len() <= LONGEST_PLACE).then(|| TempTree::new_in(&named).ok()).flatten();
-    let new_in = |place: &str| TempTree::new_in(&real(place.as_ref()));
+    let made = (named.as_os_str().len() <= LONGEST_PLACE).then(|| private_folder_in(&named).ok()).flatten();
+    let new_in = |place: &str| private_folder_in(&real(place.as_ref()));
     made.map_or_else(|| new_in("/tmp").or_else(|_| new_in("/var/tmp")), Ok)
+}
+
+fn private_folder_in(parent: &Path) -> std::io::Result<TempDir> {
+    let mut builder = tempfile::Builder::new();
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+    builder.prefix("sandpen-").tempdir_in(parent)
 }
 
 fn run(backend: Backend, asked: &Request) -> anyhow::Result<Row> {
@@ -60,7 +68,7 @@ fn run(backend: Backend, asked: &Request) -> anyhow::Result<Row> {
 
 pub fn remove_caches_of(stage: &Path) -> anyhow::Result<()> {
     let is_own = |caches: &Stored| caches.workspace.as_ref().is_some_and(|workspace| workspace.starts_with(stage));
-    internal::stored(&internal::machine()?).into_iter().filter(is_own).for_each(|caches| _ = caches.remove());
+    caches::list()?.into_iter().filter(is_own).for_each(|caches| _ = caches.remove());
     Ok(())
 }
 
@@ -69,24 +77,23 @@ fn probe(backend: Backend, asked: &Request, stage: &Path) -> anyhow::Result<Row>
     let project = stage.join("project");
     let mut request = Request { ignores_locks: true, ..Request::default() };
     request.flags.broker = asked.flags.broker;
-    let is_wall = internal::WALLS.contains(&backend);
-    if is_wall {
+    let is_only_by_name = availability::only_by_name().contains(&backend);
+    if is_only_by_name {
         // These may name the image, or QEMU and the kernel.
         (request.policy_files, request.binary) = (asked.policy_files.clone(), asked.binary.clone());
         request.flags.container = asked.flags.container.clone();
     }
-    let builder =
-        internal::from_request(request, false, true).backend(backend).mode(Mode::Workspace).open_network(false);
+    let builder = Builder::from(request).backend(backend).mode(Mode::Workspace).open_network(false);
     let builder = builder.workspace(&project).read(stage.join("readable")).read(&binary);
     let limited = builder.memory(1 << 30).processes(NonZeroU32::MIN.saturating_add(255));
-    let sandbox = limited.hide(project.join("hidden")).protect(project.join("future")).build()?;
+    let builder = limited.hide(project.join("hidden")).protect(project.join("future"));
     // An image may be unable to run the binary as it is.
-    let program = if is_wall { "/dev/.sandpen/sandpen".into() } else { binary };
-    let outcome = sandbox.command(program).args(["doctor", "--probe"]).arg(stage).output()?;
+    let program = if is_only_by_name { "/dev/.sandpen/sandpen".into() } else { binary };
+    let (plan, outcome) = builder.probe(program, [Path::new("doctor"), Path::new("--probe"), stage])?;
     let attempts: Attempts = serde_json::from_slice(&outcome.stdout)
         .with_context(|| format!("the probe gave no answer: {}", String::from_utf8_lossy(&outcome.stderr).trim()))?;
     ensure!(attempts.control, "the probe could not write in its own workspace");
-    let mut remedies = internal::plan_of(&sandbox).remedies.clone();
+    let mut remedies = plan.remedies;
     for guarantee in attempts.succeeded {
         remedies
             .entry(guarantee)

@@ -1,16 +1,12 @@
 //! A tool call on a thread of its own, and the questions that it puts to the person.
 
 use std::io;
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 
 use rmcp::model::{CallToolResult, ElicitRequestParams, ElicitResult, ElicitationAction};
-use sandpen::internal::Ask;
 use sandpen::{Answer, Control, Question};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
-
-use super::current::Current;
-use super::tools::Tool;
 
 /// Dropping it ends the call's command.
 pub struct Call {
@@ -37,16 +33,15 @@ impl Drop for KillOnDrop {
 }
 
 /// A tool's way back to its call.
+#[derive(Clone)]
 pub struct Caller(UnboundedSender<Event>);
 
 impl Caller {
-    pub fn ask(&self) -> Ask {
-        let events = self.0.clone();
-        Arc::new(move |question| {
-            let (reply, replied) = mpsc::channel();
-            let _ = events.send(Event::Step(Step::Question(question.clone(), Reply(reply))));
-            replied.recv().unwrap_or(Some(Answer::No))
-        })
+    /// `None` if the client can't ask the person.
+    pub fn ask(&self, question: &Question) -> Option<Answer> {
+        let (reply, replied) = mpsc::channel();
+        let _ = self.0.send(Event::Step(Step::Question(question.clone(), Reply(reply))));
+        replied.recv().unwrap_or(Some(Answer::No))
     }
 
     pub fn started(&self, command: Control) {
@@ -55,11 +50,11 @@ impl Caller {
 }
 
 impl Call {
-    pub fn start(sandbox: Arc<Current>, tool: Tool, arguments: Value) -> io::Result<Self> {
+    pub fn start(tool: impl FnOnce(&Caller) -> CallToolResult + Send + 'static) -> io::Result<Self> {
         let (caller, events) = unbounded_channel();
         std::thread::Builder::new().spawn(move || {
             let caller = Caller(caller);
-            let result = super::tools::call(tool, &sandbox, arguments, &caller);
+            let result = tool(&caller);
             let _ = caller.0.send(Event::Step(Step::Done(result)));
         })?;
         Ok(Self { events, command: None })

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use sandpen::{Answer, Error, Sandbox, internal};
+use sandpen::{Answer, Builder, Error, Sandbox};
 use sandpen_policy::Request;
 
 use crate::output::say;
@@ -27,7 +27,7 @@ impl Current {
             && Arc::ptr_eq(sandbox, ended)
         {
             // It still holds the published ports.
-            internal::end(sandbox);
+            sandbox.end();
             *sandbox = build(request.clone())?;
         }
         Ok(())
@@ -36,7 +36,7 @@ impl Current {
     pub fn end(&self) {
         let (sandbox, request) = &mut *self.lock();
         *request = None;
-        internal::end(sandbox);
+        sandbox.end();
     }
 
     fn lock(&self) -> MutexGuard<'_, (Arc<Sandbox>, Option<Request>)> {
@@ -46,7 +46,7 @@ impl Current {
 
 fn build(request: Request) -> Result<Arc<Sandbox>, Error> {
     // Each call brings its own way to ask.
-    let sandbox = internal::from_request(request, false, false).approver(|_| Answer::No).build()?;
+    let sandbox = Builder::from(request).approver(|_| Answer::No).build()?;
     sandbox.notices().iter().for_each(say);
     Ok(sandbox.into())
 }

@@ -97,7 +97,8 @@ impl Server {
                 let unknown = || ErrorData::invalid_params(format!("there is no tool {:?}", request.name), None);
                 let tool = tools::named(&request.name).ok_or_else(unknown)?;
                 let arguments = request.arguments.unwrap_or_default().into();
-                Call::start(self.sandbox.clone(), tool, arguments).map_err(internal_error)?
+                let sandbox = self.sandbox.clone();
+                Call::start(move |caller| tools::call(tool, &sandbox, arguments, caller)).map_err(internal_error)?
             }
         };
         let elicitation = context.client_capabilities().and_then(|client| client.elicitation);

@@ -2,11 +2,10 @@
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use anyhow::{Context, bail};
 use rmcp::model::{CallToolResult, ContentBlock};
-use sandpen::internal::{self, Ask};
 use sandpen::{Answer, Denial, DenialKind, ErrorKind, Grant, Sandbox, Stdio, Stream};
 use sandpen_policy::hosts::{Destination, HostPattern};
 use sandpen_policy::units::Timeout;
@@ -96,7 +95,8 @@ fn run(sandbox: &Sandbox, arguments: Value, caller: &Caller) -> anyhow::Result<R
     cwd.map(|folder| command.current_dir(with_home(sandbox, &folder)));
     timeout.map(|Timeout(time)| command.timeout(time));
     justification.map(|text| command.justification(text));
-    internal::ask_through(&mut command, caller.ask());
+    let asker = caller.clone();
+    command.ask_with(move |question| asker.ask(question));
     let child = command.spawn()?;
     caller.started(child.control());
 
@@ -116,8 +116,7 @@ fn run(sandbox: &Sandbox, arguments: Value, caller: &Caller) -> anyhow::Result<R
 
 /// Models write `~` as they would in a shell.
 fn with_home(sandbox: &Sandbox, path: &Path) -> PathBuf {
-    path.strip_prefix("~")
-        .map_or_else(|_| sandbox.workspace().join(path), |rest| internal::plan_of(sandbox).home.join(rest))
+    path.strip_prefix("~").map_or_else(|_| sandbox.workspace().join(path), |rest| sandbox.plan().home.join(rest))
 }
 
 #[derive(Deserialize)]
@@ -141,10 +140,9 @@ fn request_access(sandbox: &Sandbox, arguments: Value, caller: &Caller) -> anyho
         (Some(path), None, None | Some(DenialKind::Read)) => Grant::Read(path),
         _ => bail!("give either a `path`, with `access` as read or write, or a `host`"),
     };
-    let (reply, ask) = (Arc::new(OnceLock::new()), caller.ask());
-    let noted = reply.clone();
-    let ask: Ask = Arc::new(move |question| *noted.get_or_init(|| ask(question)));
-    let answer = internal::request_through(sandbox, &grant, &justification, &ask)?;
+    let reply = OnceLock::new();
+    let answer =
+        sandbox.request_with(grant.clone(), &justification, |question| *reply.get_or_init(|| caller.ask(question)))?;
     let span = if answer == Answer::Once { "for the next command only" } else { "from now on" };
     let message = match (reply.get(), &grant) {
         (None, _) => format!("The sandbox already allows {grant}."),

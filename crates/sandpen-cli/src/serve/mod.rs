@@ -8,8 +8,7 @@ use std::io::{self, BufRead, Read};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 
-use sandpen::internal::{self, Ask};
-use sandpen::{Answer, Sandbox, Subject};
+use sandpen::{Answer, Builder, Question, Sandbox, Subject};
 
 use self::process::Process;
 use self::protocol::{Event, Failure, Request, Spawn, reply};
@@ -26,7 +25,7 @@ pub struct Serve {
 impl Serve {
     pub fn run(self) -> anyhow::Result<u8> {
         // Each request brings its own way to ask.
-        let builder = internal::from_request(self.options.request(), false, false).approver(|_| Answer::No);
+        let builder = Builder::from(self.options.request()).approver(|_| Answer::No);
         let sandbox = match builder.on_denial(|denial| Event::Denial { denial }.send()).build() {
             Ok(sandbox) => sandbox,
             Err(error) => {
@@ -46,7 +45,7 @@ impl Serve {
         let server =
             Arc::new(Server { sandbox, processes: Mutex::default(), questions: Mutex::default(), asked: 0.into() });
         let served = server.read_requests(io::stdin().lock());
-        internal::end(&server.sandbox);
+        server.sandbox.end();
         Ok(served.map(|()| 0)?)
     }
 }
@@ -95,8 +94,7 @@ impl Server {
                 return Ok(());
             }
             Request::Access { grant, justification } => {
-                let request =
-                    move || internal::request_through(&server.sandbox, &grant, &justification, &server.ask(id));
+                let request = move || server.sandbox.request_with(grant, &justification, server.ask(id));
                 thread.spawn(move || reply(id, request()))?;
                 return Ok(());
             }
@@ -149,9 +147,9 @@ impl Server {
         }
     }
 
-    fn ask(self: &Arc<Self>, id: u64) -> Ask {
+    fn ask(self: &Arc<Self>, id: u64) -> impl Fn(&Question) -> Option<Answer> + use<> {
         let server = self.clone();
-        Arc::new(move |asked| {
+        move |asked| {
             let (question, (asker, answered)) = (server.asked.fetch_add(1, Ordering::Relaxed), mpsc::channel());
             lock(&server.questions).insert(question, asker);
             let (grant, command) = match &asked.subject {
@@ -161,6 +159,6 @@ impl Server {
             };
             Event::Question { question, id, text: asked.to_string(), reason: &asked.reason, grant, command }.send();
             answered.recv().unwrap_or(Some(Answer::No))
-        })
+        }
     }
 }

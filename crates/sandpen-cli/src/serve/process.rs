@@ -4,8 +4,7 @@ use std::io::{self, Write};
 use std::sync::mpsc::{self, SyncSender, TrySendError};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use sandpen::internal::{self, Ask};
-use sandpen::{Child, Control, Sandbox, Stdio, Terminal};
+use sandpen::{Answer, Child, Control, Question, Sandbox, Stdio, Terminal};
 
 use super::protocol::{Event, Failure, Program, Spawn, reply};
 use crate::report::Report;
@@ -21,7 +20,11 @@ pub struct Process {
     pub input: Option<SyncSender<(u64, Vec<u8>)>>,
 }
 
-pub fn start(sandbox: &Sandbox, spawn: Spawn, ask: Ask) -> Result<(Child, Process), Failure> {
+pub fn start(
+    sandbox: &Sandbox,
+    spawn: Spawn,
+    ask: impl Fn(&Question) -> Option<Answer> + Send + Sync + 'static,
+) -> Result<(Child, Process), Failure> {
     let mut command = match &spawn.command {
         Program::Line(line) => sandbox.shell(line),
         Program::Argv(argv) => {
@@ -43,7 +46,7 @@ pub fn start(sandbox: &Sandbox, spawn: Spawn, ask: Ask) -> Result<(Child, Proces
             None => command.env_remove(name),
         };
     }
-    internal::ask_through(&mut command, ask);
+    command.ask_with(ask);
     let mut child = command.spawn()?;
     let process = Process::of(&mut child).inspect_err(|_| child.kill())?;
     Ok((child, process))

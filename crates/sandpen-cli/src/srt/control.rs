@@ -4,17 +4,17 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 
 use anyhow::{bail, ensure};
-use sandpen::internal::HostLists;
+use sandpen::HostLists;
+use sandpen_policy::Machine;
 use sandpen_policy::files::SIZE_LIMIT;
 use sandpen_policy::hosts::Intranet;
-use sandpen_policy::{Machine, Policy, Request};
 
 use crate::foreign::from_json;
 use crate::foreign::srt::Config;
 use crate::output::say;
 
 /// Reads on a thread of its own, until the channel or the process ends.
-pub fn follow(channel: File, request: Request, machine: Machine, lists: HostLists) {
+pub fn follow(channel: File, machine: Machine, lists: HostLists) {
     std::thread::spawn(move || {
         let mut channel = BufReader::new(channel);
         loop {
@@ -24,7 +24,7 @@ pub fn follow(channel: File, request: Request, machine: Machine, lists: HostList
             match read.and_then(|count| if is_cut { channel.skip_until(b'\n') } else { Ok(count) }) {
                 Ok(0) => return,
                 Ok(_) if line.trim_ascii().is_empty() => {}
-                Ok(_) => apply(&line, &request, &machine, &lists).unwrap_or_else(|error| {
+                Ok(_) => apply(&line, &machine, &lists).unwrap_or_else(|error| {
                     say(format!("a line on --control-fd is ignored, and the previous lists hold: {error:#}"));
                 }),
                 Err(cause) => {
@@ -35,16 +35,13 @@ pub fn follow(channel: File, request: Request, machine: Machine, lists: HostList
     });
 }
 
-fn apply(line: &[u8], request: &Request, machine: &Machine, lists: &HostLists) -> anyhow::Result<()> {
+fn apply(line: &[u8], machine: &Machine, lists: &HostLists) -> anyhow::Result<()> {
     ensure!(line.len() as u64 <= SIZE_LIMIT, "it is longer than the limit of 1 MiB");
     let config: Config = from_json(str::from_utf8(line)?.trim_start_matches('\u{feff}'))?;
     let translation = config.translate(machine)?;
     if let Some(gap) = translation.gaps.iter().find(|gap| gap.leaks) {
         bail!("{gap}");
     }
-    let (network, mut request) = (translation.settings.network, request.clone());
-    (request.flags.network.allow, request.flags.network.deny) = (network.allow.clone(), network.deny.clone());
-    // Locks and limits hold for these lists as they did for the first.
-    Policy::load(machine, &request)?;
+    let network = translation.settings.network;
     Ok(lists.replace(network.allow, network.deny, Intranet::but(&config.network.denied_resolved_addresses)?)?)
 }

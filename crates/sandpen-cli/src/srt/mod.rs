@@ -2,13 +2,14 @@
 
 mod control;
 pub mod files;
+mod inherited;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
-use sandpen::internal;
+use sandpen::shell;
 use sandpen_policy::files::present;
 use sandpen_policy::hosts::Intranet;
 use sandpen_policy::text::shell_words;
@@ -55,9 +56,9 @@ pub fn arguments() -> Vec<OsString> {
 impl Srt {
     pub fn run(self) -> anyhow::Result<u8> {
         // Before anything is opened, which might get that number.
-        let claim = |fd| internal::inherited(fd).with_context(|| format!("--control-fd {fd} can't be read"));
+        let claim = |fd| inherited::open(fd).with_context(|| format!("--control-fd {fd} can't be read"));
         let channel = self.control_fd.map(claim).transpose()?;
-        let machine = internal::machine()?;
+        let machine = Machine::current()?;
         let file = self.settings.or_else(|| Some(machine.home.join(DEFAULT_FILE)).filter(|file| present(file)));
         let config = file.as_deref().map_or(Ok(Config::default()), |file| from_json(&read_text(file)?));
         let request = config.and_then(|config| request(&config, &machine));
@@ -66,14 +67,13 @@ impl Srt {
         // The next run would obey what a command wrote there.
         request.flags.files.protect.extend(file.filter(|file| file.is_file() && !file.starts_with("/dev")));
         request.hosts_may_change = channel.is_some();
-        let updates = channel.map(|channel| (channel, request.clone()));
         let argv = match (self.line, &self.command[..]) {
-            (Some(line), _) => shell(line),
-            (None, [line]) if is_line(line) => shell(line.clone()),
+            (Some(line), _) => shell::argv(&line),
+            (None, [line]) if is_line(line) => shell::argv(line),
             // Through the shell, so that its built-ins and `NAME=value` work too.
             (None, words) => match words.iter().map(|word| word.to_str().map(String::from)).collect::<Option<Vec<_>>>()
             {
-                Some(words) => shell(shell_words(&words).into()),
+                Some(words) => shell::argv(shell_words(&words).as_ref()),
                 None => words.to_vec(),
             },
         };
@@ -81,15 +81,11 @@ impl Srt {
             if self.debug {
                 sandbox.describe().lines().for_each(say);
             }
-            if let Some((channel, request)) = updates {
-                control::follow(channel, request, machine, internal::host_lists(sandbox));
+            if let Some((channel, lists)) = channel.zip(sandbox.host_lists()) {
+                control::follow(channel, machine, lists);
             }
         }))
     }
-}
-
-fn shell(line: OsString) -> Vec<OsString> {
-    sandpen::internal::argv_of(&line)
 }
 
 /// As in `srt "curl example.com"`, which sandbox-runtime's manual shows.

@@ -1,28 +1,9 @@
 //! The builder's methods for the gate, and for who is asked and told.
 
-use std::fmt;
 use std::sync::Arc;
 
-use super::{Answer, Ask, Question};
+use super::{Answer, Question};
 use crate::{Approval, Builder, Denial};
-
-pub type Watcher = Arc<dyn Fn(&Denial) + Send + Sync>;
-
-/// The caller's part in a sandbox.
-#[derive(Clone, Default)]
-pub struct Hooks {
-    pub ask: Option<Ask>,
-    pub asks_on_terminal: bool,
-    /// Hosts and paths may be granted later, which takes a gateway, and temp folders that can be shared.
-    pub takes_grants: bool,
-    pub watcher: Option<Watcher>,
-}
-
-impl fmt::Debug for Hooks {
-    fn fmt(&self, to: &mut fmt::Formatter) -> fmt::Result {
-        to.debug_struct("Hooks").field("takes_grants", &self.takes_grants).finish_non_exhaustive()
-    }
-}
 
 impl Builder {
     /// Turns the gate on, and says what happens to a command that it flags.
@@ -49,7 +30,8 @@ impl Builder {
     /// terminal, it could fake the prompt or answer it, so from then on the answer is no.
     pub fn ask_on_terminal(mut self) -> Self {
         self.hooks.takes_grants = true;
-        ask_about_commands_on_terminal(self)
+        self.hooks.asks_on_terminal = true;
+        self
     }
 
     /// Calls this with each denial as it happens, but not for a command's repeats. The sandbox waits meanwhile, so the
@@ -58,10 +40,4 @@ impl Builder {
         self.hooks.watcher = Some(Arc::new(tell));
         self
     }
-}
-
-/// For a sandbox that runs one command, and so is never granted anything.
-pub fn ask_about_commands_on_terminal(mut builder: Builder) -> Builder {
-    builder.hooks.asks_on_terminal = true;
-    builder
 }

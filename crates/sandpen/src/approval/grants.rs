@@ -46,7 +46,7 @@ fn hosts(grants: &[Grant]) -> impl Iterator<Item = sandpen_policy::hosts::HostPa
 }
 
 impl Warden {
-    pub fn request(&self, asked: &Grant, justification: &str, ask: Option<&Ask>) -> Result<Answer, Error> {
+    pub fn request(&self, asked: &Grant, justification: &str, ask: Option<Ask>) -> Result<Answer, Error> {
         let refused = |cause| Error::new(ErrorKind::Refused, format!("{asked} can't be requested: {cause}"));
         let plan = &self.first.journal.plan;
         let Some(grant) = plan.vet(asked).map_err(refused)? else { return Ok(Answer::Sandbox) };

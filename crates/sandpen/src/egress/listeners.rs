@@ -8,7 +8,7 @@ use std::sync::Arc;
 use sandpen_egress::{Gateway, Inside, Listener, SocketMaker};
 use socket2::Socket;
 
-use super::{DNS_PORT, Network};
+use super::DNS_PORT;
 use crate::backend::Running;
 use crate::{Error, ErrorKind};
 
@@ -16,6 +16,15 @@ const LOCALHOST: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 /// Variables name the proxy before the sandbox's network exists. This is above the ports that the kernel hands out.
 pub const OWN_PROXY: SocketAddr = SocketAddr::new(LOCALHOST, 61080);
 const ANY_PORT: SocketAddr = SocketAddr::new(LOCALHOST, 0);
+
+/// What a back end's sandbox has for a network.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Network {
+    /// A loopback of its own.
+    Own { traps_connect: bool },
+    /// The host's loopback, which other users reach too.
+    Shared,
+}
 
 pub struct Addresses {
     pub dns_udp: SocketAddr,
@@ -25,14 +34,14 @@ pub struct Addresses {
 }
 
 /// The listeners that a gateway is going to have.
-pub struct Doors {
+pub struct Listeners {
     network: Network,
     has_hosts: bool,
     /// On the host's loopback the port is known only once it is bound.
     shared_proxy: Option<(TcpListener, String)>,
 }
 
-impl Doors {
+impl Listeners {
     pub fn new(network: Network, has_hosts: bool, inside: &mut Inside) -> Result<Self, Error> {
         let mut shared_proxy = None;
         if has_hosts && network == Network::Shared {

@@ -1,29 +1,53 @@
 //! Replaces the last layer's hosts while a sandbox runs.
 
-use std::io;
+use std::fmt;
 use std::sync::{Arc, Weak};
 
 use sandpen_policy::hosts::{HostPattern, Intranet};
+use sandpen_policy::{Machine, Policy, Request};
 
 use super::State;
-use crate::backend::Running;
-use crate::{Sandbox, lock};
+use crate::backend::{Context, Running};
+use crate::{Error, Sandbox, lock};
 
-/// The host lists of a sandbox whose request said that they may change.
-pub struct HostLists(Weak<Running>);
+/// Changes the hosts that a sandbox's builder allowed and denied. It does not keep the sandbox alive.
+pub struct HostLists {
+    running: Weak<Running>,
+    machine: Machine,
+    request: Request,
+}
 
-/// A handle that another thread can keep.
-pub fn host_lists(sandbox: &Sandbox) -> HostLists {
-    HostLists(Arc::downgrade(&sandbox.warden.first))
+impl Sandbox {
+    /// `None` unless it was built with [`Request::hosts_may_change`], and its network is not open.
+    pub fn host_lists(&self) -> Option<HostLists> {
+        let Context { machine, request, .. } = &self.warden.context;
+        (request.hosts_may_change && !self.plan().open_network).then(|| HostLists {
+            running: Arc::downgrade(&self.warden.first),
+            machine: machine.clone(),
+            request: request.clone(),
+        })
+    }
 }
 
 impl HostLists {
-    /// Connections that are open stay so. The caller checks the locks.
-    pub fn replace(&self, allow: Vec<HostPattern>, deny: Vec<HostPattern>, intranet: Intranet) -> io::Result<()> {
-        let Some(running) = self.0.upgrade() else { return Ok(()) };
+    /// The policy's locks and limits hold for these lists as they did for the first. Connections that are open stay so.
+    /// After the sandbox's end there is nothing to change.
+    pub fn replace(&self, allow: Vec<HostPattern>, deny: Vec<HostPattern>, intranet: Intranet) -> Result<(), Error> {
+        let mut request = self.request.clone();
+        (request.flags.network.allow, request.flags.network.deny) = (allow.clone(), deny.clone());
+        Policy::load(&self.machine, &request)?;
+        let Some(running) = self.running.upgrade() else { return Ok(()) };
         match &*lock(&running.egress.state) {
-            State::Serving(gateway, _) => gateway.replace_flags(allow, deny, intranet),
+            State::Serving(gateway, _) => {
+                gateway.replace_flags(allow, deny, intranet).map_err(Error::io("record a grant"))
+            }
             _ => Ok(()),
         }
+    }
+}
+
+impl fmt::Debug for HostLists {
+    fn fmt(&self, to: &mut fmt::Formatter) -> fmt::Result {
+        to.debug_struct("HostLists").finish_non_exhaustive()
     }
 }

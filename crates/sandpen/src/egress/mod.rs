@@ -3,7 +3,7 @@
 
 mod builder;
 mod listeners;
-pub mod lists;
+mod lists;
 mod prepare;
 mod recorder;
 mod resolver_files;
@@ -15,10 +15,12 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 use sandpen_egress::{Config, Event, Gateway, Secrets, limits};
 use sandpen_policy::hosts::HostPattern;
 
+pub use self::listeners::Network;
 #[cfg(target_os = "linux")]
 pub use self::listeners::OWN_PROXY;
-use self::listeners::{Addresses, Doors};
-pub use self::prepare::{Files, Network};
+use self::listeners::{Addresses, Listeners};
+pub use self::lists::HostLists;
+pub use self::prepare::Files;
 pub use self::recorder::Recorder;
 use crate::backend::{Context, Running};
 use crate::{Error, ErrorKind, lock};
@@ -42,7 +44,7 @@ pub struct Egress {
 }
 
 enum State {
-    Waiting(Box<Config>, Doors),
+    Waiting(Box<Config>, Listeners),
     Serving(Gateway, Addresses),
     /// The network is open, or the sandbox has ended.
     Absent,
@@ -57,7 +59,7 @@ impl Egress {
     /// For a back end that must open the proxy's port before the gateway starts.
     #[cfg(target_os = "macos")]
     pub fn shared_proxy_port(&self) -> Option<u16> {
-        if let State::Waiting(_, doors) = &*lock(&self.state) { doors.shared_proxy_port() } else { None }
+        if let State::Waiting(_, listeners) = &*lock(&self.state) { listeners.shared_proxy_port() } else { None }
     }
 
     /// Starts the gateway, if the policy needs one, before any command runs.
@@ -133,7 +135,7 @@ impl Egress {
 
 fn start(state: &mut State, running: &Arc<Running>) -> Result<(), Error> {
     *state = match std::mem::replace(state, State::Absent) {
-        State::Waiting(mut config, doors) => {
+        State::Waiting(mut config, listeners) => {
             let journal = running.journal.clone();
             config.observer = Arc::new(move |event| match event {
                 Event::Denial { target, rule, fix } => {
@@ -144,7 +146,7 @@ fn start(state: &mut State, running: &Arc<Running>) -> Result<(), Error> {
             });
             config.max_connections = connection_limit();
             let gateway = Gateway::start(*config)?;
-            let addresses = doors.open(&gateway, running)?;
+            let addresses = listeners.open(&gateway, running)?;
             State::Serving(gateway, addresses)
         }
         other => other,

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use sandpen_egress::{Config, Inside, Secret, Secrets, Trust, Variables, registry};
 use sandpen_policy::{Machine, Plan};
 
-use super::listeners::Doors;
+use super::listeners::{Listeners, Network};
 use super::{Egress, State, resolver_files};
 use crate::backend::Context;
 use crate::{Error, ErrorKind};
@@ -16,15 +16,6 @@ const FOLDER: &str = "network";
 
 /// Contents by path, which the back end writes below sandpen's own folder inside.
 pub type Files = Vec<(OsString, Vec<u8>)>;
-
-/// What a back end's sandbox has for a network.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Network {
-    /// A loopback of its own.
-    Own { traps_connect: bool },
-    /// The host's loopback, which other users reach too.
-    Shared,
-}
 
 impl Egress {
     /// `own` is sandpen's own folder, as the sandbox sees it.
@@ -50,12 +41,12 @@ impl Egress {
         let state = if plan.open_network {
             State::Absent
         } else {
-            let doors = Doors::new(network, has_hosts, &mut inside)?;
+            let listeners = Listeners::new(network, has_hosts, &mut inside)?;
             let mut config = Config::new(plan.egress.hosts.clone(), Arc::new(|_| Ok(())));
             (config.secrets, config.trust, config.launcher) = (secrets.clone(), trust.into(), launcher);
             config.own_names = resolver_files::adapt(plan, network, is_needed);
             config.has_search_list = !is_needed || network == Network::Shared;
-            State::Waiting(config.into(), doors)
+            State::Waiting(config.into(), listeners)
         };
         let files = show(plan, context, inside, own);
         plan.env.values_mut().for_each(|value| *value = redact(&secrets, value));

@@ -7,7 +7,7 @@ use std::io;
 
 /// A copy for reading. It must come before the process opens anything, which might get that number.
 #[cfg(unix)]
-pub fn inherited(number: i32) -> io::Result<File> {
+pub fn open(number: i32) -> io::Result<File> {
     use std::os::fd::FromRawFd;
 
     // SAFETY: fcntl takes any number, and fails if nothing is open there.
@@ -27,6 +27,6 @@ pub fn inherited(number: i32) -> io::Result<File> {
 
 /// Only Unix hands descriptors down by number.
 #[cfg(not(unix))]
-pub fn inherited(_: i32) -> io::Result<File> {
+pub fn open(_: i32) -> io::Result<File> {
     Err(io::ErrorKind::Unsupported.into())
 }
