@@ -72,11 +72,6 @@ pub use sandpen_policy::{Backend, Guarantee, Mode};
 pub use stdio::Stdio;
 pub use terminal::Terminal;
 
-/// For the fuzzer alone.
-#[cfg(target_os = "linux")]
-#[doc(hidden)]
-pub use backend::linux::leads_to;
-
 /// No state behind a lock here is left half changed by a panic.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

@@ -39,10 +39,10 @@ impl Sandbox {
     }
 
     /// Asks the person for access, through [`Builder::approver`](crate::Builder::approver) or
-    /// [`Builder::ask_on_terminal`](crate::Builder::ask_on_terminal). A granted host works
-    /// at once, and a granted path from the next command on. Access that the sandbox has already is
-    /// [`Answer::Sandbox`], with no question. Credential stores, guarded paths, denied hosts and what the policy locks
-    /// are [`ErrorKind::Refused`](crate::ErrorKind::Refused).
+    /// [`Builder::ask_on_terminal`](crate::Builder::ask_on_terminal). A granted host works at once, and a granted
+    /// path from the next command on. Access that the sandbox has already is [`Answer::Sandbox`], with no question.
+    /// Credential stores, guarded paths, denied hosts and what the policy locks are
+    /// [`ErrorKind::Refused`](crate::ErrorKind::Refused).
     pub fn request(&self, access: Grant, justification: &str) -> Result<Answer, Error> {
         self.warden.request(&access, justification, None)
     }
