@@ -36,7 +36,7 @@ pub struct Setup {
     /// How many of the descriptors are the launcher's streams and cgroups; the caches come last.
     pub streams: usize,
     pub cgroups: usize,
-    /// How many were started before this one for the same sandbox: see `lineage`.
+    /// How many were started before this one for the same sandbox: see `generations`.
     pub generation: usize,
     /// The real folder behind the temp folders, where generations share them by mounts.
     pub temp_store: Option<OsString>,
@@ -56,7 +56,7 @@ impl Setup {
         !matches!(self.plan.backend, Backend::Container | Backend::Microvm)
     }
 
-    /// The walls are outside the VM, and this init only starts commands and reports.
+    /// The VM is confined from outside, and this init only starts commands and reports.
     pub fn is_in_guest(&self) -> bool {
         self.plan.backend == Backend::Microvm
     }

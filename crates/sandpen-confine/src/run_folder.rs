@@ -22,8 +22,8 @@ impl Setup {
         let Some(run) = self.folder_to_make() else { return Ok(()) };
         self.plan.make_run_folder(run)?;
         std::os::unix::fs::symlink(".", run.join(key_of(run)))?;
-        let shadows = self.plan.shadow_folder();
-        if shadows.starts_with(run) { fs::create_dir(shadows) } else { Ok(()) }
+        let link_caches = self.plan.link_cache_folder();
+        if link_caches.starts_with(run) { fs::create_dir(link_caches) } else { Ok(()) }
     }
 
     /// Leaves the folder open at the spare descriptor, for every command to inherit: see `inside_only`.
@@ -53,7 +53,7 @@ impl Setup {
 }
 
 /// Where the new names in one of the host's temp folders really are.
-pub fn private_twin(run: &Path, shared: &Path) -> PathBuf {
+pub fn private_side(run: &Path, shared: &Path) -> PathBuf {
     run.join(TEMP).join(shared.to_string_lossy().replace('/', "."))
 }
 
@@ -80,9 +80,9 @@ pub fn is_inside_only(target: &Path) -> bool {
 
 /// The links that lead there go first, since only the folder's content names them.
 pub fn clear(run: &Path) {
-    for twin in children(&run.join(TEMP)) {
-        let shared = PathBuf::from(twin.file_name().unwrap_or_default().to_string_lossy().replace('.', "/"));
-        for target in if shared.is_absolute() { children(&twin) } else { Vec::new() } {
+    for private in children(&run.join(TEMP)) {
+        let shared = PathBuf::from(private.file_name().unwrap_or_default().to_string_lossy().replace('.', "/"));
+        for target in if shared.is_absolute() { children(&private) } else { Vec::new() } {
             let link = shared.join(target.file_name().unwrap_or_default());
             if link.read_link().is_ok_and(|found| is_inside_only(&found) && found.ends_with(keyed(run, &target))) {
                 let _ = fs::remove_file(link);

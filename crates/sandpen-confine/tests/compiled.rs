@@ -23,7 +23,7 @@ fn plan(backend: Backend, broker: bool) -> Frozen {
     let request = Request::default();
     let mut plan = Plan::of(&Policy::load(&machine, &request).unwrap(), &machine, &request, broker).unwrap();
     (plan.backend, plan.rules) = (backend, Rules::new(false));
-    (plan.links, plan.stand_ins, plan.shadows) = Default::default();
+    (plan.links, plan.shown_files, plan.link_caches) = Default::default();
     for (path, found, effect, reason) in [
         ("/usr", Found::Folder, Effect::Read, Reason::System),
         ("/etc", Found::Folder, Effect::Read, Reason::System),

@@ -13,7 +13,10 @@ pub mod git;
 pub mod grants;
 pub mod guard;
 pub mod hosts;
+pub mod isolation;
 pub mod layers;
+#[cfg(unix)]
+pub mod link_caches;
 pub mod locks;
 mod machine;
 mod misnamed;
@@ -25,12 +28,9 @@ mod resolve;
 mod rules;
 pub mod secrecy;
 pub mod settings;
-#[cfg(unix)]
-pub mod shadows;
 pub mod text;
 mod trust;
 pub mod units;
-pub mod walls;
 mod workspace;
 
 pub use access::denial::{FileDenial, Need};
@@ -41,7 +41,7 @@ pub use cause::Cause;
 pub use error::{Error, Result};
 pub use layers::{PROJECT_FILE, Policy, Request, output_path};
 pub use machine::Machine;
-pub use plan::{Frozen, Plan, STATUS_SOCKET, Shadow, StandIn, TEMP};
+pub use plan::{Frozen, LinkCache, Plan, STATUS_SOCKET, ShownFile, TEMP};
 pub use resolve::{Found, Link, Resolved, resolve};
 pub use rules::{Access, BUILT_IN, Effect, Reason, Rule, Rules};
 pub use settings::{Backend, Guarantee, Mode, Settings};

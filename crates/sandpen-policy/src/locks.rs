@@ -29,7 +29,7 @@ const KEYS: &[&str] = &[
 ];
 
 pub(crate) fn keys() -> impl Iterator<Item = &'static &'static str> {
-    KEYS.iter().chain(network::KEYS).chain(crate::walls::KEYS).chain(crate::gate::KEYS)
+    KEYS.iter().chain(network::KEYS).chain(crate::isolation::KEYS).chain(crate::gate::KEYS)
 }
 
 /// Whether a lock names this key or its table.
@@ -70,7 +70,7 @@ pub fn widened(below: &Policy, next: &Settings) -> Vec<&'static str> {
         .into_iter()
         .filter_map(|(key, widens)| widens.then_some(key))
         .chain(network::widened(below, next))
-        .chain(crate::walls::widened(below, next))
+        .chain(crate::isolation::widened(below, next))
         .chain(crate::gate::widened(below, next))
         .collect()
 }

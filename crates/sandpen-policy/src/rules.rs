@@ -1,4 +1,4 @@
-//! File rules on real paths, and which of them settles an access.
+//! File rules on real paths, and which of them decides an access.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -192,8 +192,8 @@ impl Rules {
         self.by_path.range([&key[..], b"/"].concat()..[&key[..], b"0"].concat()).flat_map(|(_, rules)| rules)
     }
 
-    /// The rule that settles this access, if any does, and whether the access is allowed.
-    pub fn settle(&self, access: Access, path: &Path) -> (Option<&Rule>, bool) {
+    /// The rule that decides this access, if any does, and whether the access is allowed.
+    pub fn decide(&self, access: Access, path: &Path) -> (Option<&Rule>, bool) {
         if let Some(rule) = self.pattern_against(access, path) {
             return (Some(rule), false);
         }
@@ -231,17 +231,17 @@ impl Rules {
     }
 
     pub fn allows(&self, access: Access, path: &Path) -> bool {
-        self.settle(access, path).1
+        self.decide(access, path).1
     }
 
     /// Whether a write to `path` changes the host's own files.
     pub fn writes_through(&self, path: &Path) -> bool {
-        matches!(self.settle(Access::Write, path), (Some(rule), true) if rule.effect == Effect::Write)
+        matches!(self.decide(Access::Write, path), (Some(rule), true) if rule.effect == Effect::Write)
     }
 
     /// Whether `path` can be written, under the guards.
     pub fn guards(&self, path: &Path) -> bool {
-        self.settle(Access::Write, path).0.is_some_and(Rule::is_guarded)
+        self.decide(Access::Write, path).0.is_some_and(Rule::is_guarded)
     }
 
     /// The denying rule that would be upset if the folder now at `content` arrived at `place`, or left it.

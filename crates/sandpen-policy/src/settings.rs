@@ -180,8 +180,8 @@ pub struct Settings {
     /// By the name of the variable.
     pub secrets: BTreeMap<String, Secret>,
     pub limits: Limits,
-    pub container: crate::walls::Container,
-    pub microvm: crate::walls::Microvm,
+    pub container: crate::isolation::Container,
+    pub microvm: crate::isolation::Microvm,
     pub gate: crate::gate::Gate,
     pub audit: Audit,
     /// Folders that agents keep from run to run, by a name for each.

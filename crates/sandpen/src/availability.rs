@@ -11,7 +11,7 @@ pub fn automatic() -> &'static [Backend] {
 
 /// Those that are used only when named, such as the container.
 pub fn only_by_name() -> &'static [Backend] {
-    backend::WALLS
+    backend::ONLY_BY_NAME
 }
 
 /// What one of [`only_by_name`] lacks on this host, with the remedy. Nothing is started.

@@ -66,13 +66,15 @@ pub(crate) fn prepare(plan: &Plan) -> Option<Claim> {
     Some(Claim { all: if cfg!(windows) { in_use.try_clone() } else { File::open(all) }.ok()?, in_use })
 }
 
-/// Makes the folder that holds the shadows. If that can't be done, they are left out.
+/// Makes the folder that holds the link caches. If that can't be done, they are left out.
 pub(crate) fn make_scratch(plan: &mut Plan) {
-    let folder = plan.shadow_folder();
-    if plan.shadows.iter().any(|shadow| shadow.in_use) && (folder.is_dir() || fs::create_dir(&folder).is_ok()) {
-        plan.use_shadows();
+    let folder = plan.link_cache_folder();
+    if plan.link_caches.iter().any(|link_cache| link_cache.in_use)
+        && (folder.is_dir() || fs::create_dir(&folder).is_ok())
+    {
+        plan.use_link_caches();
     } else {
-        plan.shadows.clear();
+        plan.link_caches.clear();
     }
 }
 

@@ -142,7 +142,7 @@ impl Journal {
         // The path may run through a link of the host's that the sandbox doesn't have. A grant by that name brings it.
         let guarded = || {
             let real = sandpen_policy::resolve(path).path;
-            self.plan.rules.settle(need.access(), &real).0.is_some_and(|rule| rule.effect.denies())
+            self.plan.rules.decide(need.access(), &real).0.is_some_and(|rule| rule.effect.denies())
         };
         let in_folder = matches!(need, Need::Remove | Need::Replace);
         let fix = self.plan.fix(&cause, need.access(), path, in_folder).filter(|_| !guarded());

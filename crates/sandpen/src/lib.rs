@@ -17,7 +17,8 @@
 //! [`availability`] lists the back ends, [`caches`] what workspaces keep on disk, and [`inside`] serves a program that
 //! runs in a sandbox.
 //!
-//! The feature `gate`, on by default, builds the command gate. The feature `tokio` adds the `_async` methods.
+//! The features `gate`, `container` and `microvm`, on by default, build the command gate and those back ends. The
+//! feature `tokio` adds the `_async` methods.
 
 #![deny(unsafe_code, missing_docs)]
 #![cfg_attr(

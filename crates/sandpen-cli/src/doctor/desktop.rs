@@ -5,8 +5,8 @@ use sandpen_policy::Machine;
 
 use super::Row;
 
-const NEVER_RUN: &str = "The seatbelt (macOS) and windows back ends are compiled and model-tested, but have not been run \
-                         on their own systems. Each probes itself before its first command.";
+const NEVER_RUN: &str = "The seatbelt (macOS) and windows back ends are type-checked and model-tested, but have never \
+                         been linked or run on their own systems. Each probes itself before its first command.";
 
 pub fn notes(rows: &[Row], machine: &Machine) -> Vec<String> {
     let mut notes = vec![NEVER_RUN.to_owned()];

@@ -116,7 +116,7 @@ impl<'a> Domains<'a> {
         let mut grant = |path, rights, is_optional| self.add(Grant { path, rights, is_optional, is_split: false });
         grant(own, both(READ | RESOLVE_UNIX), false);
         if !mediation.shared_host {
-            return plan.stand_ins.iter().for_each(|file| grant(&file.path, both(READ_FILE), true));
+            return plan.shown_files.iter().for_each(|file| grant(&file.path, both(READ_FILE), true));
         }
         plan.binary.iter().for_each(|binary| grant(binary.as_ref(), both(READ_FILE), false));
         grant(own, coarse(READ | WRITE), false);

@@ -17,8 +17,8 @@ pub enum View {
     Temp,
     Private,
     Cache,
-    /// The index of a stand-in.
-    StandIn(usize),
+    /// The index of a shown file.
+    ShownFile(usize),
     Processes,
     Terminals,
 }
@@ -53,7 +53,7 @@ impl Layout {
         for rule in rules.literal().filter(wanted).filter(|rule| rule.path != Path::new("/dev/ptmx")) {
             places.insert(rule.path.clone(), (rule.found != Found::File, false));
         }
-        places.extend(plan.stand_ins.iter().map(|file| (file.path.clone(), (false, false))));
+        places.extend(plan.shown_files.iter().map(|file| (file.path.clone(), (false, false))));
         if !mediation.files {
             pin_denials(rules, &mut places);
         }
@@ -83,19 +83,19 @@ impl Layout {
 }
 
 fn view_of(plan: &Plan, mediation: &Mediation, path: &Path) -> View {
-    let effect = |access| plan.rules.settle(access, path).0.map(|rule| rule.effect);
+    let effect = |access| plan.rules.decide(access, path).0.map(|rule| rule.effect);
     let (seen, written) = (effect(Access::Read), effect(Access::Write));
     // With the broker, what is protected stays on the mount that is around it.
     let around = || {
         plan.rules.around(path).map(|rule| rule.effect).find(|effect| !matches!(effect, Effect::Protect | Effect::Read))
     };
     let written = if mediation.files && written == Some(Effect::Protect) { around() } else { written };
-    let stand_in = plan.stand_ins.iter().position(|file| file.path == path);
+    let shown = plan.shown_files.iter().position(|file| file.path == path);
     match (seen, written) {
         (None | Some(Effect::Hide | Effect::Closed), _) => View::Empty,
         _ if path == Path::new("/proc") => View::Processes,
         _ if path == Path::new("/dev/pts") => View::Terminals,
-        _ if stand_in.is_some() => View::StandIn(stand_in.unwrap_or_default()),
+        _ if shown.is_some() => View::ShownFile(shown.unwrap_or_default()),
         (Some(Effect::Temp), _) => View::Temp,
         (Some(Effect::Private), _) => View::Private,
         (_, Some(Effect::Cache)) => View::Cache,

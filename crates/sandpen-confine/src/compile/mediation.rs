@@ -47,7 +47,7 @@ impl Mediation {
         let reads = looks
             || rules.patterns().iter().any(|rule| rule.effect == Effect::Hide)
             || sealed(rules).any(needs_broker)
-            || shared_host && plan.stand_ins.iter().any(|file| file.differs);
+            || shared_host && plan.shown_files.iter().any(|file| file.differs);
         let asked =
             rules.literal().chain(rules.patterns()).any(|rule| rule.reason == Reason::Asked && rule.effect.denies());
         let guarded_network = shared_host && !plan.open_network;
@@ -58,7 +58,7 @@ impl Mediation {
             looks: plan.broker && looks,
             times: asked || shared_host || plan.files_as_streams,
             metadata: plan.broker || kernel.listener && plan.files_as_streams,
-            access: plan.broker && (shared_host || plan.shadows.iter().any(|shadow| shadow.in_use)),
+            access: plan.broker && (shared_host || plan.link_caches.iter().any(|link_cache| link_cache.in_use)),
             // Landlock takes a socket that the broker has made for one of the host's.
             sockets: kernel.listener && (kernel.landlock < 9 || guarded_network || !kernel.takes_fds),
             guarded_network,
@@ -91,7 +91,7 @@ pub fn sealed(rules: &Rules) -> impl Iterator<Item = &Rule> {
 }
 
 pub fn shows_host(rules: &Rules, path: &Path) -> bool {
-    rules.settle(Access::Read, path).0.is_some_and(|rule| rule.effect.shows_host())
+    rules.decide(Access::Read, path).0.is_some_and(|rule| rule.effect.shows_host())
 }
 
 /// Whether the command may write under this rule by itself. Landlock's grants reach through mounts, so a private folder

@@ -14,7 +14,7 @@ use rustix::fs::{AtFlags, Mode, OFlags, XattrFlags};
 use rustix::io::{Errno, Result};
 use sandpen_policy::files::{children, present};
 use sandpen_policy::guard::unguarded::UNGUARDED;
-use sandpen_policy::shadows::lock_soon;
+use sandpen_policy::link_caches::lock_soon;
 
 use super::mounts::folder_in;
 use crate::paths::{by_fd, open_real};

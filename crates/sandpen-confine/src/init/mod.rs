@@ -18,7 +18,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{DumpableBehavior, PidfdFlags, Resource};
 use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
-use sandpen_policy::{STATUS_SOCKET, shadows};
+use sandpen_policy::{STATUS_SOCKET, link_caches};
 
 use crate::broker::Broker;
 use crate::channel::Channel;
@@ -64,7 +64,7 @@ fn serve(setup: &Setup, handles: &Handles, parent: Option<Channel>, single: Sing
     let notes = handles.caches.as_ref().map(|caches| Notes::open(caches, &setup.plan)).unwrap_or_default();
     let strict = landlock::confine(setup, &handles.streams, &notes)?;
     handles.streams.iter().for_each(|stream| process::replace_fd(stream.as_fd(), null.as_fd()));
-    // Root stays root in a VM, whose walls are outside it.
+    // Root stays root in a VM, which is confined from outside.
     if !setup.is_in_guest() {
         drop_capabilities(keeps_file_rights(setup))?;
     }
@@ -77,9 +77,9 @@ fn serve(setup: &Setup, handles: &Handles, parent: Option<Channel>, single: Sing
         spawner::run(setup, handles, strict, theirs)
     });
     let spawner = spawner.doing("start the spawner")?;
-    // The shadows and the launcher get ready while the spawner does. If that fails, no command can be started.
+    // The link caches and the launcher get ready while the spawner does. If that fails, no command can be started.
     if !setup.is_in_guest() {
-        shadows::refresh(&setup.plan);
+        link_caches::refresh(&setup.plan);
     }
     announce(setup, handles, notices, status).doing("answer the launcher")?;
     process::replace_fd(handles.commands.as_fd(), null.as_fd());

@@ -150,11 +150,11 @@ impl Tree {
                 self.sealed.push(empty);
                 return Ok(());
             }
-            View::StandIn(index) if mount.over == View::Empty => {
+            View::ShownFile(index) if mount.over == View::Empty => {
                 let (folder, name) = self.parent(path, true)?;
-                return write_file(&folder, name, &setup.plan.stand_ins[index].content, 0o644);
+                return write_file(&folder, name, &setup.plan.shown_files[index].content, 0o644);
             }
-            View::StandIn(index) => self.file(own, &setup.plan.stand_ins[index].content, 0o644)?,
+            View::ShownFile(index) => self.file(own, &setup.plan.shown_files[index].content, 0o644)?,
             View::Empty => self.file(own, b"", 0)?,
         };
         self.put(&source, path, mount.is_folder, mount.over)

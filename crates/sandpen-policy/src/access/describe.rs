@@ -51,7 +51,7 @@ impl Plan {
             workspace: self.workspace.display().to_string(),
             home_is_readable: self
                 .rules
-                .settle(Access::Read, &self.home)
+                .decide(Access::Read, &self.home)
                 .0
                 .is_some_and(|rule| rule.effect.shows_host()),
             writable: listed(&|rule| rule.effect == Effect::Write && self.rules.writes_through(&rule.path)),

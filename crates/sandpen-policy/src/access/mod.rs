@@ -52,7 +52,7 @@ impl<'a> Checker<'a> {
     /// `path` is a real path, but for its last name where the access is to the entry itself.
     pub fn verdict(&mut self, access: Access, path: &Path) -> Verdict<'a> {
         let rules = &self.plan.rules;
-        let (rule, allowed) = rules.settle(access, path);
+        let (rule, allowed) = rules.decide(access, path);
         let is_assistants = |rule: &Rule| (rule.effect, rule.reason) == (Effect::Write, Reason::Assistant);
         let is_policy = access == Access::Write && self.plan.broker && path.ends_with(PROJECT_FILE);
         if is_policy && self.plan.backend != Backend::Seatbelt && rule.is_some_and(is_assistants) && present(path) {
@@ -67,7 +67,7 @@ impl<'a> Checker<'a> {
             Reason::GitConfig | Reason::GitHooks => {
                 let is_git = |rule: &Rule| matches!(rule.reason, Reason::GitConfig | Reason::GitHooks);
                 let otherwise = rules.around(path).find(|rule| !is_git(rule) && rule.effect != Effect::Read)?;
-                let part = if rule.reason == Reason::GitConfig { Part::Config } else { Part::Runs { twin: None } };
+                let part = if rule.reason == Reason::GitConfig { Part::Config } else { Part::Runs { original: None } };
                 (otherwise.effect == Effect::Write).then_some(part)
             }
             _ if rule.is_guarded() => {
@@ -133,7 +133,7 @@ impl<'a> Checker<'a> {
 }
 
 impl Rule {
-    /// Whether the guard by name holds where this rule settles a write. A grant of a guarded path lifts it.
+    /// Whether the guard by name holds where this rule decides a write. A grant of a guarded path lifts it.
     pub fn has_git_guard_by_name(&self) -> bool {
         self.effect == Effect::Write && !(self.reason == Reason::Asked && by_name::is_guarded(&self.path))
     }

@@ -35,7 +35,7 @@ impl Plan {
         }
         // Where the sandbox has its own folder, the host's links there mean nothing.
         let own = |rule: &Rule| matches!(rule.effect, Effect::Temp) || path.starts_with("/proc");
-        let path = match self.rules.settle(Access::Read, path).0 {
+        let path = match self.rules.decide(Access::Read, path).0 {
             Some(rule) if plain && own(rule) => path.components().collect(),
             _ => {
                 let found = crate::resolve(path);

@@ -44,7 +44,7 @@ impl Filter {
         self.name(name).then(|| self.value(name, value))?
     }
 
-    /// No comment is written out. This only settles whether the file has to be written anew.
+    /// No comment is written out. This only decides whether the file has to be written anew.
     pub fn comment(&mut self, text: &str) {
         self.changed = self.changed || is_suspect_comment(text);
     }

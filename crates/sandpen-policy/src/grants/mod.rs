@@ -120,7 +120,7 @@ impl Plan {
             let only_protects = rule.effect == Effect::Protect && rule.reason == Reason::Asked;
             rule.effect.denies() && !(only_protects && access == Access::Read)
         };
-        let rules = [access, Access::Write].map(|access| self.rules.settle(access, &path).0);
+        let rules = [access, Access::Write].map(|access| self.rules.decide(access, &path).0);
         if let Some(Cause { rule, layer, .. }) = rules.into_iter().flatten().find(forbids).map(Cause::of) {
             return Err(format!("it is hidden or guarded on purpose: {rule} ({layer})"));
         }
@@ -152,7 +152,7 @@ impl Plan {
         }
     }
 
-    /// Makes this plan, which has the live `grants`, go on where `first` began: with its variables, stand-ins and denials.
+    /// Makes this plan, which has the live `grants`, go on where `first` began: with its variables, shown files and denials.
     pub fn continue_from(&mut self, first: &Self, grants: &[Grant]) -> Result<()> {
         let is_granted = |path: &PathBuf| {
             grants.iter().any(|grant| matches!(grant, Grant::Read(named) | Grant::Write(named) if named == path))
@@ -163,9 +163,9 @@ impl Plan {
         (self.env, self.cwd, self.egress) = (first.env.clone(), first.cwd.clone(), first.egress.clone());
         (self.accepted, self.unenforced) = (first.accepted.clone(), first.unenforced.clone());
         (self.backend, self.remedies) = (first.backend, first.remedies.clone());
-        for file in first.stand_ins.iter().filter(|file| file.differs) {
-            if !self.stand_ins.iter().any(|known| known.path == file.path && known.content == file.content) {
-                self.stand_in(&file.path, file.content.clone());
+        for file in first.shown_files.iter().filter(|file| file.differs) {
+            if !self.shown_files.iter().any(|known| known.path == file.path && known.content == file.content) {
+                self.show_instead(&file.path, file.content.clone());
             }
         }
         for rule in first.rules.literal().filter(|rule| rule.effect.denies() && rule.reason != Reason::Dotfile) {

@@ -32,7 +32,7 @@ const SHAPING: [&str; 5] = ["HEAD", "objects", "refs", "commondir", "worktrees"]
 /// The folders of a git folder that may hold no files. The last two are old places for a remote's address.
 const KEPT_EMPTY: [&str; 3] = ["hooks", "remotes", "branches"];
 
-/// The paths that the checkouts around a folder run, each with its twin.
+/// The paths that the checkouts around a folder run, each with its original.
 pub(super) type Runs = Arc<Vec<(PathBuf, Option<PathBuf>)>>;
 
 fn is_one_of(name: &OsStr, names: &[&str]) -> bool {
@@ -98,25 +98,26 @@ impl Guard<'_> {
     pub(super) fn classify_for_git(&mut self, path: &Path) -> Option<(Part, PathBuf)> {
         let (folder, name) = (path.parent()?, path.file_name()?);
         let runs = self.runs_around(folder);
-        if let Some((top, twin)) = runs.iter().find(|(top, _)| self.plan.rules.within(path, top)) {
-            let twin = twin.as_ref().map(|twin| twin.iter().chain(path.iter().skip(top.iter().count())).collect());
-            return Some((Part::Runs { twin }, top.clone()));
+        if let Some((top, original)) = runs.iter().find(|(top, _)| self.plan.rules.within(path, top)) {
+            let original =
+                original.as_ref().map(|original| original.iter().chain(path.iter().skip(top.iter().count())).collect());
+            return Some((Part::Runs { original }, top.clone()));
         }
         let is_kept_empty = |at: &&Path| at.file_name().is_some_and(|name| is_one_of(name, &KEPT_EMPTY));
         if let Some(top) = path.ancestors().filter(is_kept_empty).find(|top| top.parent().is_some_and(is_git_folder)) {
             let is_hook = top == folder && top.file_name().is_some_and(|name| is_one_of(name, &["hooks"]));
-            let twin = || self.template_of(path).filter(|_| is_hook);
-            return (!(is_hook && is_sample(path))).then(|| (Part::Runs { twin: twin() }, top.to_owned()));
+            let original = || self.template_of(path).filter(|_| is_hook);
+            return (!(is_hook && is_sample(path))).then(|| (Part::Runs { original: original() }, top.to_owned()));
         }
         let part = match name {
-            _ if is_one_of(name, &[ASIDE]) => Part::Runs { twin: None },
+            _ if is_one_of(name, &[ASIDE]) => Part::Runs { original: None },
             _ if is_dot_git(path) && !path.symlink_metadata().is_ok_and(|entry| entry.is_dir()) => Part::Pointer,
             _ if is_one_of(name, &["config", "config.worktree"]) && is_git_folder(folder) => Part::Config,
             _ if is_one_of(name, &["commondir"]) && (is_git_folder(folder) || present(&folder.join("HEAD"))) => {
                 Part::CommonDir
             }
             // It can be made and filled, but can't come with its content.
-            _ if is_one_of(name, &steps::FOLDERS) && is_git_folder(folder) => Part::Runs { twin: None },
+            _ if is_one_of(name, &steps::FOLDERS) && is_git_folder(folder) => Part::Runs { original: None },
             _ => Part::Steps(Steps::at(path)?),
         };
         Some((part, path.to_owned()))
@@ -138,7 +139,7 @@ impl Guard<'_> {
         let mut runs = nearest.cloned().unwrap_or_default();
         for at in unknown.into_iter().rev() {
             if present(&at.join(".git")) || !is_dot_git(at) && present(&at.join("HEAD")) {
-                let more: Vec<_> = checkouts_at(at).flat_map(|checkout| self.with_twins(&checkout)).collect();
+                let more: Vec<_> = checkouts_at(at).flat_map(|checkout| self.with_originals(&checkout)).collect();
                 if is_unreadable(at) {
                     return Arc::new(vec![(at.to_owned(), None)]);
                 }
@@ -149,10 +150,10 @@ impl Guard<'_> {
         runs
     }
 
-    fn with_twins(&self, checkout: &Checkout) -> Vec<(PathBuf, Option<PathBuf>)> {
+    fn with_originals(&self, checkout: &Checkout) -> Vec<(PathBuf, Option<PathBuf>)> {
         let main = checkout.common.parent().filter(|_| checkout.git != checkout.common && is_dot_git(&checkout.common));
-        let twin = |path: &Path| Some(main?.join(path.strip_prefix(&checkout.top).ok()?));
-        runs_of(checkout, self.plan).map(|path| (path.clone(), twin(&path))).collect()
+        let original = |path: &Path| Some(main?.join(path.strip_prefix(&checkout.top).ok()?));
+        runs_of(checkout, self.plan).map(|path| (path.clone(), original(&path))).collect()
     }
 
     pub(super) fn accept_for_git(&self, part: &Part, path: &Path, old: &[u8], new: &[u8]) -> Result<Vec<u8>, String> {
@@ -165,7 +166,11 @@ impl Guard<'_> {
             _ if old == new && !new.is_empty() => None,
             Part::Config => self.refuses_config(folder, old, new),
             Part::Steps(steps) => return steps.made_safe(old, new).ok_or("a step that would run a program".into()),
-            Part::Runs { twin } if twin.as_ref().and_then(|twin| read_small(twin).ok()).as_deref() == Some(new) => None,
+            Part::Runs { original }
+                if original.as_ref().and_then(|original| read_small(original).ok()).as_deref() == Some(new) =>
+            {
+                None
+            }
             Part::Runs { .. } | Part::Named | Part::Settings(_) => {
                 Some("a hook, or a file that git's config includes".into())
             }
@@ -281,7 +286,7 @@ impl Guard<'_> {
 
     /// Whatever the command can put at this path has been judged, and the host sees the same folder there.
     pub(super) fn is_guarded(&self, git: &Path) -> bool {
-        let rule = self.plan.rules.settle(Access::Read, git).0;
+        let rule = self.plan.rules.decide(Access::Read, git).0;
         rule.is_some_and(|rule| rule.is_guarded() || rule.effect.shows_host() && !rule.effect.is_private())
     }
 

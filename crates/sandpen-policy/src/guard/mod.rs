@@ -32,9 +32,9 @@ pub enum Part {
     /// Any of these, known by its name alone: see `git::by_name`.
     Named,
     /// A hooks folder, what is in it, or a file that a config includes.
-    /// `twin` is a file that it may be a copy of: the main checkout's for a linked worktree, or the user's template.
+    /// `original` is a file that it may be a copy of: the main checkout's for a linked worktree, or the user's template.
     Runs {
-        twin: Option<PathBuf>,
+        original: Option<PathBuf>,
     },
     Steps(Steps),
     Settings(Settings),
@@ -109,7 +109,7 @@ impl<'a> Guard<'a> {
         settings::around(path, &rule.path).map(part).or_else(|| self.classify_for_git(path)).or_else(|| {
             let holds = |top: &&PathBuf| self.plan.rules.within(path, top);
             self.survey.known.iter().find_map(|(project, found)| match found.runs.iter().find(holds) {
-                Some(top) => Some((Part::Runs { twin: None }, top.clone())),
+                Some(top) => Some((Part::Runs { original: None }, top.clone())),
                 None => {
                     Some(part(Settings { project: project.clone(), top: found.settings.iter().find(holds)?.clone() }))
                 }
@@ -148,7 +148,7 @@ impl<'a> Guard<'a> {
         };
         let is_guarded = |original: &PathBuf| {
             let is_plain = original.parent().is_some_and(|folder| crate::resolve(folder).path == folder);
-            let is_users = match self.plan.rules.settle(Access::Write, original) {
+            let is_users = match self.plan.rules.decide(Access::Write, original) {
                 (Some(rule), true) => {
                     // A project below the workspace may be anyone's.
                     rule.effect == Effect::Write

@@ -57,7 +57,7 @@ impl<'a> Builder<'a> {
 
     /// The rule by which the command sees this path, if any.
     pub fn seen_by(&self, path: &Path) -> Option<&Rule> {
-        self.plan.rules.settle(Access::Read, path).0
+        self.plan.rules.decide(Access::Read, path).0
     }
 
     pub fn is_hidden(&self, path: &Path) -> bool {

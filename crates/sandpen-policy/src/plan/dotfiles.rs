@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::StandIn;
+use super::ShownFile;
 use super::builder::Builder;
 use crate::catalog::{DOTFILE_VARIABLES, DOTFILES};
 use crate::files::read_small;
@@ -99,7 +99,8 @@ impl Builder<'_> {
             return false;
         }
         self.keep_links(&found);
-        if by_name || self.in_project(&found.path) || self.plan.stand_ins.iter().any(|known| known.path == found.path) {
+        if by_name || self.in_project(&found.path) || self.plan.shown_files.iter().any(|known| known.path == found.path)
+        {
             return false;
         }
         let read = read_small(&found.path).map_err(|error| error.to_string());
@@ -120,7 +121,11 @@ impl Builder<'_> {
         }
         // Even a clean file is copied, where it can be: a token may be added to it during the run.
         if differs || !shown {
-            self.plan.stand_ins.push(StandIn { path: found.path.clone(), content: cleaned.unwrap_or(bytes), differs });
+            self.plan.shown_files.push(ShownFile {
+                path: found.path.clone(),
+                content: cleaned.unwrap_or(bytes),
+                differs,
+            });
             self.add(found, Effect::Read, Reason::Dotfile);
         }
         differs

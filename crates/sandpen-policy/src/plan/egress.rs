@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::StandIn;
+use super::ShownFile;
 use super::builder::Builder;
 use crate::hosts::{Destination, HostPattern, HostRules};
 use crate::layers::{Layer, Source};
@@ -151,9 +151,9 @@ impl Plan {
     }
 
     /// Shows `content` in place of a file that exists, unless that is hidden.
-    pub fn stand_in(&mut self, path: &Path, content: Vec<u8>) {
+    pub fn show_instead(&mut self, path: &Path, content: Vec<u8>) {
         let found = crate::resolve(path);
-        let is_hidden = self.rules.settle(Access::Read, &found.path).0.is_some_and(|rule| rule.effect == Effect::Hide);
+        let is_hidden = self.rules.decide(Access::Read, &found.path).0.is_some_and(|rule| rule.effect == Effect::Hide);
         if found.found != Found::File || is_hidden {
             return;
         }
@@ -162,8 +162,8 @@ impl Plan {
         for effect in [Effect::Protect, Effect::Read] {
             self.rules.add(Rule::built_in(found.path.clone(), found.found, effect, Reason::Dotfile));
         }
-        self.stand_ins.retain(|known| known.path != found.path);
-        self.stand_ins.push(StandIn { path: found.path, content, differs: true });
+        self.shown_files.retain(|known| known.path != found.path);
+        self.shown_files.push(ShownFile { path: found.path, content, differs: true });
     }
 
     /// Keeps commands from changing, or making, a file that the launcher will read at a later start.

@@ -53,9 +53,9 @@ pub struct Plan {
     pub rules: Rules,
     /// The links by which granted paths were named.
     pub links: Vec<Link>,
-    pub stand_ins: Vec<StandIn>,
-    pub shadows: Vec<Shadow>,
-    /// The caches whose usual paths the broker leads to their shadows, each with its shadow.
+    pub shown_files: Vec<ShownFile>,
+    pub link_caches: Vec<LinkCache>,
+    /// The caches whose usual paths the broker leads to their link caches, each with its link cache.
     pub aliases: Vec<Link>,
     /// For the launcher to furnish.
     #[serde(skip)]
@@ -63,7 +63,7 @@ pub struct Plan {
     pub env: BTreeMap<OsString, OsString>,
     pub open_network: bool,
     pub egress: egress::Egress,
-    pub walls: crate::walls::Walls,
+    pub isolation: crate::isolation::Isolation,
     /// If commands pass the gate.
     pub gate: Option<crate::gate::GateRules>,
     pub timeout: Option<Duration>,
@@ -107,7 +107,7 @@ impl Frozen {
 
 /// Content that the command reads in place of a file's own.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct StandIn {
+pub struct ShownFile {
     #[serde(with = "raw_path")]
     pub path: PathBuf,
     pub content: Vec<u8>,
@@ -117,13 +117,13 @@ pub struct StandIn {
 
 /// A private folder that a tool's variable points at. It starts as links to what `source` holds.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Shadow {
+pub struct LinkCache {
     pub variable: String,
     #[serde(with = "raw_path")]
     pub source: PathBuf,
     #[serde(with = "raw_path")]
     pub path: PathBuf,
-    /// Otherwise a mount does the job, and the shadow is for back ends that have none.
+    /// Otherwise a mount does the job, and the link cache is for back ends that have none.
     pub in_use: bool,
     /// What follows the path in the variable.
     pub suffix: String,
@@ -136,7 +136,7 @@ pub struct Shadow {
 }
 
 impl Plan {
-    /// `broker` says whether the back end will have one, which the policy alone does not settle.
+    /// `broker` says whether the back end will have one, which the policy alone does not decide.
     pub fn of(policy: &Policy, machine: &Machine, request: &Request, broker: bool) -> Result<Self> {
         let limits = policy.limits();
         let layers = || policy.layers.iter().map(|layer| &layer.settings);
@@ -153,14 +153,14 @@ impl Plan {
             cache_root: crate::resolve(&machine.cache_dir()).path.join(name_for(&policy.workspace)),
             rules: Rules::new(builder::ignores_case(&policy.workspace, policy.backend())),
             links: Vec::new(),
-            stand_ins: Vec::new(),
-            shadows: Vec::new(),
+            shown_files: Vec::new(),
+            link_caches: Vec::new(),
             aliases: Vec::new(),
             state_folders: Vec::new(),
             env: BTreeMap::new(),
             open_network: policy.open_network(),
             egress: egress::Egress::default(),
-            walls: crate::walls::Walls::of(policy, machine)?,
+            isolation: crate::isolation::Isolation::of(policy, machine)?,
             gate: policy.has_gate().then(|| policy.gate_rules()),
             timeout: limits.timeout.map(|timeout| timeout.0),
             memory: limits.memory.map(|size| size.0),
@@ -204,7 +204,7 @@ impl Plan {
 
     fn start_in(&mut self, machine: &Machine, request: &Request) -> Result<()> {
         let visible =
-            |folder: &PathBuf| self.rules.settle(Access::Read, folder).0.is_some_and(|rule| rule.effect.shows_host());
+            |folder: &PathBuf| self.rules.decide(Access::Read, folder).0.is_some_and(|rule| rule.effect.shows_host());
         self.cwd = match &request.cwd {
             Some(named) => {
                 let found = crate::resolve(&machine.cwd.join(machine.expand(named)));

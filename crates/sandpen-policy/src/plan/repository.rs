@@ -85,7 +85,7 @@ impl Builder<'_> {
                 System::Linux if self.plan.broker && self.plan.backend != Backend::Microvm => {
                     self.plan.configs_with_tokens.push(path.into());
                 }
-                System::Linux => self.plan.stand_in(&path, shown),
+                System::Linux => self.plan.show_instead(&path, shown),
                 _ => self.plan.notices.push(format!("this back end can't hide the token in {}", path.display())),
             }
         }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use super::Shadow;
+use super::LinkCache;
 use super::builder::Builder;
 use crate::catalog::{CONTAINERS, INSTALLED_SETTINGS, TOOLCHAIN_MARKS, TOOLCHAIN_PARTS, TOOLCHAINS, Toolchain};
 use crate::files::{children, present};
@@ -109,21 +109,21 @@ impl Builder<'_> {
             self.plan.env.extend(settings.map(|(name, value)| (name.into(), value.into())));
         }
         if toolchain.private || !toolchain.cache.is_empty() {
-            self.shadow(toolchain, folder);
+            self.link_cache(toolchain, folder);
         }
     }
 
-    fn shadow(&mut self, toolchain: &Toolchain, folder: PathBuf) {
+    fn link_cache(&mut self, toolchain: &Toolchain, folder: PathBuf) {
         let (variable, source) = match toolchain.lead {
             [variable, source] => (*variable, self.machine.place(source)),
             _ => (toolchain.variable, folder),
         };
         let source = self.resolve(&source).path;
-        if !variable.is_empty() && !self.plan.shadows.iter().any(|shadow| shadow.variable == variable) {
-            self.plan.shadows.push(Shadow {
+        if !variable.is_empty() && !self.plan.link_caches.iter().any(|link_cache| link_cache.variable == variable) {
+            self.plan.link_caches.push(LinkCache {
                 variable: variable.into(),
                 source,
-                path: self.plan.shadow_folder().join(variable),
+                path: self.plan.link_cache_folder().join(variable),
                 in_use: toolchain.real || toolchain.scripts,
                 suffix: toolchain.suffix.into(),
                 resolved: toolchain.resolved,

@@ -4,8 +4,8 @@
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use super::{Shadow, StandIn};
-use crate::catalog::DOTFILE_VARIABLES;
+use super::{LinkCache, ShownFile};
+use crate::catalog::{DOTFILE_VARIABLES, SETTINGS_VARIABLES};
 use crate::files::present;
 use crate::{Access, Effect, Found, Link, Plan, Reason, Rule};
 
@@ -13,36 +13,25 @@ use crate::{Access, Effect, Found, Link, Plan, Reason, Rule};
 pub const TEMP: &str = "tmp";
 /// Maven has a property where other tools have a variable.
 const MAVEN: &str = "maven.repo.local";
-/// How a settings file's path ends, and the variable that makes its tool read another.
-const TWIN_VARIABLES: [(&str, &str); 8] = [
-    (".gitconfig", "GIT_CONFIG_GLOBAL"),
-    ("git/config", "GIT_CONFIG_GLOBAL"),
-    (".npmrc", "npm_config_userconfig"),
-    ("pip.conf", "PIP_CONFIG_FILE"),
-    ("uv.toml", "UV_CONFIG_FILE"),
-    (".condarc", "CONDARC"),
-    (".Renviron", "R_ENVIRON_USER"),
-    (".Rprofile", "R_PROFILE_USER"),
-];
 
 impl Plan {
-    /// Makes the host's caches read-only, and gives each tool a shadow of its own.
+    /// Makes the host's caches read-only, and gives each tool a link cache of its own.
     pub fn without_overlays(&mut self) {
         if matches!(self.backend, crate::Backend::Landlock | crate::Backend::Seatbelt) {
             self.notices.append(&mut self.unmounted_notices);
         }
         let maven = self.home.join(".m2");
         if self.rules.around(&maven).next().is_some_and(|rule| rule.effect == Effect::Private) {
-            let path = self.shadow_folder().join("maven");
-            self.shadows.push(Shadow {
+            let path = self.link_cache_folder().join("maven");
+            self.link_caches.push(LinkCache {
                 variable: MAVEN.into(),
                 source: maven.join("repository"),
                 path,
-                ..Shadow::default()
+                ..LinkCache::default()
             });
         }
         // Gradle locks its caches by their real paths, but can take dependencies from a second cache that it only reads.
-        if let Some(gradle) = self.shadows.iter_mut().find(|shadow| shadow.variable == "GRADLE_USER_HOME") {
+        if let Some(gradle) = self.link_caches.iter_mut().find(|link_cache| link_cache.variable == "GRADLE_USER_HOME") {
             gradle.unlinked = Some("caches".into());
             let hosts = gradle.source.join("caches");
             if hosts.join("modules-2").is_dir() {
@@ -65,10 +54,10 @@ impl Plan {
             self.notices.push(format!("the {backend} back end can't make {path} private, so it is read-only"));
             self.rules.protect_if_written_through(rule);
         }
-        self.shadows.iter_mut().for_each(|shadow| shadow.in_use = true);
+        self.link_caches.iter_mut().for_each(|link_cache| link_cache.in_use = true);
     }
 
-    /// A tool finds its cache by a variable, and a person names the usual path. Leading that to the shadow slows every
+    /// A tool finds its cache by a variable, and a person names the usual path. Leading that to the link cache slows every
     /// read, so it is done only for a command that names something there which the host doesn't have.
     /// Comes before `without_overlays`.
     pub fn alias_caches_named_in(&mut self, argv: &[OsString]) {
@@ -83,27 +72,29 @@ impl Plan {
         let mut aliases = Vec::new();
         for path in paths {
             let is_cache = |rule: &&Rule| matches!(rule.effect, Effect::Cache | Effect::Private);
-            let Some(cache) = self.rules.settle(Access::Write, &path).0.filter(is_cache) else { continue };
-            let shadows =
-                self.shadows.iter().filter_map(|shadow| Some((shadow, cache.path.strip_prefix(&shadow.source).ok()?)));
-            let nearest = shadows.min_by_key(|(_, rest)| rest.iter().count()).filter(|_| !present(&path));
-            let alias = nearest.map(|(shadow, rest)| Link {
+            let Some(cache) = self.rules.decide(Access::Write, &path).0.filter(is_cache) else { continue };
+            let link_caches = self
+                .link_caches
+                .iter()
+                .filter_map(|link_cache| Some((link_cache, cache.path.strip_prefix(&link_cache.source).ok()?)));
+            let nearest = link_caches.min_by_key(|(_, rest)| rest.iter().count()).filter(|_| !present(&path));
+            let alias = nearest.map(|(link_cache, rest)| Link {
                 path: cache.path.clone(),
-                target: shadow.path.iter().chain(rest).collect(),
+                target: link_cache.path.iter().chain(rest).collect(),
             });
             aliases.extend(alias.filter(|alias| !aliases.contains(alias)));
         }
         self.aliases = aliases;
     }
 
-    /// Leads a cache's usual path to its shadow. True if that changed the path.
+    /// Leads a cache's usual path to its link cache. True if that changed the path.
     pub fn lead_to_alias(&self, path: &mut Vec<u8>) -> bool {
         if self.aliases.is_empty() {
             return false;
         }
         let asked = crate::files::from_bytes(path);
         let bytes = |path: &Path| path.as_os_str().as_encoded_bytes().to_vec();
-        let rule = self.rules.settle(Access::Write, &asked).0;
+        let rule = self.rules.decide(Access::Write, &asked).0;
         let has_own_rule = rule.is_some_and(|rule| rule.effect.writable() || rule.effect.denies());
         let fitting = self.aliases.iter().filter(|alias| !has_own_rule && asked.starts_with(&alias.path));
         let led = fitting.filter_map(|alias| Some((alias, path.strip_prefix(&*bytes(&alias.path))?)));
@@ -112,32 +103,32 @@ impl Plan {
         nearest.map(|new| *path = new).is_some()
     }
 
-    pub fn shadow_folder(&self) -> PathBuf {
+    pub fn link_cache_folder(&self) -> PathBuf {
         self.cache_root.join("tools")
     }
 
     /// For a home in which nothing can be stored.
     pub fn keep_caches_in(&mut self, folder: &Path) {
         let old = std::mem::replace(&mut self.cache_root, folder.into());
-        for shadow in &mut self.shadows {
-            if let Ok(rest) = shadow.path.strip_prefix(&old) {
-                shadow.path = folder.join(rest);
+        for link_cache in &mut self.link_caches {
+            if let Ok(rest) = link_cache.path.strip_prefix(&old) {
+                link_cache.path = folder.join(rest);
             }
         }
     }
 
-    /// Leads each tool to its shadow, once `shadow_folder` exists.
-    pub fn use_shadows(&mut self) {
-        self.rules.add(Rule::built_in(self.shadow_folder(), Found::Folder, Effect::Scratch, Reason::Private));
-        for shadow in self.shadows.clone().into_iter().filter(|shadow| shadow.in_use) {
-            if shadow.scripts {
-                self.extend_path(&shadow.path.join("bin"));
+    /// Leads each tool to its link cache, once `link cache_folder` exists.
+    pub fn use_link_caches(&mut self) {
+        self.rules.add(Rule::built_in(self.link_cache_folder(), Found::Folder, Effect::Scratch, Reason::Private));
+        for link_cache in self.link_caches.clone().into_iter().filter(|link_cache| link_cache.in_use) {
+            if link_cache.scripts {
+                self.extend_path(&link_cache.path.join("bin"));
             }
-            match &*shadow.variable {
-                MAVEN => self.tell_maven(MAVEN, &shadow.path),
+            match &*link_cache.variable {
+                MAVEN => self.tell_maven(MAVEN, &link_cache.path),
                 variable => {
-                    let mut value = shadow.path.into_os_string();
-                    value.push(shadow.suffix);
+                    let mut value = link_cache.path.into_os_string();
+                    value.push(link_cache.suffix);
                     self.env.insert(variable.into(), value);
                 }
             }
@@ -160,11 +151,11 @@ impl Plan {
     }
 
     /// For a back end that can't show one file in place of another. A file that has tokens is hidden, and where its
-    /// tool can be led to a twin, that twin is returned to be written: in `own`, or in the tool's shadow.
-    pub fn without_stand_ins(&mut self, own: &Path) -> Vec<(PathBuf, Vec<u8>)> {
-        let mut twins = Vec::new();
-        for StandIn { path, content, differs } in std::mem::take(&mut self.stand_ins) {
-            // It has no token, and proxy variables make its twin needless.
+    /// tool can be led to a copy, that copy is returned to be written: in `own`, or in the tool's link cache.
+    pub fn without_shown_files(&mut self, own: &Path) -> Vec<(PathBuf, Vec<u8>)> {
+        let mut copies = Vec::new();
+        for ShownFile { path, content, differs } in std::mem::take(&mut self.shown_files) {
+            // It has no token, and proxy variables make its copy needless.
             if !differs || path.ends_with("etc/hosts") {
                 continue;
             }
@@ -174,26 +165,29 @@ impl Plan {
             let leads_here = |variable: &&str| {
                 self.env.get(OsStr::new(variable)).is_some_and(|file| names.iter().any(|name| *name == Path::new(file)))
             };
-            let usual = TWIN_VARIABLES.iter().find(|(end, _)| names.iter().any(|name| name.ends_with(end)));
-            let variable = DOTFILE_VARIABLES.iter().copied().find(leads_here).or(usual.map(|(_, variable)| *variable));
-            let shadow = self.shadows.iter().find(|shadow| Some(&*shadow.source) == path.parent());
-            match (variable, shadow.zip(path.file_name())) {
+            let usual = SETTINGS_VARIABLES
+                .iter()
+                .filter_map(|entry| entry.split_once(' '))
+                .find(|(end, _)| names.iter().any(|name| name.ends_with(end)));
+            let variable = DOTFILE_VARIABLES.iter().copied().find(leads_here).or(usual.map(|(_, variable)| variable));
+            let link_cache = self.link_caches.iter().find(|link_cache| Some(&*link_cache.source) == path.parent());
+            match (variable, link_cache.zip(path.file_name())) {
                 (Some(variable), _) => {
-                    let twin = own.join("settings").join(variable);
-                    // The gateway may have led the tool to a twin of its own.
+                    let copy = own.join("settings").join(variable);
+                    // The gateway may have led the tool to a copy of its own.
                     if !self.env.get(OsStr::new(variable)).is_some_and(|file| Path::new(file).starts_with(own)) {
-                        self.env.insert(variable.into(), twin.clone().into());
-                        twins.push((twin, content));
+                        self.env.insert(variable.into(), copy.clone().into());
+                        copies.push((copy, content));
                     }
                 }
-                (None, Some((shadow, name))) => twins.push((shadow.path.join(name), content)),
+                (None, Some((link_cache, name))) => copies.push((link_cache.path.join(name), content)),
                 (None, None) => self.notices.push(format!(
                     "{} has a token in it, so it is hidden; to show it as it is, add --read with its path",
                     path.display()
                 )),
             }
         }
-        twins
+        copies
     }
 
     fn tell_maven(&mut self, property: &str, path: &Path) {

@@ -31,20 +31,22 @@ use crate::stdio::{Handle, SocketHandle};
 use crate::{Error, ErrorKind};
 
 /// The back ends that are used only when named.
-pub const WALLS: &[Backend] = if cfg!(target_os = "linux") { &[Backend::Container, Backend::Microvm] } else { &[] };
+pub const ONLY_BY_NAME: &[Backend] =
+    if cfg!(target_os = "linux") { &[Backend::Container, Backend::Microvm] } else { &[] };
 
 /// What one of those lacks on this host, with the remedy. Nothing is started.
-pub fn missing_for(wall: Backend, plan: &Plan) -> Option<String> {
+pub fn missing_for(backend: Backend, plan: &Plan) -> Option<String> {
     #[cfg(target_os = "linux")]
-    return linux::missing_for(wall, plan);
+    return linux::missing_for(backend, plan);
     #[cfg(not(target_os = "linux"))]
-    Some(format!("{wall} needs Linux, and this is {}", plan.backend))
+    Some(format!("{backend} needs Linux, and this is {}", plan.backend))
 }
 
 /// What a back end is started with.
 pub struct Context {
     pub machine: Machine,
     pub request: Request,
+    /// Back ends leave this alone, and go by the plan.
     pub policy: Policy,
     pub hooks: crate::approval::Hooks,
     /// The commands use the launcher's own streams, and may open them again by name.
@@ -54,6 +56,10 @@ pub struct Context {
 }
 
 impl Context {
+    pub fn wants_broker(&self) -> bool {
+        self.policy.broker()
+    }
+
     pub fn plan(&self, backend: Backend, broker: bool) -> Result<Plan, Error> {
         let mut plan = Plan::of(&self.policy, &self.machine, &self.request, broker)?;
         plan.backend = backend;
@@ -134,7 +140,7 @@ pub fn start(context: &Context) -> Result<Running, Error> {
     let asked = context.policy.backend();
     let mut reasons = Vec::new();
     let candidates = platform::BACKENDS.iter().filter(|&&backend| asked == Backend::Auto || asked == backend);
-    for &backend in candidates.chain(WALLS.iter().filter(|&&backend| asked == backend)) {
+    for &backend in candidates.chain(ONLY_BY_NAME.iter().filter(|&&backend| asked == backend)) {
         match platform::start(backend, context)? {
             Ok(running) => return Ok(running),
             Err(Unavailable(reason)) => reasons.push(format!("{backend}: {reason}")),
@@ -165,7 +171,7 @@ pub fn native(machine: Machine, request: Request) -> Result<String, Error> {
 }
 
 /// Notes the guarantees that a back end lacks, each with its remedy, and refuses unless the policy accepts them.
-pub fn settle_gaps(plan: &mut Plan, gaps: BTreeMap<Guarantee, String>, context: &Context) -> Result<(), Error> {
+pub fn accept_gaps(plan: &mut Plan, gaps: BTreeMap<Guarantee, String>, context: &Context) -> Result<(), Error> {
     plan.unenforced.extend(gaps.keys());
     let refused: Vec<_> = gaps.iter().filter(|(guarantee, _)| !plan.accepted.contains(guarantee)).collect();
     if refused.is_empty() || context.only_looking {

@@ -48,7 +48,7 @@ pub fn run_folder(plan: &mut Plan, context: &Context) -> io::Result<caches::Temp
 
 /// Completes the plan of a back end that has no broker either, and returns the files to write.
 pub fn finish_plan(plan: &mut Plan, own: &Path, files: Files) -> Vec<(PathBuf, Vec<u8>)> {
-    let mut to_write = plan.without_stand_ins(own);
+    let mut to_write = plan.without_shown_files(own);
     to_write.extend(files.into_iter().map(|(name, content)| (own.join(name), content)));
     inside::announce(plan, own);
     let binary = plan.binary.as_ref().map(|binary| (sandpen_policy::resolve(binary.as_ref()).path, Found::File));
@@ -58,7 +58,7 @@ pub fn finish_plan(plan: &mut Plan, own: &Path, files: Files) -> Vec<(PathBuf, V
     to_write
 }
 
-/// Writes the files, and has `fill` work in the shadows. The launcher is not confined, so it enters those only while no
+/// Writes the files, and has `fill` work in the link caches. The launcher is not confined, so it enters those only while no
 /// other sandbox of this workspace runs, and first removes any link that a command has left in their place.
 #[cfg(not(target_os = "linux"))]
 pub fn furnish(
@@ -72,19 +72,19 @@ pub fn furnish(
         let _ = fs::remove_file(path).or_else(|_| fs::remove_dir_all(path));
         io::Write::write_all(&mut fs::File::create_new(path)?, content)
     };
-    let shadows = plan.shadow_folder();
-    files.iter().filter(|(path, _)| !path.starts_with(&shadows)).try_for_each(write)?;
-    let Some(in_use) = in_use.filter(|_| !plan.shadows.is_empty()) else { return Ok(()) };
+    let link_caches = plan.link_cache_folder();
+    files.iter().filter(|(path, _)| !path.starts_with(&link_caches)).try_for_each(write)?;
+    let Some(in_use) = in_use.filter(|_| !plan.link_caches.is_empty()) else { return Ok(()) };
     in_use.unlock()?;
     if in_use.try_lock().is_ok() {
-        for folder in [&shadows].into_iter().chain(plan.shadows.iter().map(|shadow| &shadow.path)) {
+        for folder in [&link_caches].into_iter().chain(plan.link_caches.iter().map(|link_cache| &link_cache.path)) {
             if folder.symlink_metadata().is_ok_and(|entry| !entry.is_dir()) {
                 fs::remove_file(folder).or_else(|_| fs::remove_dir(folder))?;
             }
             fs::create_dir_all(folder)?;
         }
         fill();
-        files.iter().filter(|(path, _)| path.starts_with(&shadows)).try_for_each(write)?;
+        files.iter().filter(|(path, _)| path.starts_with(&link_caches)).try_for_each(write)?;
         in_use.unlock()?;
     }
     in_use.lock_shared()

@@ -103,7 +103,7 @@ fn show(plan: &mut Plan, context: &Context, inside: Inside, own: &Path) -> Files
         }
     }
     for (original, copy) in copies {
-        plan.stand_in(&original, files.get(&copy).cloned().unwrap_or_default());
+        plan.show_instead(&original, files.get(&copy).cloned().unwrap_or_default());
     }
     files.into_iter().map(|(name, content)| (Path::new(FOLDER).join(name).into(), content)).collect()
 }

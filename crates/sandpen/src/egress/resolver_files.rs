@@ -16,14 +16,14 @@ pub fn adapt(plan: &mut Plan, network: Network, has_gateway: bool) -> Vec<String
 
     let hosts = hosts_file(&read("/etc/hosts"), own_name.as_deref(), &plan.egress.hosts, is_shared);
     let mut replaced = vec![("/etc/hosts", hosts)];
-    // Without mounts a stand-in slows every read, and there the broker leads each lookup to the stub anyway.
+    // Without mounts a shown file slows every read, and there the broker leads each lookup to the stub anyway.
     if has_gateway && !is_shared {
         replaced.push(("/etc/resolv.conf", Some("nameserver 127.0.0.1\nsearch .\n".to_owned())));
         replaced.push(("/etc/nsswitch.conf", nsswitch_file(&read("/etc/nsswitch.conf"))));
     }
     for (path, content) in replaced {
         if let Some(content) = content {
-            plan.stand_in(Path::new(path), content.into());
+            plan.show_instead(Path::new(path), content.into());
         }
     }
     own_name.into_iter().collect()
@@ -37,7 +37,7 @@ fn host_name() -> Option<String> {
 }
 
 /// The file without the names that must go to the stub, if it has any: the allowed ones, and all that lead elsewhere than
-/// the loopback, so that their denials have a name. With `only_allowed`, the latter alone are not worth a stand-in.
+/// the loopback, so that their denials have a name. With `only_allowed`, the latter alone are not worth a shown file.
 fn hosts_file(text: &str, own_name: Option<&str>, rules: &HostRules, only_allowed: bool) -> Option<String> {
     let mut kept = String::from("127.0.0.1 localhost\n");
     let mut differs = false;

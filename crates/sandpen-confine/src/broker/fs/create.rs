@@ -10,7 +10,7 @@ use rustix::io::{Errno, Result};
 use sandpen_policy::catalog::LINK_PROBES;
 use sandpen_policy::guard::{Part, settings};
 use sandpen_policy::pattern::wildcard;
-use sandpen_policy::{Access, Arrival, Effect, Need, Verdict, shadows};
+use sandpen_policy::{Access, Arrival, Effect, Need, Verdict, link_caches};
 
 use super::judged::vet_git_folder;
 use super::pid_files::Taking;
@@ -50,8 +50,8 @@ impl<'a> Broker<'a> {
         let place = self.entry(caller, at, if is_folder { Need::MakeFolder } else { Need::Create })?;
         let verdict = self.checker.verdict(Access::Write, &place.path);
         if is_folder && verdict.rule.is_some_and(|rule| rule.effect == Effect::Scratch) {
-            // `mkdir -p` enters each folder that exists, and a shadow's link would lead it out of the shadow.
-            shadows::open_up(self.plan, &place.path);
+            // `mkdir -p` enters each folder that exists, and a link cache's link would lead it out of the link cache.
+            link_caches::open_up(self.plan, &place.path);
         }
         if self.is_direct(&verdict, &place) {
             return Ok(None);

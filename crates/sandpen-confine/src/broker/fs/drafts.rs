@@ -93,8 +93,9 @@ impl Broker<'_> {
             Part::Pointer => is_new || rewrites,
             Part::CommonDir => in_worktrees && (is_new || rewrites),
             Part::Steps(_) => true,
-            Part::Runs { twin } if is_new => {
-                twin.as_ref().is_some_and(|twin| twin.is_file()) || self.files.drafts.restorable.contains_key(path)
+            Part::Runs { original } if is_new => {
+                original.as_ref().is_some_and(|original| original.is_file())
+                    || self.files.drafts.restorable.contains_key(path)
             }
             // A copying tool may truncate only after it has opened.
             Part::Runs { .. } => is_in_rewritten_folder(path) && !open.flags.contains(OFlags::APPEND),

@@ -29,11 +29,11 @@ impl Broker<'_> {
         } else if !rights.contains(rustix::fs::Access::WRITE_OK) {
             return self.look(caller, at, false);
         }
-        // The kernel's answer ignores Landlock, and takes a shadow's link for the host's read-only file.
+        // The kernel's answer ignores Landlock, and takes a link cache's link for the host's read-only file.
         let rules = &self.plan.rules;
         let is_read_only = |place: Place| {
             !rules.allows(Access::Write, &place.path)
-                && rules.settle(Access::Read, &place.path).0.is_none_or(|rule| rule.effect == Effect::Read)
+                && rules.decide(Access::Read, &place.path).0.is_none_or(|rule| rule.effect == Effect::Read)
                 && place.stat().is_ok()
         };
         match self.place_of(caller, at, follows, Need::Change).is_some_and(is_read_only) {
@@ -42,7 +42,7 @@ impl Broker<'_> {
         }
     }
 
-    /// A shadow's links stand for what they lead to, so they are followed.
+    /// A link cache's links stand for what they lead to, so they are followed.
     fn aliased(&mut self, caller: Caller, at: At) -> Option<Place> {
         let place = (!self.plan.aliases.is_empty()).then(|| self.place_of(caller, at, true, Need::Read))??;
         (place.redirected && self.plan.rules.allows(Access::Read, &place.path)).then_some(place)

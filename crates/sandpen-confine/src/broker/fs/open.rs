@@ -157,8 +157,8 @@ impl Broker<'_> {
         if !self.mediation.reads && !place.redirected {
             return self.let_kernel_go_on(Because::KernelJudgesReads);
         }
-        if let Some(stand_in) = self.plan.stand_ins.iter().find(|file| file.path == place.path) {
-            return open.in_memory(&stand_in.content);
+        if let Some(shown) = self.plan.shown_files.iter().find(|file| file.path == place.path) {
+            return open.in_memory(&shown.content);
         }
         if place.path == Path::new("/dev/tty") {
             return self.open_own_terminal(caller, open);
@@ -212,8 +212,9 @@ impl Broker<'_> {
                 }
                 self.refuse_namesake(caller, &held.file, path, &verdict)?;
             }
-            let stands_in = self.plan.stand_ins.iter().any(|file| file.path == *path) || self.holds_token(path);
-            if stands_in || path.starts_with("/proc") || path == Path::new("/dev/tty") || is_terminal(path) {
+            let is_shown_otherwise =
+                self.plan.shown_files.iter().any(|file| file.path == *path) || self.holds_token(path);
+            if is_shown_otherwise || path.starts_with("/proc") || path == Path::new("/dev/tty") || is_terminal(path) {
                 return Err(Errno::ACCESS);
             }
             self.may_read(caller, path, true)?;

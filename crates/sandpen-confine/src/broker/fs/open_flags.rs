@@ -80,7 +80,7 @@ impl Open {
     }
 
     pub fn in_memory(self, content: &[u8]) -> Result<Reply> {
-        let copy = rustix::fs::memfd_create("stand-in", MemfdFlags::CLOEXEC)?;
+        let copy = rustix::fs::memfd_create("shown file", MemfdFlags::CLOEXEC)?;
         rustix::io::write(&copy, content)?;
         let file = self.again(&copy)?;
         rustix::fs::fchmod(&file, Mode::from_raw_mode(0o644))?;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, FileType, OFlags};
 use rustix::io::{Errno, Result};
-use sandpen_policy::{Access, Need, Plan, shadows};
+use sandpen_policy::{Access, Need, Plan, link_caches};
 
 use super::place::{DELETED, Held, Place, Target, kind};
 use crate::broker::caller::Caller;
@@ -99,7 +99,7 @@ impl<'a> Locator<'a> {
                 Ok(FileType::Symlink) if self.plan.rules.pattern_against(need.access(), &next).is_some() => {
                     return Err(Lost { errno: Errno::ACCESS, path: Some(next), missing: None });
                 }
-                Ok(FileType::Symlink) if need.access() == Access::Write && shadows::open_up(self.plan, &next) => {
+                Ok(FileType::Symlink) if need.access() == Access::Write && link_caches::open_up(self.plan, &next) => {
                     pending.push_front(name)
                 }
                 Ok(FileType::Symlink) => {

@@ -70,8 +70,8 @@ impl Broker<'_> {
             }
             Call::MakeFolder { at, .. } => {
                 let path = find(at, false, Need::Change);
-                // `mkdir -p` goes on into a shadow's link, which must have become a folder by then.
-                if path.as_ref().is_some_and(|path| path.starts_with(plan.shadow_folder()) && path.is_symlink()) {
+                // `mkdir -p` goes on into a link cache's link, which must have become a folder by then.
+                if path.as_ref().is_some_and(|path| path.starts_with(plan.link_cache_folder()) && path.is_symlink()) {
                     return false;
                 }
                 ([path, None], Need::Change)
@@ -83,7 +83,7 @@ impl Broker<'_> {
             Call::Link { from, to, .. } => {
                 let [from, to] = [from, to].map(|at| find(at, false, Need::Change));
                 // A cache is another mount, so the guest's kernel would fail a tool's probe of it.
-                let rule = to.as_ref().and_then(|path| rules.settle(Access::Write, path).0);
+                let rule = to.as_ref().and_then(|path| rules.decide(Access::Write, path).0);
                 if rule.is_some_and(|rule| rule.effect.is_private()) {
                     return false;
                 }
@@ -97,7 +97,7 @@ impl Broker<'_> {
         };
         paths.iter().flatten().all(|path| {
             // Whether it is one of git's guarded files is the host's to find out.
-            let (rule, allowed) = rules.settle(need.access(), path);
+            let (rule, allowed) = rules.decide(need.access(), path);
             allowed || rule.is_some_and(|rule| matches!(rule.reason, Reason::GitConfig | Reason::GitHooks))
         })
     }

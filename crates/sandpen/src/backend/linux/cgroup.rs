@@ -35,11 +35,11 @@ impl Cgroups {
     }
 
     /// A process joins by writing `0` to each.
-    pub fn doors(&self) -> io::Result<Vec<OwnedFd>> {
+    pub fn member_lists(&self) -> io::Result<Vec<OwnedFd>> {
         let open = |folder: &PathBuf| {
-            let door = File::options().write(true).open(folder.join("cgroup.procs"))?;
-            door.lock()?;
-            Ok(door.into())
+            let list = File::options().write(true).open(folder.join("cgroup.procs"))?;
+            list.lock()?;
+            Ok(list.into())
         };
         self.0.iter().map(open).collect()
     }
@@ -99,7 +99,7 @@ fn sweep(parent: &Path) {
         |path: &PathBuf| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(PREFIX.as_bytes()));
     let age = |path: &PathBuf| SystemTime::now().duration_since(path.metadata().ok()?.modified().ok()?).ok();
     // An idle sandbox has no process in its cgroup either, but holds it open and locked.
-    let abandoned = |path: &PathBuf| File::open(path.join("cgroup.procs")).is_ok_and(|door| door.try_lock().is_ok());
+    let abandoned = |path: &PathBuf| File::open(path.join("cgroup.procs")).is_ok_and(|list| list.try_lock().is_ok());
     for path in children(parent).into_iter().filter(is_ours).filter(|path| age(path) > Some(Duration::from_secs(5))) {
         if abandoned(&path) {
             let _ = fs::remove_dir(path);

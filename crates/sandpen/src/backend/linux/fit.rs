@@ -27,7 +27,7 @@ pub struct Fitted {
 
 pub struct Resources {
     pub streams: Vec<OwnedFd>,
-    pub doors: Vec<OwnedFd>,
+    pub member_lists: Vec<OwnedFd>,
     pub caches: Option<OwnedFd>,
     pub held: Held,
     pub ports: Option<OwnedFd>,
@@ -39,7 +39,7 @@ pub type Held = (Cgroups, Option<RunFolder>, Option<std::fs::File>);
 
 pub fn fit(backend: Backend, context: &Context) -> Result<Result<Fitted, Unavailable>, Error> {
     let kernel = Kernel::probe();
-    let (asked, shared_host) = (context.policy.broker(), backend == Backend::Landlock);
+    let (asked, shared_host) = (context.wants_broker(), backend == Backend::Landlock);
     let mut gaps = match gaps::ruled_out(backend).and_then(|()| gaps::of(backend, &kernel, asked)) {
         Ok(gaps) => gaps,
         Err(unavailable) => return Ok(Err(unavailable)),
@@ -79,7 +79,7 @@ pub fn fit(backend: Backend, context: &Context) -> Result<Result<Fitted, Unavail
         .map_err(Error::io("make a temp folder"))?;
     if let Some(run) = run_folder.as_ref().filter(|_| in_use.is_none()) {
         plan.keep_caches_in(run.path());
-        plan.use_shadows();
+        plan.use_link_caches();
     } else {
         caches::make_scratch(&mut plan);
     }
@@ -100,8 +100,8 @@ pub fn fit(backend: Backend, context: &Context) -> Result<Result<Fitted, Unavail
     let own = protocol::own_folder(run_folder.as_ref().map(|folder| folder.path()));
     let (egress, files) = Egress::prepare(&mut plan, context, network, &own)?;
     inside::announce(&mut plan, &own);
-    backend::settle_gaps(&mut plan, gaps, context)?;
-    let doors = cgroups.doors().map_err(Error::io("open the sandbox's cgroup"))?;
+    backend::accept_gaps(&mut plan, gaps, context)?;
+    let member_lists = cgroups.member_lists().map_err(Error::io("open the sandbox's cgroup"))?;
     let setup = Setup {
         mediation: Mediation::new(&plan, kernel),
         plan: plan.freeze(),
@@ -114,14 +114,14 @@ pub fn fit(backend: Backend, context: &Context) -> Result<Result<Fitted, Unavail
         proxy: Some(crate::egress::OWN_PROXY),
         files,
         streams: streams.len(),
-        cgroups: doors.len(),
+        cgroups: member_lists.len(),
         generation: 0,
         temp_store: None,
         shares_ports: false,
     };
     let held = (cgroups, run_folder, in_use);
     let given = Given { network: None, bwrap };
-    let resources = Resources { streams, doors, caches: all_caches, held, ports: None, given };
+    let resources = Resources { streams, member_lists, caches: all_caches, held, ports: None, given };
     Ok(Ok(Fitted { setup, egress, resources }))
 }
 

@@ -13,9 +13,9 @@ mod entry;
 mod fit;
 mod foreground;
 mod gaps;
+mod generations;
 mod host_processes;
 mod launch;
-mod lineage;
 #[cfg(feature = "microvm")]
 mod microvm;
 mod relay;
@@ -45,18 +45,18 @@ pub fn start(backend: Backend, context: &Context) -> Result<Result<Running, Unav
         Err(unavailable) => return Ok(Err(unavailable)),
     };
     let has_generations = context.hooks.takes_grants && BACKENDS.contains(&backend);
-    let lineage = has_generations.then(|| lineage::Lineage::begin(&mut setup, &mut resources));
-    let lineage = lineage.transpose().map_err(Error::io("make a temp folder"))?;
-    session::open(setup, context, egress.into(), resources, lineage)
+    let generations = has_generations.then(|| generations::Generations::begin(&mut setup, &mut resources));
+    let generations = generations.transpose().map_err(Error::io("make a temp folder"))?;
+    session::open(setup, context, egress.into(), resources, generations)
 }
 
 #[cfg_attr(not(any(feature = "container", feature = "microvm")), allow(unused_variables))]
 pub fn missing_for(backend: Backend, plan: &Plan) -> Option<String> {
     match backend {
         #[cfg(feature = "microvm")]
-        Backend::Microvm => microvm::Parts::find(&plan.walls.microvm).err(),
+        Backend::Microvm => microvm::Parts::find(&plan.isolation.microvm).err(),
         #[cfg(feature = "container")]
-        Backend::Container => container::engine(plan.walls.container.engine).err(),
+        Backend::Container => container::engine(plan.isolation.container.engine).err(),
         _ => gaps::ruled_out(backend).err().map(|Unavailable(reason)| reason),
     }
 }

@@ -45,7 +45,7 @@ struct Files<'a> {
 
 impl Files<'_> {
     fn state(&self, access: Access, path: &Path) -> State {
-        match self.rules.settle(access, path) {
+        match self.rules.decide(access, path) {
             (Some(rule), true) if access == Access::Write && rule.has_git_guard_by_name() => State::OpenButForGit,
             (_, true) => State::Open,
             (_, false) => State::Shut,

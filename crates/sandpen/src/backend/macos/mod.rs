@@ -34,7 +34,7 @@ pub fn native(context: &Context) -> Result<String, Error> {
     let mut plan = context.plan(Backend::Seatbelt, false)?;
     let folder = Path::new("/private/tmp/sandpen-RUN");
     plan.without_overlays();
-    plan.use_shadows();
+    plan.use_link_caches();
     plan.with_temp_at(&folder.join(sandpen_policy::TEMP));
     unmounted::finish_plan(&mut plan, folder, Vec::new());
     Ok(profile::of(&plan, &Run { folder, tag: "sandpen.RUN", gateway: None })?.shown())

@@ -20,7 +20,7 @@ use super::sys::process::{self, Interrupts, JobObject, Start};
 use super::sys::{security, system_folder};
 use crate::backend::proof::{Proof, Proven};
 use crate::backend::unmounted::{self, TEMP};
-use crate::backend::{self, Context, Job, Process, Running, Unavailable, settle_gaps};
+use crate::backend::{self, Context, Job, Process, Running, Unavailable, accept_gaps};
 use crate::caches::{self, TempTree};
 use crate::denials::Journal;
 use crate::egress::{Egress, Network};
@@ -33,7 +33,7 @@ const KILL: i32 = 9;
 pub fn start(backend: Backend, context: &Context) -> Result<Result<Running, Unavailable>, Error> {
     let mut plan = context.plan(backend, false)?;
     let gaps = super::gaps(&plan);
-    settle_gaps(&mut plan, gaps, context)?;
+    accept_gaps(&mut plan, gaps, context)?;
     plan.notices.extend(plan.trace_reads.then(|| "the windows back end sees no reads, so none is traced".into()));
     let Some(claim) = caches::prepare(&plan) else {
         return Ok(Err(Unavailable(format!("{} can't be written", plan.cache_root.display()))));
@@ -45,7 +45,7 @@ pub fn start(backend: Backend, context: &Context) -> Result<Result<Running, Unav
     plan.env.extend(["TEMP", "TMP"].map(|name| (name.into(), temp.clone().into())));
     let (egress, files) = Egress::prepare(&mut plan, context, Network::Shared, run.path())?;
     // Every file can be read anyway. What a tool needs is its settings beside its private cache.
-    let files = [settings_in_shadows(&plan), unmounted::finish_plan(&mut plan, run.path(), files)].concat();
+    let files = [settings_in_link_caches(&plan), unmounted::finish_plan(&mut plan, run.path(), files)].concat();
     if let Some(folder) = plan.binary.clone().as_ref().and_then(|binary| Path::new(binary).parent()) {
         plan.extend_path(folder);
     }
@@ -66,12 +66,12 @@ pub fn start(backend: Backend, context: &Context) -> Result<Result<Running, Unav
     Ok(Ok(Running { session: Box::new(Proven::new(session, proof)), journal, egress: egress.into() }))
 }
 
-fn settings_in_shadows(plan: &Plan) -> Vec<(PathBuf, Vec<u8>)> {
-    let in_shadow = |path: &Path| {
-        let shadow = plan.shadows.iter().find(|shadow| path.parent() == Some(&shadow.source))?;
-        Some(shadow.path.join(path.file_name()?))
+fn settings_in_link_caches(plan: &Plan) -> Vec<(PathBuf, Vec<u8>)> {
+    let in_link_cache = |path: &Path| {
+        let link_cache = plan.link_caches.iter().find(|link_cache| path.parent() == Some(&link_cache.source))?;
+        Some(link_cache.path.join(path.file_name()?))
     };
-    plan.stand_ins.iter().filter_map(|file| Some((in_shadow(&file.path)?, file.content.clone()))).collect()
+    plan.shown_files.iter().filter_map(|file| Some((in_link_cache(&file.path)?, file.content.clone()))).collect()
 }
 
 /// Takes back the entries that were made for the workspace whose cache folder this is.

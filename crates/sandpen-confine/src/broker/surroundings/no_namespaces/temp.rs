@@ -15,7 +15,7 @@ use sandpen_policy::files::present;
 use sandpen_policy::{Cause, Effect, Reason, resolve};
 
 use crate::protocol::Setup;
-use crate::run_folder::{inside_only, is_inside_only, private_twin};
+use crate::run_folder::{inside_only, is_inside_only, private_side};
 
 struct Folder {
     shared: PathBuf,
@@ -45,7 +45,7 @@ impl SharedTemp {
         let closed = rules.literal().filter(|rule| (rule.effect, rule.reason) == (Effect::Closed, Reason::Private));
         let folders = closed.map(|rule| Folder {
             shared: rule.path.clone(),
-            private: private_twin(run, &rule.path),
+            private: private_side(run, &rule.path),
             is_replaced: !rules.below(&rule.path).any(|inner| matches!(inner.effect, Effect::Read | Effect::Write)),
         });
         Self {

@@ -133,7 +133,7 @@ impl<'a> Arguments<'a> {
                 None => self.add("--perms 1777 --tmpfs", &[path]),
             },
             View::Processes => self.add("--proc", &[path]),
-            View::StandIn(index) => self.file("0644", &setup.plan.stand_ins[index].content, mount),
+            View::ShownFile(index) => self.file("0644", &setup.plan.shown_files[index].content, mount),
             View::Empty if mount.is_folder => self.add("--tmpfs", &[path]),
             View::Empty => self.file("0000", b"", mount),
         }

@@ -7,7 +7,7 @@ use std::path::Path;
 use rustix::process::{Resource, getegid, geteuid, getrlimit};
 use sandpen_confine::protocol::Setup;
 use sandpen_policy::Machine;
-use sandpen_policy::walls::Engine;
+use sandpen_policy::isolation::Engine;
 
 use super::stage::{Source, Stage};
 use crate::backend::linux::entry;
@@ -65,7 +65,7 @@ pub fn of(
     }
     let mut words: Vec<OsString> = words.into_iter().map(Into::into).collect();
     words.extend(["--entrypoint".into(), runtime.argv[0].clone()]);
-    match &plan.walls.container.image {
+    match &plan.isolation.container.image {
         Some(image) => words.extend(["--".into(), image.into()]),
         None if is_podman => {
             words.extend(["--passwd=false", "--no-hosts", "--rootfs", without_colon(&stage.root())?].map(Into::into))

@@ -14,11 +14,11 @@ use sandpen_confine::{Failure, init};
 use sandpen_policy::files::children;
 use sandpen_policy::{Effect, Found, Frozen, Plan, Reason, Rule};
 
-use super::stage::DOOR;
+use super::stage::LAUNCHER_SOCKET;
 
 /// Returns only if the launcher is gone or the container is unfit.
 pub fn run() -> Option<()> {
-    let launcher = Channel::from(OwnedFd::from(UnixStream::connect(Path::new(OWN_FOLDER).join(DOOR)).ok()?));
+    let launcher = Channel::from(OwnedFd::from(UnixStream::connect(Path::new(OWN_FOLDER).join(LAUNCHER_SOCKET)).ok()?));
     let terminals = File::open("/dev/pts").ok()?;
     launcher.send(&std::env::vars_os().collect::<Vec<_>>(), &[terminals.as_fd()]).ok()?;
     let ((mut setup, umask), fds) = launcher.receive::<(Setup, u32)>().ok()?;
@@ -32,7 +32,7 @@ pub fn run() -> Option<()> {
         return handles.events.send(&Event::Failed(Failure { message, unavailable: true }), &[]).ok();
     }
     setup.mediation = Mediation::new(&setup.plan, kernel);
-    if setup.plan.walls.container.image.is_some() {
+    if setup.plan.isolation.container.image.is_some() {
         setup.plan = with_image(setup.plan.into_draft());
     }
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(umask));

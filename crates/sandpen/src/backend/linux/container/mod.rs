@@ -19,7 +19,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use sandpen_confine::channel::Channel;
 use sandpen_confine::protocol::{Handles, Setup};
 use sandpen_confine::{Doing, Failure, Step};
-use sandpen_policy::walls::Engine;
+use sandpen_policy::isolation::Engine;
 use sandpen_policy::{Effect, Found, Frozen, Plan, Reason, Rule};
 
 use self::stage::Stage;
@@ -44,7 +44,7 @@ pub fn engine(asked: Option<Engine>) -> Result<(Engine, PathBuf), String> {
 
 /// With an image, the host's system and toolchains stay out, and so do the variables that lead to them.
 pub fn adapt(plan: &mut Plan) {
-    if plan.walls.container.image.is_none() {
+    if plan.isolation.container.image.is_none() {
         return;
     }
     let is_hosts = |rule: &Rule| match rule.reason {
@@ -53,8 +53,8 @@ pub fn adapt(plan: &mut Plan) {
     };
     plan.retain_rules(|rule| !is_hosts(rule));
     for toolchain in sandpen_policy::catalog::TOOLCHAINS {
-        let is_shadowed = plan.shadows.iter().any(|shadow| shadow.variable == toolchain.variable);
-        if !is_shadowed && !plan.walls.named_variables.contains(toolchain.variable) {
+        let has_link_cache = plan.link_caches.iter().any(|link_cache| link_cache.variable == toolchain.variable);
+        if !has_link_cache && !plan.isolation.named_variables.contains(toolchain.variable) {
             plan.env.remove(std::ffi::OsStr::new(toolchain.variable));
         }
     }
@@ -65,10 +65,10 @@ pub fn adapt(plan: &mut Plan) {
 
 pub fn start(setup: &mut Setup, handles: Handles, context: &Context) -> Step<Started> {
     let unavailable = |message| Failure { message, unavailable: true };
-    let (engine, program) = engine(setup.plan.walls.container.engine).map_err(unavailable)?;
+    let (engine, program) = engine(setup.plan.isolation.container.engine).map_err(unavailable)?;
     let runtime = Runtime::of_this_program().doing("find this program's files")?;
     let stage = Stage::new(setup, &runtime).doing("prepare the container's mounts in sandpen's cache")?;
-    let door = stage.listen().doing("listen for the container")?;
+    let socket = stage.listen().doing("listen for the container")?;
     let mut command = Command::new("/bin/sh");
     command.args(["-c", THEN_CLEAR_UP]).arg(stage.folder.path()).arg(program);
     command.args(arguments::of(engine, setup, &stage, &runtime, &context.machine).doing("describe the container")?);
@@ -77,21 +77,21 @@ pub fn start(setup: &mut Setup, handles: Handles, context: &Context) -> Step<Sta
     command.current_dir("/").process_group(0).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
     let mut child = command.spawn().doing(format_args!("run {engine}"))?;
     let last_words = last_words(&mut child).doing("start a thread")?;
-    let (channel, variables, terminals) = greet(door, &mut child).map_err(|cause| {
+    let (channel, variables, terminals) = greet(socket, &mut child).map_err(|cause| {
         let _ = rustix::process::kill_process_group(
             rustix::process::Pid::from_child(&child),
             rustix::process::Signal::TERM,
         );
         let _ = child.wait();
         let said = last_words.recv_timeout(Duration::from_secs(2)).unwrap_or_default();
-        let image = setup.plan.walls.container.image.as_ref();
+        let image = setup.plan.isolation.container.image.as_ref();
         let is_missing = ["image not known", "No such image"].iter().any(|words| said.contains(words));
         unavailable(match image.filter(|_| is_missing) {
             Some(image) => format!("{engine} has no image {image}; run `{engine} pull {image}`"),
             None => format!("{engine} {cause}: {said}"),
         })
     })?;
-    if setup.plan.walls.container.image.is_some() {
+    if setup.plan.isolation.container.image.is_some() {
         setup.plan = with_variables(Plan::clone(&setup.plan), variables);
     }
     // If this fails the init is gone, and the engine's last words say why.
@@ -118,16 +118,16 @@ fn last_words(child: &mut Child) -> io::Result<mpsc::Receiver<String>> {
 type Variables = Vec<(OsString, OsString)>;
 
 /// Waits for the init's call. Nothing can call after it, since the listener is closed.
-fn greet(door: UnixListener, engine: &mut Child) -> io::Result<(Channel, Variables, OwnedFd)> {
+fn greet(socket: UnixListener, engine: &mut Child) -> io::Result<(Channel, Variables, OwnedFd)> {
     let (began, tick) = (Instant::now(), Timespec { tv_sec: 0, tv_nsec: 50_000_000 });
-    while rustix::event::poll(&mut [PollFd::from_borrowed_fd(door.as_fd(), PollFlags::IN)], Some(&tick)) != Ok(1) {
+    while rustix::event::poll(&mut [PollFd::from_borrowed_fd(socket.as_fd(), PollFlags::IN)], Some(&tick)) != Ok(1) {
         if engine.try_wait()?.is_some() {
             return Err(io::Error::other("could not start the container"));
         } else if began.elapsed() > START_TIME {
             return Err(io::Error::other(format!("started no container in {} s", START_TIME.as_secs())));
         }
     }
-    let channel = Channel::from(OwnedFd::from(door.accept()?.0));
+    let channel = Channel::from(OwnedFd::from(socket.accept()?.0));
     let (variables, mut fds) = channel.receive()?;
     Ok((channel, variables, fds.pop().ok_or(io::ErrorKind::InvalidData)?))
 }
@@ -135,8 +135,8 @@ fn greet(door: UnixListener, engine: &mut Child) -> io::Result<(Channel, Variabl
 /// The image's variables, PATH above all, beat the host's, but not those that the policy names or sandpen sets.
 fn with_variables(mut plan: Plan, variables: Variables) -> Frozen {
     let mut kept: BTreeSet<&str> = ["HOME", "TERM", "TMPDIR", "PWD", "HOSTNAME", "LD_PRELOAD"].into();
-    kept.extend(plan.walls.named_variables.iter().map(String::as_str));
-    kept.extend(plan.shadows.iter().map(|shadow| &*shadow.variable));
+    kept.extend(plan.isolation.named_variables.iter().map(String::as_str));
+    kept.extend(plan.link_caches.iter().map(|link_cache| &*link_cache.variable));
     let is_kept = |name: &str| {
         kept.contains(name) || name.starts_with("SANDPEN") || name.to_ascii_lowercase().ends_with("_proxy")
     };

@@ -16,7 +16,7 @@ use sandpen_policy::{Effect, Reason};
 use crate::backend::linux::runtime::Runtime;
 use crate::caches::TempTree;
 
-pub const DOOR: &str = "door";
+pub const LAUNCHER_SOCKET: &str = "launcher";
 
 pub enum Source {
     Memory,
@@ -63,11 +63,11 @@ impl Stage {
             let _ = stage.make(&link.path, |place| std::os::unix::fs::symlink(&link.target, place));
         }
         stage.mounts.push((own.into(), Source::Memory));
-        stage.mounts.push((own.join(DOOR), read_only(stage.folder.path().join(DOOR))));
+        stage.mounts.push((own.join(LAUNCHER_SOCKET), read_only(stage.folder.path().join(LAUNCHER_SOCKET))));
         stage.mounts.extend(runtime.files.iter().map(|(place, file)| (place.clone(), read_only(file.clone()))));
         if let Some(binary) = &plan.binary {
             let words: Vec<_> = runtime.argv.iter().map(|word| word.to_string_lossy().into_owned()).collect();
-            let source = match plan.walls.container.image {
+            let source = match plan.isolation.container.image {
                 Some(_) => stage.file(format!("#!/bin/sh\nexec {} \"$@\"\n", shell_words(&words)).as_bytes(), 0o755)?,
                 None => read_only(binary.into()),
             };
@@ -84,9 +84,9 @@ impl Stage {
     pub fn listen(&self) -> io::Result<UnixListener> {
         // The folder's own path may be too long for a socket's address.
         let folder = File::open(self.folder.path())?;
-        let door = Path::new(&by_fd(&folder)).join(DOOR);
-        let listener = UnixListener::bind(&door)?;
-        fs::set_permissions(door, fs::Permissions::from_mode(0o600)).map(|()| listener)
+        let socket = Path::new(&by_fd(&folder)).join(LAUNCHER_SOCKET);
+        let listener = UnixListener::bind(&socket)?;
+        fs::set_permissions(socket, fs::Permissions::from_mode(0o600)).map(|()| listener)
     }
 
     fn source(&self, mount: &Mount, setup: &Setup) -> io::Result<Option<Source>> {
@@ -98,13 +98,13 @@ impl Stage {
             View::ReadOnly if path == Path::new("/sys") => return Ok(None),
             View::ReadOnly | View::Cache => read_only(path.clone()),
             View::Writable => {
-                if plan.shadows.iter().any(|shadow| shadow.path == *path) {
+                if plan.link_caches.iter().any(|link_cache| link_cache.path == *path) {
                     fs::create_dir_all(path)?;
                 }
                 Source::Host { path: path.clone(), writable: true }
             }
             View::Temp | View::Private => Source::Memory,
-            View::StandIn(index) => self.file(&plan.stand_ins[index].content, 0o644)?,
+            View::ShownFile(index) => self.file(&plan.shown_files[index].content, 0o644)?,
             View::Empty if mount.is_folder => self.empty_folder()?,
             View::Empty => self.file(b"", 0)?,
         }))

@@ -19,8 +19,8 @@ use sandpen_confine::sys::signals;
 
 use super::link::{Link, apart};
 use super::messages::{Boot, Size, TERMINAL, Terminal, ToGuest, ToHost, flow};
+use super::outer::Outer;
 use super::tunnels::Tunnels;
-use super::wall::Wall;
 use crate::backend::linux::relay::make_raw;
 use crate::lock;
 
@@ -34,7 +34,7 @@ const LONGEST_MESSAGE: usize = 64 << 10;
 
 pub struct Bridge {
     pub link: Arc<Link>,
-    pub wall: Wall,
+    pub outer: Outer,
     pub tunnels: Tunnels,
     /// The launcher's ends.
     pub events: Mutex<Channel>,
@@ -61,17 +61,17 @@ struct Command {
     doomed: Option<u32>,
 }
 
-/// Returns what ends the VM, if it still runs, and waits until it and its wall are gone.
+/// Returns what ends the VM, if it still runs, and waits until it and its outer sandbox are gone.
 pub fn start(
     boot: Boot,
-    wall: Wall,
+    outer: Outer,
     [events, commands, sockets]: [Channel; 3],
 ) -> io::Result<impl FnOnce() + Send + use<>> {
-    let port = || wall.port.try_clone().map(|port| File::from(OwnedFd::from(port)));
+    let port = || outer.port.try_clone().map(|port| File::from(OwnedFd::from(port)));
     let (link, port) = (Link::new(port()?), port()?);
     let bridge = Arc::new(Bridge {
         link,
-        wall,
+        outer,
         tunnels: Tunnels::new()?,
         events: events.into(),
         commands,
@@ -114,10 +114,10 @@ impl Bridge {
 
     fn watch(&self) {
         let (mut ticked, mut ticks, mut qemu) = (Instant::now(), 0, None);
-        let Ok(wall_events) = lock(&self.wall.events).as_fd().try_clone_to_owned() else { return };
+        let Ok(wall_events) = lock(&self.outer.events).as_fd().try_clone_to_owned() else { return };
         while self.end.get().is_none() {
             let watched =
-                [self.commands.as_fd(), wall_events.as_fd(), self.wall.commands.as_fd(), self.has_ended.as_fd()];
+                [self.commands.as_fd(), wall_events.as_fd(), self.outer.commands.as_fd(), self.has_ended.as_fd()];
             let mut ready = watched.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
             let _ = rustix::event::poll(&mut ready, Timespec::try_from(TICK).ok().as_ref());
             let [ordered, denied, changed, _] = ready.map(|fd| !fd.revents().is_empty());
@@ -141,8 +141,8 @@ impl Bridge {
             _ => None,
         };
         self.link.close();
-        lock(&self.wall.sockets).finish();
-        lock(&self.wall.init).take().map(|init| init.reap());
+        lock(&self.outer.sockets).finish();
+        lock(&self.outer.init).take().map(|init| init.reap());
         let _ = self.pass_denials();
         cause.into_iter().for_each(|message| self.tell(&Event::Failed(Failure { message, unavailable: false })));
         self.commands.finish();
@@ -151,7 +151,7 @@ impl Bridge {
 
     /// How QEMU ended, if it has.
     fn hear_of_qemu(&self) -> Option<String> {
-        match self.wall.commands.receive::<(u64, Progress)>().map(|(news, _)| news.1) {
+        match self.outer.commands.receive::<(u64, Progress)>().map(|(news, _)| news.1) {
             Ok(Progress::Started { .. } | Progress::Stopped { .. }) => None,
             Ok(Progress::Ended { status: 0 }) => Some("the guest shut down".into()),
             Ok(Progress::Ended { status }) => {
@@ -165,8 +165,8 @@ impl Bridge {
     }
 
     fn why_stopped(&self, qemu: Option<String>) -> String {
-        let words = lock(&self.wall.last_words).recv_timeout(Duration::from_secs(1)).unwrap_or_default();
-        let has_news = || is_readable(&self.wall.commands, Timespec { tv_sec: 1, tv_nsec: 0 });
+        let words = lock(&self.outer.last_words).recv_timeout(Duration::from_secs(1)).unwrap_or_default();
+        let has_news = || is_readable(&self.outer.commands, Timespec { tv_sec: 1, tv_nsec: 0 });
         let qemu = qemu.or_else(|| std::iter::from_fn(|| has_news().then(|| self.hear_of_qemu())).flatten().next());
         let words = if words.is_empty() { words } else { format!(" ({})", sandpen_policy::text::printable(&words)) };
         format!("the VM stopped: {}{words}", qemu.as_deref().unwrap_or("QEMU closed its channel"))
@@ -249,11 +249,11 @@ impl Bridge {
 
     /// Passes on what the broker around QEMU has said so far.
     fn pass_denials(&self) -> io::Result<()> {
-        let wall = lock(&self.wall.events);
-        while is_readable(&*wall, Timespec::default()) {
-            match wall.receive()?.0 {
-                Event::Connecting(_) => wall.send(&Route::Refused, &[])?,
-                Event::Replacing(file) => wall.send(&crate::backend::linux::host_processes::is_running(&file), &[])?,
+        let outer = lock(&self.outer.events);
+        while is_readable(&*outer, Timespec::default()) {
+            match outer.receive()?.0 {
+                Event::Connecting(_) => outer.send(&Route::Refused, &[])?,
+                Event::Replacing(file) => outer.send(&crate::backend::linux::host_processes::is_running(&file), &[])?,
                 Event::Failed(failure) => self.end(End::Fault(failure.message)),
                 // What QEMU tries as it starts is no command's doing.
                 _ if !self.is_ready.load(Relaxed) => {}
@@ -291,7 +291,7 @@ impl Bridge {
                     let launcher = lock(&self.events);
                     self.is_ready.store(true, Relaxed);
                     launcher
-                        .send(&Event::Ready { notices: self.wall.notices.clone() }, &[self.tunnels.status.as_fd()])
+                        .send(&Event::Ready { notices: self.outer.notices.clone() }, &[self.tunnels.status.as_fd()])
                         .ok()
                 }
                 _ if !is_ready => None,

@@ -1,15 +1,15 @@
 //! The microVM back end. See docs/microvm.md.
 //!
-//! QEMU is the one command of an ordinary sandbox, the wall, and exports that sandbox's view of the files. To the
+//! QEMU is the one command of an ordinary sandbox, the outer one, and exports that sandbox's view of the files. To the
 //! session, the bridge stands in for the init and the spawner, which run in the guest.
 
 mod bridge;
 pub mod guest;
 mod link;
 mod messages;
+mod outer;
 mod parts;
 mod tunnels;
-mod wall;
 
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -28,13 +28,13 @@ use super::launch::Started;
 
 pub fn start(setup: &Setup, handles: Handles) -> Step<Started> {
     let plan = &setup.plan;
-    let parts = refusals(plan).and_then(|()| Parts::find(&plan.walls.microvm));
+    let parts = refusals(plan).and_then(|()| Parts::find(&plan.isolation.microvm));
     let parts = parts.and_then(|parts| parts.check(&plan.rules).map(|()| parts));
     let parts = parts.map_err(|message| Failure { message, unavailable: true })?;
     let Handles { events, commands, sockets, caches, .. } = handles;
-    let wall = wall::start(setup, &parts, caches)?;
+    let outer = outer::start(setup, &parts, caches)?;
     let terminals = std::fs::File::open("/dev/pts").doing("open /dev/pts")?.into();
-    let end = bridge::start(boot(setup), wall, [events, commands, sockets]).doing("start the bridge to the VM")?;
+    let end = bridge::start(boot(setup), outer, [events, commands, sockets]).doing("start the bridge to the VM")?;
     let end = move || {
         end();
         String::new()
@@ -98,13 +98,13 @@ fn mounts(plan: &Plan, layout: &Layout) -> Vec<GuestMount> {
         let over = made.iter().rfind(|(around, _)| mount.path.starts_with(around)).map(|&(_, source)| source);
         let over =
             over.unwrap_or(if mount.path.starts_with(Path::new("/dev")) { Source::Memory } else { Source::Steady });
-        let reason = plan.rules.settle(Access::Read, &mount.path).0.map(|rule| rule.reason);
+        let reason = plan.rules.decide(Access::Read, &mount.path).0.map(|rule| rule.reason);
         let source = match mount.view {
             View::Processes | View::Terminals | View::Device => continue,
             View::Temp => Source::Memory,
             View::ReadOnly if matches!(reason, Some(Reason::System | Reason::Toolchain)) => Source::Steady,
-            View::Empty | View::StandIn(_) if over == Source::Memory => Source::Steady,
-            View::Empty | View::StandIn(_) => over,
+            View::Empty | View::ShownFile(_) if over == Source::Memory => Source::Steady,
+            View::Empty | View::ShownFile(_) => over,
             View::ReadOnly | View::Writable | View::Private | View::Cache => Source::Live,
         };
         if source != over || source == Source::Memory {

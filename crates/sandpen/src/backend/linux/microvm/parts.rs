@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use sandpen_policy::files::children;
-use sandpen_policy::walls::Microvm;
+use sandpen_policy::isolation::Microvm;
 use sandpen_policy::{Access, Effect, Rules};
 
 use crate::backend::linux::runtime::{self, Runtime};
@@ -58,7 +58,7 @@ impl Parts {
     pub fn check(&self, rules: &Rules) -> Result<(), String> {
         for file in self.modules.iter().chain([&self.kernel]) {
             let found = sandpen_policy::resolve(file);
-            let is_hidden = rules.settle(Access::Read, &found.path).0.is_some_and(|rule| rule.effect == Effect::Hide);
+            let is_hidden = rules.decide(Access::Read, &found.path).0.is_some_and(|rule| rule.effect == Effect::Hide);
             if is_hidden || found.links.iter().any(|link| rules.writes_through(&link.path)) {
                 return Err(format!(
                     "{} is hidden, or behind a link that commands can change; move it",

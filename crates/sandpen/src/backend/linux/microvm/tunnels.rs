@@ -1,4 +1,4 @@
-//! Carries the guest's connections and lookups to the gateway, which listens in the wall's network, and those to
+//! Carries the guest's connections and lookups to the gateway, which listens in the outer sandbox's network, and those to
 //! published ports back. The guest names a destination; only the launcher's verdict says where that leads.
 
 use std::collections::BTreeSet;
@@ -61,7 +61,7 @@ impl Tunnels {
 
 impl Bridge {
     fn socket(&self, kind: &Wanted) -> io::Result<OwnedFd> {
-        kind.ask(&lock(&self.wall.sockets))
+        kind.ask(&lock(&self.outer.sockets))
     }
 
     fn bound(&self, port: u16, datagram: bool) -> io::Result<Socket> {

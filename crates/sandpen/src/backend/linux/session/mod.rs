@@ -22,8 +22,8 @@ pub use self::command::Remote;
 use self::monitor::Shared;
 use super::fit::{Held, Resources};
 use super::foreground::Foreground;
+use super::generations::Generations;
 use super::launch::{self, Started};
-use super::lineage::Lineage;
 use crate::backend::{self, Job, Process, Running, Unavailable};
 use crate::denials::Journal;
 use crate::egress::Egress;
@@ -40,7 +40,7 @@ struct Session {
     /// Disconnects when the init has cleared up.
     ended: Mutex<mpsc::Receiver<()>>,
     held: Mutex<Option<Held>>,
-    lineage: Mutex<Option<Lineage>>,
+    generations: Mutex<Option<Generations>>,
     /// The generations that followed this one.
     later: Mutex<Vec<Arc<Shared>>>,
 }
@@ -50,11 +50,11 @@ pub fn open(
     context: &backend::Context,
     egress: Arc<Egress>,
     resources: Resources,
-    lineage: Option<Lineage>,
+    generations: Option<Generations>,
 ) -> Result<Result<Running, Unavailable>, Error> {
     Ok(start(setup, egress.clone(), resources, Origin::First(context))?.map(|session| {
         let journal = session.shared.journal.clone();
-        Running { journal, egress, session: Box::new(Session { lineage: lineage.into(), ..session }) }
+        Running { journal, egress, session: Box::new(Session { generations: generations.into(), ..session }) }
     }))
 }
 
@@ -70,7 +70,7 @@ fn start(
     resources: Resources,
     origin: Origin,
 ) -> Result<Result<Session, Unavailable>, Error> {
-    let Resources { streams, doors, caches, held, ports, given } = resources;
+    let Resources { streams, member_lists, caches, held, ports, given } = resources;
     let pair = || Channel::pair().map_err(Error::io("make a channel"));
     let ((events, their_events), (commands, their_commands), (sockets, their_sockets)) = (pair()?, pair()?, pair()?);
     let handles = Handles {
@@ -78,7 +78,7 @@ fn start(
         commands: their_commands,
         sockets: their_sockets,
         streams,
-        cgroups: doors,
+        cgroups: member_lists,
         ports,
         caches,
     };
@@ -126,7 +126,7 @@ fn start(
         terminals,
         ended: ended.into(),
         held: Some(held).into(),
-        lineage: Mutex::default(),
+        generations: Mutex::default(),
         later: Mutex::default(),
     };
     let monitor = move || shared.monitor(&status, alive, started);
@@ -194,8 +194,8 @@ impl backend::Session for Session {
 
     fn widen(&self, plan: &mut Plan) -> Result<Box<dyn backend::Session>, Error> {
         backend::check_takes_paths(plan)?;
-        let (lineage, number) = (lock(&self.lineage), lock(&self.later).len() + 1);
-        let next = lineage.as_ref().ok_or_else(Error::ended)?.next(number, plan, self);
+        let (generations, number) = (lock(&self.generations), lock(&self.later).len() + 1);
+        let next = generations.as_ref().ok_or_else(Error::ended)?.next(number, plan, self);
         let (setup, resources) = next.map_err(Error::io("prepare for a granted path"))?;
         let session = start(setup, self.shared.egress.clone(), resources, Origin::Later(self.shared.journal.clone()))?;
         let session = session.map_err(|Unavailable(cause)| Error::confinement(cause))?;
@@ -211,7 +211,7 @@ impl backend::Session for Session {
     fn close(&self) {
         self.stop();
         let _ = lock(&self.ended).recv_timeout(PATIENCE);
-        lock(&self.lineage).take();
+        lock(&self.generations).take();
         lock(&self.held).take();
     }
 }

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use sandpen_policy::files::{name_for, remove_tree};
-use sandpen_policy::{Effect, Plan, resolve, shadows};
+use sandpen_policy::{Effect, Plan, link_caches, resolve};
 
 /// The host's caches that have nothing hidden in them. To be asked before the plan loses its overlays.
 pub fn warm_folders(plan: &Plan) -> Vec<PathBuf> {
@@ -14,7 +14,7 @@ pub fn warm_folders(plan: &Plan) -> Vec<PathBuf> {
         let mut patterns = rules.patterns().iter().filter(|rule| rule.effect == Effect::Hide);
         rules.below(folder).any(|rule| matches!(rule.effect, Effect::Hide | Effect::Closed))
             || patterns.any(|rule| rules.within(folder, &rule.path) || rules.within(&rule.path, folder))
-            || plan.stand_ins.iter().any(|file| rules.within(&file.path, folder))
+            || plan.shown_files.iter().any(|file| rules.within(&file.path, folder))
     };
     let caches = rules.literal().filter(|rule| rule.effect == Effect::Cache).map(|rule| rule.path.clone());
     caches.filter(|folder| rules.allows(sandpen_policy::Access::Read, folder) && !may_hide(folder)).collect()
@@ -24,13 +24,16 @@ pub fn fill(plan: &Plan, warm: &[PathBuf]) {
     if plan.open_network || !plan.egress.hosts.is_empty() {
         warm.iter().for_each(|source| _ = clone_once(plan, source));
     }
-    shadows::refresh(plan);
+    link_caches::refresh(plan);
 }
 
 fn clone_once(plan: &Plan, source: &Path) -> Option<()> {
-    let places = plan.shadows.iter().filter_map(|shadow| Some((shadow, source.strip_prefix(&shadow.source).ok()?)));
-    let (shadow, rest) = places.min_by_key(|(_, rest)| rest.components().count())?;
-    let place: PathBuf = shadow.path.iter().chain(rest).collect();
+    let places = plan
+        .link_caches
+        .iter()
+        .filter_map(|link_cache| Some((link_cache, source.strip_prefix(&link_cache.source).ok()?)));
+    let (link_cache, rest) = places.min_by_key(|(_, rest)| rest.components().count())?;
+    let place: PathBuf = link_cache.path.iter().chain(rest).collect();
     let (done, draft) = (plan.cache_root.join(format!("cloned-{}", name_for(&place))), plan.cache_root.join("draft"));
     if done.exists() || !resolve(place.parent()?).links.is_empty() {
         return None;

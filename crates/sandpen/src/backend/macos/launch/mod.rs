@@ -18,7 +18,7 @@ use super::profile::{self, Run};
 use crate::Error;
 use crate::backend::proof::{Proof, Proven};
 use crate::backend::unmounted::{self, TEMP};
-use crate::backend::{Context, Running, Unavailable, settle_gaps};
+use crate::backend::{Context, Running, Unavailable, accept_gaps};
 use crate::denials::Journal;
 use crate::egress::{Egress, Network};
 
@@ -37,7 +37,7 @@ pub fn start(backend: Backend, context: &Context) -> Result<Result<Running, Unav
     }
     let mut plan = context.plan(backend, false)?;
     let gaps = super::gaps(&mut plan, context.policy.lock("accept_unenforced").is_some());
-    settle_gaps(&mut plan, gaps, context)?;
+    accept_gaps(&mut plan, gaps, context)?;
     let in_use = crate::caches::prepare(&plan).map(|claim| claim.in_use);
     let warm = caches::warm_folders(&plan);
     plan.without_overlays();

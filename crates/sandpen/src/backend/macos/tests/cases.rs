@@ -183,14 +183,14 @@ fn a_path_that_seatbelt_cannot_name_is_refused() {
 }
 
 #[test]
-fn a_settings_file_with_a_token_is_hidden_and_its_tool_led_to_a_twin() {
+fn a_settings_file_with_a_token_is_hidden_and_its_tool_led_to_a_copy() {
     let (_top, home, workspace) = machine("project");
     std::fs::write(home.join(".npmrc"), "//registry.test/:_authToken=made-up\nfund=false\n").unwrap();
     std::fs::write(home.join(".inputrc"), "set bell-style none\n").unwrap();
     let plan = plan_for(&home, &workspace, Settings::default()).unwrap();
-    let twin = Path::new(&plan.env[std::ffi::OsStr::new("npm_config_userconfig")]);
+    let copy = Path::new(&plan.env[std::ffi::OsStr::new("npm_config_userconfig")]);
     let readable =
-        [&home.join(".npmrc"), twin, &home.join(".inputrc")].map(|file| model(&plan).allows_on("file-read-data", file));
+        [&home.join(".npmrc"), copy, &home.join(".inputrc")].map(|file| model(&plan).allows_on("file-read-data", file));
     assert_eq!(readable, [false, true, true]);
 }
 

@@ -30,7 +30,7 @@ fn plan_for(home: &Path, workspace: &Path, settings: Settings) -> Result<Plan, s
     let policy = Policy { workspace: workspace.into(), layers, files: Vec::new(), notices: Vec::new() };
     let mut plan = Plan::of(&policy, &machine, &Request::default(), false)?;
     plan.without_overlays();
-    plan.use_shadows();
+    plan.use_link_caches();
     plan.with_temp_at(&Path::new(RUN).join(sandpen_policy::TEMP));
     unmounted::finish_plan(&mut plan, RUN.as_ref(), Vec::new());
     Ok(plan)

@@ -71,7 +71,7 @@ fn load_modules() -> Step {
     Ok(())
 }
 
-/// Returns the doors of the commands' cgroup.
+/// Returns the member_lists of the commands' cgroup.
 pub fn furnish(boot: &Boot) -> Step<Vec<OwnedFd>> {
     let _ = rustix::time::clock_settime(rustix::time::ClockId::Realtime, boot.time.try_into().unwrap_or_default());
     let _ = rustix::system::sethostname(&boot.host_name);
@@ -80,7 +80,7 @@ pub fn furnish(boot: &Boot) -> Step<Vec<OwnedFd>> {
     rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)
         .and_then(|socket| net::raise_loopback(&socket).and_then(|()| net::add_loopback_alias(&socket)))
         .doing("bring up the loopback")?;
-    let doors = limit(&boot.setup.plan)?;
+    let member_lists = limit(&boot.setup.plan)?;
     rustix::process::umask(Mode::empty());
     build_root(boot)?;
     std::env::set_current_dir(ROOT).doing("enter the new root")?;
@@ -89,7 +89,7 @@ pub fn furnish(boot: &Boot) -> Step<Vec<OwnedFd>> {
     for setting in ["dirty_expire_centisecs", "dirty_writeback_centisecs"] {
         let _ = fs::write(Path::new("/proc/sys/vm").join(setting), "25");
     }
-    Ok(doors)
+    Ok(member_lists)
 }
 
 fn limit(plan: &Plan) -> Step<Vec<OwnedFd>> {

@@ -23,7 +23,7 @@ use self::network::Network;
 use super::link::{self, Link, apart};
 use super::messages::{Boot, ToGuest, ToHost};
 
-/// The wall shows every group but the user's own as this one. The host decides what it is really worth.
+/// The outer sandbox shows every group but the user's own as this one. The host decides what it is really worth.
 const OTHER_GROUPS: u32 = 65534;
 
 pub struct Guest {

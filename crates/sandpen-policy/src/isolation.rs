@@ -34,14 +34,14 @@ pub struct Microvm {
 
 /// The last layer's value of each setting.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Walls {
+pub struct Isolation {
     pub container: Container,
     pub microvm: Microvm,
     /// The variables that the policy gives a value, which an image's don't replace.
     pub named_variables: BTreeSet<String>,
 }
 
-impl Walls {
+impl Isolation {
     pub(crate) fn of(policy: &Policy, machine: &Machine) -> Result<Self> {
         let path = |key: fn(&Microvm) -> &Option<PathBuf>| {
             let mut layers = policy.layers.iter().rev();
@@ -49,16 +49,16 @@ impl Walls {
         };
         let emulate = policy.value(|settings| settings.microvm.emulate);
         let microvm = Microvm { qemu: path(|vm| &vm.qemu), kernel: path(|vm| &vm.kernel), emulate };
-        let mut walls = Self { microvm, ..Self::default() };
+        let mut isolation = Self { microvm, ..Self::default() };
         let settings = || policy.layers.iter().map(|layer| &layer.settings);
         match policy.backend() {
             Backend::Container => {
-                walls.container = Container {
+                isolation.container = Container {
                     image: policy.value(|settings| settings.container.image.clone()),
                     engine: policy.value(|settings| settings.container.engine),
                 };
                 let named = settings().flat_map(|s| s.env.pass.iter().chain(s.env.set.keys()).chain(s.secrets.keys()));
-                walls.named_variables = named.cloned().collect();
+                isolation.named_variables = named.cloned().collect();
             }
             // A file may name an image for when the back end is chosen. A flag is meant for this run.
             _ if policy.layers.last().is_some_and(|last| {
@@ -80,11 +80,11 @@ impl Walls {
                     .iter()
                     .any(|transport| image.starts_with(transport))
         };
-        match &walls.container.image {
+        match &isolation.container.image {
             Some(image) if !is_name(image) => {
                 Err(Error::invalid(format!("{image:?}"), "not an image's name, such as debian:12"))
             }
-            _ => Ok(walls),
+            _ => Ok(isolation),
         }
     }
 }

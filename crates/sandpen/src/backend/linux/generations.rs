@@ -20,14 +20,14 @@ use crate::caches::{self, TempTree};
 /// A temp store this young may not be locked yet.
 const NEW: Duration = Duration::from_secs(5);
 
-pub struct Lineage {
+pub struct Generations {
     first: Setup,
-    doors: Vec<OwnedFd>,
+    member_lists: Vec<OwnedFd>,
     ports: Option<OwnedFd>,
     _temp: Option<(TempTree, File)>,
 }
 
-impl Lineage {
+impl Generations {
     /// Changes the first generation's setup so that others can follow it.
     pub fn begin(setup: &mut Setup, resources: &mut Resources) -> io::Result<Self> {
         let temp = setup.has_mounts().then(|| temp_store(&setup.plan)).transpose()?;
@@ -35,7 +35,7 @@ impl Lineage {
         setup.shares_ports = setup.mediation.guarded_network;
         let ports = setup.shares_ports.then(|| epoll::create(epoll::CreateFlags::CLOEXEC)).transpose()?;
         resources.ports = ports.as_ref().map(OwnedFd::try_clone).transpose()?;
-        Ok(Self { first: setup.clone(), doors: copies(&resources.doors)?, ports, _temp: temp })
+        Ok(Self { first: setup.clone(), member_lists: copies(&resources.member_lists)?, ports, _temp: temp })
     }
 
     /// Fits the plan to the back end as the first one was.
@@ -55,7 +55,7 @@ impl Lineage {
         let network = (setup.has_mounts() && !plan.open_network).then(|| first.socket(false, true)).transpose()?;
         let resources = Resources {
             streams: Vec::new(),
-            doors: copies(&self.doors)?,
+            member_lists: copies(&self.member_lists)?,
             caches: all_caches,
             held: (Default::default(), None, in_use),
             ports: self.ports.as_ref().map(OwnedFd::try_clone).transpose()?,

@@ -26,11 +26,11 @@ const KVM: &str = "/dev/kvm";
 /// For the guest's kernel and sandpen's own processes, on top of the memory limit.
 const OWN_MEMORY: u64 = 320 << 20;
 const USUAL_MEMORY: u64 = 4 << 30;
-/// The guest's own walls protect nothing, so it need not pay for hardening or self-tests.
+/// The guest's own defences protect nothing, so it need not pay for hardening or self-tests.
 const KERNEL_OPTIONS: &str = "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests no_timer_check \
     tsc=reliable pci=lastbus=0 i8042.nokbd i8042.noaux audit=0 lsm=capability init_on_alloc=0 oops=panic";
 
-pub struct Wall {
+pub struct Outer {
     pub events: Mutex<Channel>,
     pub commands: Channel,
     pub sockets: Mutex<Channel>,
@@ -42,9 +42,9 @@ pub struct Wall {
     pub init: Mutex<Option<Started>>,
 }
 
-pub fn start(setup: &Setup, parts: &Parts, caches: Option<OwnedFd>) -> Step<Wall> {
+pub fn start(setup: &Setup, parts: &Parts, caches: Option<OwnedFd>) -> Step<Outer> {
     let kvm =
-        setup.plan.walls.microvm.emulate != Some(true) && File::options().read(true).write(true).open(KVM).is_ok();
+        setup.plan.isolation.microvm.emulate != Some(true) && File::options().read(true).write(true).open(KVM).is_ok();
     let kernel = sandpen_policy::resolve(&parts.kernel).path;
     let mut plan = Plan::clone(&setup.plan);
     (plan.backend, plan.trace_reads) = (Backend::Namespaces, false);
@@ -97,7 +97,7 @@ pub fn start(setup: &Setup, parts: &Parts, caches: Option<OwnedFd>) -> Step<Wall
     match run_qemu() {
         Ok((port, console, notices)) => {
             let (last_words, init) = (last_words(console).into(), Some(init).into());
-            Ok(Wall { events: events.into(), commands, sockets: sockets.into(), port, last_words, init, notices })
+            Ok(Outer { events: events.into(), commands, sockets: sockets.into(), port, last_words, init, notices })
         }
         Err(failure) => {
             sockets.finish();

@@ -1,4 +1,4 @@
-//! Private caches without overlays. A shadow starts as links to what the host's cache holds, and the broker turns a link
+//! Private caches without overlays. A link cache starts as links to what the host's cache holds, and the broker turns a link
 //! into a copy, or into a folder of links, when something is written through it.
 
 use std::collections::HashSet;
@@ -21,10 +21,10 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Links to what the host has added since the last run.
 pub fn refresh(plan: &Plan) {
-    for shadow in plan.shadows.iter().filter(|shadow| shadow.in_use) {
-        let unlinked = shadow.unlinked.as_ref().map(|name| shadow.path.join(name));
+    for link_cache in plan.link_caches.iter().filter(|link_cache| link_cache.in_use) {
+        let unlinked = link_cache.unlinked.as_ref().map(|name| link_cache.path.join(name));
         unlinked.iter().for_each(|folder| _ = fs::create_dir_all(folder));
-        let mut pending = std::collections::VecDeque::from([(shadow.path.clone(), shadow.source.clone(), 0)]);
+        let mut pending = std::collections::VecDeque::from([(link_cache.path.clone(), link_cache.source.clone(), 0)]);
         for _ in 0..REFRESH_FOLDERS {
             let Some((folder, source, depth)) = pending.pop_front() else { break };
             let changed = |path: &Path| path.metadata().and_then(|entry| entry.modified()).ok();
@@ -43,7 +43,7 @@ pub fn refresh(plan: &Plan) {
                 }
                 // Without the broker nothing opens a link later, so the levels that tools add to are opened now.
                 let opened =
-                    || (!plan.broker || shadow.resolved) && depth < 2 && source.is_dir() && open_up(plan, &path);
+                    || (!plan.broker || link_cache.resolved) && depth < 2 && source.is_dir() && open_up(plan, &path);
                 if (entry.file_type().is_ok_and(|kind| kind.is_dir()) || opened()) && source.is_dir() {
                     pending.push_back((path, source, depth + 1));
                 }
@@ -68,16 +68,19 @@ fn fill(rules: &Rules, folder: &Path, source: &Path, present: &HashSet<OsString>
     shown.filter(|entry| symlink(entry, folder.join(entry.file_name().unwrap_or_default())).is_ok()).count() > 0
 }
 
-/// If `link` is one of a shadow's own links, puts a private version of its target in its place. True if it changed.
+/// If `link` is one of a link cache's own links, puts a private version of its target in its place. True if it changed.
 pub fn open_up(plan: &Plan, link: &Path) -> bool {
-    let source = plan.shadows.iter().find_map(|shadow| Some(shadow.source.join(link.strip_prefix(&shadow.path).ok()?)));
+    let source = plan
+        .link_caches
+        .iter()
+        .find_map(|link_cache| Some(link_cache.source.join(link.strip_prefix(&link_cache.path).ok()?)));
     let is_ours = |source: &PathBuf| fs::read_link(link).is_ok_and(|target| target == *source);
     // What the command may write is meant to change on the host, or has an overlay.
     let Some(source) = source.filter(is_ours).filter(|source| !plan.rules.allows(Access::Write, source)) else {
         return false;
     };
     // Another sandbox of this workspace may be at the same link, and its version must not be swapped out again.
-    let turn = fs::File::open(plan.shadow_folder()).ok().filter(lock_soon);
+    let turn = fs::File::open(plan.link_cache_folder()).ok().filter(lock_soon);
     turn.is_some() && (!is_ours(&source) || replace(plan, link, &source).is_ok())
 }
 
@@ -100,7 +103,7 @@ fn replace(plan: &Plan, link: &Path, source: &Path) -> io::Result<()> {
     if source.is_dir() {
         fs::create_dir(&draft)?;
         fill(&plan.rules, &draft, source, &HashSet::new());
-    } else if plan.rules.allows(Access::Read, source) && !plan.stand_ins.iter().any(|file| file.path == source) {
+    } else if plan.rules.allows(Access::Read, source) && !plan.shown_files.iter().any(|file| file.path == source) {
         let (mut original, mut copy) = (open_real(source)?, fs::File::create_new(&draft)?);
         io::copy(&mut original, &mut copy)?;
         copy.set_permissions(original.metadata()?.permissions())?;
