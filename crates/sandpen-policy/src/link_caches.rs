@@ -1,5 +1,5 @@
-//! Private caches without overlays. A link cache starts as links to what the host's cache holds, and the broker turns a link
-//! into a copy, or into a folder of links, when something is written through it.
+//! Private caches without overlays. One starts as links to what the host's cache holds, and the broker turns a link into
+//! a copy, or into a folder of links, when something is written through it.
 
 use std::collections::HashSet;
 use std::ffi::OsString;

@@ -142,3 +142,14 @@ fn traced_reads_name_a_path_that_was_only_looked_at_or_run() {
         assert_eq!(denial(&report, &path)["kind"], "read");
     }
 }
+
+#[test]
+fn a_denied_write_fails_alike_whether_or_not_the_host_has_the_path() {
+    let pen = Pen::new();
+    pen.put("~/notes/old", "");
+    for line in ["touch ~/notes/old", "touch ~/notes/new", "touch ~/absent/new", "mkdir ~/notes/a", "mkdir ~/absent/a"]
+    {
+        pen.attempt(line, &[]).exits(1).says("Permission denied");
+    }
+    pen.ok("touch ~/notes/old ~/notes/new && mkdir ~/notes/a", &["--write", "~/notes"]);
+}

@@ -10,7 +10,7 @@ use rustix::mount::MountAttrFlags;
 use sandpen_policy::Plan;
 
 use super::layers::Layers;
-use super::mounts::{attach, copy_of_open, folder_in, new_file_system};
+use super::tree::{attach, copy_of_open, folder_in, new_file_system};
 use crate::paths::{by_fd, open_real};
 
 pub struct Caches<'a> {

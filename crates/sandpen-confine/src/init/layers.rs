@@ -16,7 +16,7 @@ use sandpen_policy::files::{children, present};
 use sandpen_policy::guard::unguarded::UNGUARDED;
 use sandpen_policy::link_caches::lock_soon;
 
-use super::mounts::folder_in;
+use super::tree::folder_in;
 use crate::paths::{by_fd, open_real};
 
 /// An overlay's mark on a folder that was made anew, and so hides what is below it.

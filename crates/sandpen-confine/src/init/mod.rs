@@ -6,6 +6,7 @@ mod layers;
 mod mounts;
 mod spawner;
 pub mod start;
+mod tree;
 
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};

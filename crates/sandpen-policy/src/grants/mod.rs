@@ -152,7 +152,8 @@ impl Plan {
         }
     }
 
-    /// Makes this plan, which has the live `grants`, go on where `first` began: with its variables, shown files and denials.
+    /// Makes this plan, which has the live `grants`, go on where `first` began: with its variables, shown files and
+    /// denials.
     pub fn continue_from(&mut self, first: &Self, grants: &[Grant]) -> Result<()> {
         let is_granted = |path: &PathBuf| {
             grants.iter().any(|grant| matches!(grant, Grant::Read(named) | Grant::Write(named) if named == path))

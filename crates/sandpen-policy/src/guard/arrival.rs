@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::git::strands_worktree;
 use super::references::checkouts_at;
-use super::unguarded::{enters_a_process, may_lead_there, way_along};
+use super::unguarded::{LEADS_THERE, enters_a_process, may_lead_there, way_along};
 use super::{Guard, moved, settings};
 use crate::files::present;
 use crate::git::Checkout;
@@ -12,7 +12,6 @@ use crate::rules::link_on_the_way;
 use crate::{Cause, Effect, Rule, resolve};
 
 const LED_ELSEWHERE: &str = "a pointer or a remote leads here, and would then lead elsewhere";
-pub(super) const UNGUARDED: &str = "it would lead the host into the sandbox's own files, which nothing guards";
 
 /// Whether `content`, standing at `place`, has an entry at `path` or a link on the way. No content stands for a link.
 fn supplies(place: &Path, content: Option<&Path>, path: &Path) -> bool {
@@ -29,7 +28,7 @@ impl Guard<'_> {
         if may_lead_there(target.as_os_str().as_encoded_bytes())
             || enters_a_process(&way_along(&place.with_file_name(target)))
         {
-            return Some(Cause::fixed(UNGUARDED));
+            return Some(Cause::fixed(LEADS_THERE));
         }
         let is_on_a_way = self.survey.known.values().flat_map(|found| &found.ways).any(|way| way == place);
         self.refuses_to_supply(place, None, rule).or_else(|| is_on_a_way.then(|| Cause::git(LED_ELSEWHERE)))
@@ -96,7 +95,7 @@ impl Guard<'_> {
         }
         let mut places = checkout.places(home).into_iter().filter(leaves).filter_map(changed);
         if places.any(|place| enters_a_process(&way_along(&place))) {
-            return Some(UNGUARDED.into());
+            return Some(LEADS_THERE.into());
         }
         let git = checkout.pointer().filter(leaves).and_then(changed).map(|git| resolve(&git).path)?;
         if !self.is_guarded(&git) && present(&git) {

@@ -6,16 +6,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::references::{checkouts_at, real_paths};
-use super::unguarded::{enters_a_process, may_lead_there, way_along};
-use super::{Guard, Part, arrival};
+use super::references::{checkouts_at, runs_of};
+use super::unguarded::{LEADS_THERE, enters_a_process, may_lead_there, way_along};
+use super::{Guard, Part};
 use crate::catalog::{GIT_HOOKS, INERT_HOOKS};
 use crate::files::{children, present, read_small};
 use crate::git::config::{self, Entry};
 use crate::git::{Checkout, Steps, hidden_tokens, is_dot_git, is_git_folder, pointed_at, shaped, steps, unsafe_change};
 use crate::pattern::wildcard;
 use crate::rules::link_on_the_way;
-use crate::{Access, Plan, resolve};
+use crate::{Access, resolve};
 
 /// The host may change a checkout's config during a run, so what was read of it is soon read again.
 const FRESH_FOR: Duration = Duration::from_millis(100);
@@ -76,17 +76,6 @@ pub(super) fn is_unreadable(top: &Path) -> bool {
     let files =
         checkouts_at(top).flat_map(|checkout| checkout.configs().into_iter().chain([checkout.git.join("commondir")]));
     std::io::pipe().is_err() || files.chain([top.join(".git")]).any(|file| is_leased(&file))
-}
-
-/// The real paths of what a checkout runs, and the links on the way to them.
-pub(super) fn runs_of(checkout: &Checkout, plan: &Plan) -> impl Iterator<Item = PathBuf> + use<> {
-    let top = checkout.top.clone();
-    let real = checkout.runs(&plan.home, &plan.shared_hooks()).into_iter().flat_map(|path| real_paths(&path));
-    // Guarding the whole of a hooks folder that is the checkout, or holds it, would stop all work.
-    real.flat_map(move |path| match top.starts_with(&path) {
-        true => GIT_HOOKS.iter().flat_map(|hook| real_paths(&path.join(hook))).collect(),
-        false => vec![path],
-    })
 }
 
 fn is_sample(path: &Path) -> bool {
@@ -217,7 +206,7 @@ impl Guard<'_> {
                 .into_iter()
                 .filter(|entry| !old.contains(&(entry.name.clone(), entry.value.clone())));
             let entry = added.find(|entry| entry.remote_path(&self.plan.home).is_some_and(is_unguarded))?;
-            Some(format!("the key {}: {}", String::from_utf8_lossy(&entry.name), arrival::UNGUARDED))
+            Some(format!("the key {}: {}", String::from_utf8_lossy(&entry.name), LEADS_THERE))
         })
     }
 
@@ -281,7 +270,7 @@ impl Guard<'_> {
             return Some("a checkout around hooks that are already there".into());
         }
         let places = checkout.places(&self.plan.home);
-        places.iter().any(|place| enters_a_process(&way_along(place))).then(|| arrival::UNGUARDED.into())
+        places.iter().any(|place| enters_a_process(&way_along(place))).then(|| LEADS_THERE.into())
     }
 
     /// Whatever the command can put at this path has been judged, and the host sees the same folder there.

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::settings;
 use super::unguarded::way_along;
+use crate::catalog::GIT_HOOKS;
 use crate::files::present;
 use crate::git::{Checkout, is_dot_git, is_git_folder};
 use crate::{Plan, resolve};
@@ -28,16 +29,27 @@ pub fn checkouts_at(folder: &Path) -> impl Iterator<Item = Checkout> + use<> {
 }
 
 /// A path with the links on the way to it.
-pub fn real_paths(path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+fn real_paths(path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let found = resolve(path);
     found.links.into_iter().map(|link| link.path).chain([found.path])
+}
+
+/// The real paths of what a checkout runs, and the links on the way to them.
+pub(super) fn runs_of(checkout: &Checkout, plan: &Plan) -> impl Iterator<Item = PathBuf> + use<> {
+    let top = checkout.top.clone();
+    let real = checkout.runs(&plan.home, &plan.shared_hooks()).into_iter().flat_map(|path| real_paths(&path));
+    // Guarding the whole of a hooks folder that is the checkout, or holds it, would stop all work.
+    real.flat_map(move |path| match top.starts_with(&path) {
+        true => GIT_HOOKS.iter().flat_map(|hook| real_paths(&path.join(hook))).collect(),
+        false => vec![path],
+    })
 }
 
 impl References {
     pub fn of(folder: &Path, plan: &Plan) -> Self {
         let mut found = Self::default();
         for checkout in checkouts_at(folder) {
-            found.runs.extend(super::git::runs_of(&checkout, plan).filter(|path| !path.starts_with(folder)));
+            found.runs.extend(runs_of(&checkout, plan).filter(|path| !path.starts_with(folder)));
             let places = checkout.places(&plan.home).into_iter();
             found.ways.extend(places.flat_map(|place| way_along(&place)).filter(|at| !folder.starts_with(at)));
             found.git = found.git.or((checkout.git.parent() != Some(folder)).then_some(checkout.git));

@@ -12,6 +12,8 @@ pub const UNGUARDED: &str = "sandpen-unguarded";
 /// With ten hexadecimal digits, the name of the folder that holds a sandbox's temp files where there are no mounts.
 pub const RUN_PREFIX: &str = "sandpen-";
 
+pub(super) const LEADS_THERE: &str = "it would lead the host into the sandbox's own files, which nothing guards";
+
 const MOST_LINKS: usize = 40;
 
 pub fn is_run_folder(name: &[u8]) -> bool {

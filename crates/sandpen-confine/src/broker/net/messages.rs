@@ -9,7 +9,7 @@ use rustix::net::{SocketType, sockopt};
 use crate::broker::Broker;
 use crate::broker::caller::Caller;
 use crate::broker::later::A_WHILE;
-use crate::broker::net::sockets::{Address, blocks, family_of, read_address};
+use crate::broker::net::address::{Address, blocks, family_of, read_address};
 use crate::broker::reply::Reply;
 use crate::calls::{Message, Span};
 use crate::sys::{net, signals};

@@ -1,10 +1,11 @@
 //! The handlers of calls on sockets, and what they remember between calls.
 
+pub mod address;
 pub mod alive;
 mod messages;
 mod route;
 mod shared_ports;
-pub mod sockets;
+mod sockets;
 mod tethers;
 mod unix;
 

@@ -8,34 +8,15 @@ use rustix::net::{AddressFamily, sockopt};
 
 use crate::broker::Broker;
 use crate::broker::caller::Caller;
+use crate::broker::net::address::{encode, is_datagram, parse};
 use crate::broker::net::alive::{self, Own};
 use crate::broker::net::shared_ports;
-use crate::broker::net::sockets::{family_of, is_datagram};
 use crate::broker::reply::{OK, Reply};
 use crate::calls::Span;
 use crate::protocol::{Attempt, Event, Route};
 use crate::sys::net;
 
 const DNS_PORT: u16 = 53;
-
-/// An IPv4 address in IPv6 form counts as what it stands for.
-pub fn parse(address: &[u8]) -> Option<SocketAddr> {
-    let ip: IpAddr = match family_of(address) {
-        libc::AF_INET => (*address.get(4..)?.first_chunk::<4>()?).into(),
-        libc::AF_INET6 => (*address.get(8..)?.first_chunk::<16>()?).into(),
-        _ => return None,
-    };
-    Some(SocketAddr::new(ip.to_canonical(), u16::from_be_bytes([address[2], address[3]])))
-}
-
-fn encode(address: SocketAddr, family: AddressFamily) -> Vec<u8> {
-    let head = [family.as_raw().to_ne_bytes(), address.port().to_be_bytes()].concat();
-    match address.ip() {
-        IpAddr::V4(ip) if family == AddressFamily::INET => [&head[..], &ip.octets(), &[0; 8]].concat(),
-        IpAddr::V4(ip) => [&head[..], &[0; 4], &ip.to_ipv6_mapped().octets(), &[0; 4]].concat(),
-        IpAddr::V6(ip) => [&head[..], &[0; 4], &ip.octets(), &[0; 4]].concat(),
-    }
-}
 
 /// The socket's port. One is picked if it has none yet.
 fn local_port(socket: &OwnedFd, family: AddressFamily) -> Result<u16> {

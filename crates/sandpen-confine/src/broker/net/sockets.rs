@@ -4,14 +4,13 @@ use std::collections::{HashMap, HashSet};
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
 
-use rustix::fs::OFlags;
 use rustix::io::{Errno, Result};
 use rustix::net::{AddressFamily, Protocol, SocketFlags, SocketType, sockopt};
 
 use crate::broker::caller::Caller;
 use crate::broker::net::alive::Own;
-use crate::broker::net::route::{disconnect, parse};
-use crate::broker::net::unix::{self, path_in};
+use crate::broker::net::route::disconnect;
+use crate::broker::net::unix;
 use crate::broker::reply::{Because, Given, OK, Reply};
 use crate::broker::{Broker, lock};
 use crate::calls::Span;
@@ -29,37 +28,6 @@ pub struct Sockets {
     kept: Arc<Kept>,
     after_sweep: usize,
     pub bound: unix::Bound,
-}
-
-/// An address for the kernel, and the descriptor that it may name.
-pub struct Address {
-    pub bytes: Vec<u8>,
-    pub _held: Option<OwnedFd>,
-}
-
-impl From<Vec<u8>> for Address {
-    fn from(bytes: Vec<u8>) -> Self {
-        Self { bytes, _held: None }
-    }
-}
-
-pub fn family_of(address: &[u8]) -> i32 {
-    address.first_chunk().map_or(-1, |bytes| u16::from_ne_bytes(*bytes).into())
-}
-
-pub fn read_address(caller: Caller, address: Span) -> Result<Vec<u8>> {
-    match address.length as u32 {
-        length @ 0..=128 => caller.read(address.start, length as usize),
-        _ => Err(Errno::INVAL),
-    }
-}
-
-pub fn blocks(socket: &OwnedFd) -> bool {
-    rustix::fs::fcntl_getfl(socket).is_ok_and(|flags| !flags.contains(OFlags::NONBLOCK))
-}
-
-pub fn is_datagram(socket: &OwnedFd) -> Result<bool> {
-    Ok(sockopt::socket_type(socket)? == SocketType::DGRAM)
 }
 
 /// The type and flags for a socket that the broker makes. It could not see a datagram's address, so there are none

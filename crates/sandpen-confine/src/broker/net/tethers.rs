@@ -16,6 +16,7 @@ use sandpen_policy::files::children;
 
 use crate::broker::Broker;
 use crate::broker::caller::Caller;
+use crate::broker::net::address::is_datagram;
 use crate::broker::net::route::disconnect;
 use crate::processes;
 use crate::sys::net;
@@ -90,7 +91,7 @@ impl Broker<'_> {
     ) -> Result<Option<i64>> {
         let (inode, copy) = (rustix::fs::fstat(socket)?.st_ino, rustix::io::fcntl_dupfd_cloexec(socket, 0)?);
         let client = Copy { socket: copy, inode, seen: (caller.thread, fd) };
-        if crate::broker::net::sockets::is_datagram(socket)? {
+        if is_datagram(socket)? {
             let mut datagrams = Datagrams { address: address.into(), is_connected: false, server: None };
             self.join(socket, destination, &mut datagrams)?;
             self.network.tethers.push(Tether { client, destination, datagrams: Some(datagrams) });

@@ -10,7 +10,7 @@ use sandpen_policy::{Access, Arrival, Need};
 
 use crate::broker::Broker;
 use crate::broker::caller::Caller;
-use crate::broker::net::sockets::{Address, family_of};
+use crate::broker::net::address::{Address, address_of};
 use crate::broker::reply::{Because, OK, Reply};
 use crate::broker::resolve::{Place, Target, kind};
 use crate::paths::by_fd;
@@ -21,15 +21,6 @@ const LONGEST_PATH: usize = 108;
 
 /// The socket files that the broker has bound. Holding each keeps its inode from being used again.
 pub type Bound = HashMap<(u64, u64), OwnedFd>;
-
-pub fn path_in(address: &[u8]) -> Option<&[u8]> {
-    let path = address.get(2..).filter(|_| family_of(address) == libc::AF_UNIX)?.split(|&byte| byte == 0).next()?;
-    (!path.is_empty()).then_some(path)
-}
-
-fn address_of(path: &[u8]) -> Vec<u8> {
-    [&(libc::AF_UNIX as u16).to_ne_bytes(), path].concat()
-}
 
 impl Broker<'_> {
     pub fn unix_destination(&mut self, caller: Caller, path: &[u8]) -> Result<Option<Address>> {

@@ -12,7 +12,7 @@ use sandpen_policy::{Access, Need, Reason};
 use super::Surroundings;
 use crate::broker::Broker;
 use crate::broker::caller::Caller;
-use crate::broker::net::sockets::{family_of, read_address};
+use crate::broker::net::address::{family_of, read_address};
 use crate::broker::reply::{Because, Reply};
 use crate::broker::resolve::Target;
 use crate::calls::{At, Call};
