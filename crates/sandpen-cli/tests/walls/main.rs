@@ -1,4 +1,4 @@
-//! What is particular to the container and the microVM. `.ci/steps/30-walls` supplies what they need and runs these.
+//! What is particular to the container and the microVM. `scripts/test` supplies what they need and runs these.
 
 #![cfg(target_os = "linux")]
 #![allow(clippy::unwrap_used, reason = "a panic is how a test's helper fails")]
@@ -7,6 +7,7 @@
 mod common;
 
 mod container;
+mod lists;
 mod microvm;
 
 use common::{Finish, Pen};
@@ -22,17 +23,6 @@ fn does_everyday_work(flags: &[&str]) {
     let done = pen.run(EVERYDAY_WORK, flags);
     assert_eq!((&*done.ok(), &*done.stderr), ("42\nTrue\ntwo", ""));
     assert_eq!(pen.host("git log --format=%s -1; find . ! -user $(id -u)"), "two");
-}
-
-#[test]
-fn each_test_that_is_left_out_is_traced_to_a_limit_in_the_manual() {
-    let read = |path: String| std::fs::read_to_string(format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))).unwrap();
-    for line in include_str!("limits.txt").lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
-        let [backend, test, limit] = line.splitn(3, ' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
-        let (topic, name) = test.split_once("::").unwrap();
-        assert!(read(format!("tests/backends/{topic}.rs")).contains(&format!("fn {name}()")), "no test {test}");
-        assert!(read(format!("../../docs/{backend}.md")).contains(&format!("\n| {limit} | ")), "no limit {limit}");
-    }
 }
 
 #[test]
