@@ -40,3 +40,4 @@ mod support;
 mod temp;
 mod terminals;
 mod toolchains;
+mod verdicts;
