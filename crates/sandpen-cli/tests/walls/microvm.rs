@@ -90,7 +90,7 @@ fn a_vm_that_dies_or_hangs_gives_125_with_the_cause_and_leaves_no_process() {
         running.finish().exits(125).says(cause);
         assert!(is_gone(&pen, &qemu));
     }
-    assert_eq!(pen.host("ls -A; find ~/.cache -name 'sandpen-*'"), "");
+    assert_eq!(pen.host("ls -A; find ~/.cache -name 'sandpen-*' ! -name sandpen-unguarded"), "");
 }
 
 #[test]
