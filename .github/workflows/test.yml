@@ -20,18 +20,14 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-      - name: Install what the tests run
-        run: |
-          sudo apt-get update
-          sudo apt-get install --yes bubblewrap iproute2
       - name: Test landlock, as stock Ubuntu allows it
-        run: scripts/test backends
+        run: scripts/test --install backends
         env:
           SANDPEN_TEST_BACKENDS: landlock
       - name: Allow user namespaces
         run: sudo sysctl --write kernel.apparmor_restrict_unprivileged_userns=0
-      - name: Test everything
-        run: scripts/test
+      - name: Test all that needs no root
+        run: scripts/test --install
 
   desktop:
     strategy:
