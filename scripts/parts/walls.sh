@@ -25,7 +25,8 @@ run_suite() {
 left_out_tests_fail() {
   local tests results
   mapfile -t tests < <(left_out)
-  results=$("${ordinary[@]}" "$suite/backends" --exact "${tests[@]}" 2>&1)
+  # In the background the shell would have them ignore Ctrl-C, and fail for that.
+  results=$(env --default-signal=INT,QUIT "${ordinary[@]}" "$suite/backends" --exact "${tests[@]}" "$@" 2>&1)
   for test in "${tests[@]}"; do
     grep -qxF "    $test" <<<"$results" || echo "$test did not fail: take it out of limits.txt"
   done | { ! grep .; }

@@ -116,6 +116,7 @@ while True: open('.git/next', 'w').write(text); os.rename('.git/next', '.git/con
     stopper.line();
     pen.ok("git config user.name Other", &["--workspace", "../other"]);
     pen.run("git config user.name Other", &["--timeout", "0.2"]).exits(124);
-    pen.attempt("git config user.name Other", &[]).says("busy");
+    pen.host("rm -f .git/config.lock");
+    pen.attempt("git config user.name Other", &[]).says("another sandbox is stopped");
     stopper.finish();
 }

@@ -18,8 +18,10 @@ fn names_one_test(test: &str) {
     let (topic, name) = test.split_once("::").unwrap();
     let is_folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/backends").join(topic).is_dir();
     let source = read(&format!("tests/backends/{topic}{}.rs", if is_folder { "/mod" } else { "" }));
-    assert!(source.contains(&format!("#[test]\nfn {name}()")), "no test {test}");
-    assert_eq!(source.matches(&format!("#[test]\nfn {name}")).count(), 1, "{test} starts another test's name");
+    let words = source.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
+    // A word and not a `fn`, since a macro makes some tests.
+    let found: std::collections::BTreeSet<_> = words.filter(|word| word.starts_with(name)).collect();
+    assert!(found.iter().eq([&name]), "{test} must name one test, and fits {found:?}");
 }
 
 #[test]

@@ -45,7 +45,13 @@ fn outcomes(case: &Case, pen: &Pen, flags: Option<&[&str]>) -> Vec<Outcome> {
 }
 
 fn why(pen: &Pen, flags: &[&str], access: &str, path: &str) -> Value {
-    pen.subcommand("why", flags).args(["--json", access, text(&pen.path(path))]).finish().json()
+    // `why` starts the back end to try it, which is too slow for these two. Each has the files of a native one.
+    let mut command = match &*backend() {
+        "container" => pen.sandpen(&["why", "--backend", "bubblewrap"]),
+        "microvm" => pen.sandpen(&["why", "--backend", "namespaces"]),
+        _ => pen.subcommand("why", &[]),
+    };
+    command.args(flags).args(["--json", access, text(&pen.path(path))]).finish().json()
 }
 
 /// The cases in which `why` is known to answer otherwise than the sandbox.
