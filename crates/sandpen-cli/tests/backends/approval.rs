@@ -181,6 +181,7 @@ fn the_end_of_the_sandbox_ends_every_generation_and_leaves_no_temp_folder() {
     };
     served.ok(&hold("first"));
     request(&mut served, "write", "../other", "sandbox");
+    served.ok("touch ../other/granted");
     served.ok(&hold("second"));
     let temp = served.ok("echo $TMPDIR");
     pen.host("! flock -n first true && ! flock -n second true");

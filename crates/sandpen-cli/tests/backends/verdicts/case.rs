@@ -192,7 +192,7 @@ impl Case {
                 None => Act::Create,
                 Some(Entry::Folder) => Act::List,
                 // Removing a link would leave its target.
-                Some(_) if self.tree.get(&path).is_some() && path != real => dice.pick(&[Act::Read, Act::Write]),
+                Some(_) if self.tree.contains_key(&path) && path != real => dice.pick(&[Act::Read, Act::Write]),
                 Some(_) => dice.pick(&[Act::Read, Act::Write, Act::Remove]),
             };
             // With two changes of one file, the host's tree wouldn't tell which one worked.
