@@ -223,7 +223,7 @@ fn files_that_only_have_gits_names_are_ordinary() {
 }
 
 #[test]
-#[ignore = "needs npm and husky's package: .ci/steps/10-husky runs it"]
+#[ignore = "needs npm and husky's package: `scripts/test husky` runs it"]
 fn npm_install_in_a_project_that_uses_husky() {
     let mut pen = Pen::with_repo();
     let [package, programs] = ["SANDPEN_TEST_HUSKY", "SANDPEN_TEST_NODE_BIN"].map(|name| std::env::var(name).unwrap());

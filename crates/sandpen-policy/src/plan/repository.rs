@@ -6,7 +6,7 @@ use crate::catalog::GIT_HOOKS;
 use crate::files::children;
 use crate::git::{Checkout, checkout_around, checkouts_in, config, hidden_tokens};
 use crate::text::shell_words;
-use crate::{Backend, Effect, Mode, Reason};
+use crate::{Effect, Mode, Reason};
 
 impl Builder<'_> {
     pub fn repository(&mut self) {
@@ -81,8 +81,7 @@ impl Builder<'_> {
                     .push(format!("git's config is shown without its token; if git needs it, add {grant}"));
             }
             match self.system {
-                // A guest is told the length of the real file.
-                System::Linux if self.plan.broker && self.plan.backend != Backend::Microvm => {
+                System::Linux if self.plan.broker => {
                     self.plan.configs_with_tokens.push(path.into());
                 }
                 System::Linux => self.plan.show_instead(&path, shown),

@@ -8,6 +8,7 @@ use rustix::io::{Errno, Result};
 use rustix::net::{AddressFamily, Protocol, SocketFlags, SocketType, sockopt};
 
 use crate::broker::caller::Caller;
+use crate::broker::net::address::{Address, blocks, family_of, is_datagram, parse, path_in, read_address};
 use crate::broker::net::alive::Own;
 use crate::broker::net::route::disconnect;
 use crate::broker::net::unix;
