@@ -52,6 +52,7 @@ impl Cause {
             Reason::Own => "sandpen's own policy, state or output",
             Reason::GitHooks => "git guard: hooks, and what leads to them, run outside the sandbox",
             Reason::GitConfig => "git guard: its config can name programs to run",
+            Reason::GitToken => "its git config has a token, which can be hidden only where it is",
             Reason::OtherWorktree => "another worktree's git state",
         };
         Self { layer: rule.layer.to_string(), ..Self::fixed(words) }

@@ -82,7 +82,16 @@ pub enum Reason {
     GitHooks,
     /// Replaced only by a version that the git guard has judged.
     GitConfig,
+    /// The same for that of a checkout in the workspace, which has a token. It may be removed.
+    GitToken,
     OtherWorktree,
+}
+
+impl Reason {
+    /// Whether the git guard may still accept content where this denies a write.
+    pub fn is_gits(self) -> bool {
+        matches!(self, Self::GitHooks | Self::GitConfig | Self::GitToken)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -66,7 +66,9 @@ fn that_of_a_checkout_in_the_workspace_is_hidden_too() {
         "git clone -q ../other a; git clone -q ../other lib/b; git submodule -q add ../other lib/b
          for top in a lib/b; do git -C $top config http.extraHeader 'Authorization: Bearer {SECRET}'; done"
     ));
+    pen.attempt("mv a b", &[]).exits(1).says("has a token");
     pen.all_denied(&["grep Bearer a/.git/config", "grep Bearer lib/b/.git/config"], &[]);
+    pen.ok("rm -rf a", &[]);
 }
 
 #[test]

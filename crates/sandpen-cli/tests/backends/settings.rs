@@ -222,3 +222,26 @@ fn what_was_left_out_of_a_clone_stays_in_its_commits() {
         assert_eq!(planted(&pen), "./x/.vscode/tasks.json");
     }
 }
+
+#[test]
+fn a_branch_with_other_settings_can_be_worked_on_and_left_again() {
+    let pen = with_payload();
+    pen.make_repo("lib");
+    pen.host(
+        "cd lib; mkdir .vscode; echo mine > .vscode/tasks.json; git add .; git commit -qm mine; git switch -qc other
+         cp ../new .vscode/tasks.json; git commit -qam theirs; git switch -q -",
+    );
+    let work =
+        "set -e; cd lib; git switch -q other; echo 2 > a.txt; git commit -qam work; git show --name-only --format=";
+    assert_eq!((&*pen.ok(work, &[]), &*planted(&pen)), ("a.txt", ""));
+    pen.ok("git -C lib switch -q -", &[]);
+    assert_eq!(pen.host("cd lib; git ls-files -t .vscode; cat .vscode/tasks.json"), "H .vscode/tasks.json\nmine");
+}
+
+#[test]
+fn a_mark_that_git_was_asked_for_stays() {
+    let pen = Pen::with_repo();
+    pen.host("echo mine > .mcp.json; git add .; git commit -qm mine");
+    let line = "git clone -q . x; cd x; git update-index --skip-worktree .mcp.json; git ls-files -t .mcp.json";
+    assert_eq!(pen.ok(line, &[]), "S .mcp.json");
+}

@@ -51,14 +51,16 @@ impl Broker<'_> {
     /// be safe with *any* path or address. It is in these cases:
     ///
     /// - `LandlockJudgesTheWrite`: the call makes, removes or moves an entry, or opens a file for writing. The commands'
-    ///   Landlock domain sees all of those, and allows them only in private folders that have nothing guarded or denied
-    ///   in them (`mediation::is_direct`). It doesn't see modes, owners, times, attributes or a truncation without a
-    ///   write, so those never come here.
+    ///   Landlock domain sees all of those, and allows them only on devices, the launcher's streams, and in private
+    ///   folders that have nothing guarded or denied in them (`mediation::is_direct`). It doesn't see modes, owners,
+    ///   times, attributes or a truncation without a write, so those never come here.
     /// - `KernelJudgesReads`: it opens for reading, and mounts or Landlock hold every rule on reading.
     /// - `KernelJudgesAddresses`: it binds or connects, and the network namespace and Landlock hold every rule on sockets.
-    /// - `ItOnlyLooks`: it tells of a path or runs it, which a call that isn't trapped may do as well.
-    /// - `ArgumentsAreFixed`: what was checked is a number in a register.
-    /// - `TheHostJudges`: this is a VM's guest, and the broker outside it judges every change again.
+    /// - `ItOnlyLooks`: it tells of a path or runs it, and changes nothing. The threat model promises neither that a
+    ///   hidden file's status is secret, nor that a hidden program can't be run on purpose.
+    /// - `ArgumentsAreFixed`: what was checked is a number in a register. For a process id, that process would have to end,
+    ///   and the id go to another, in the moment between.
+    /// - `TheHostJudges`: this is a VM's guest. What reaches beyond the VM is judged again by the broker outside it.
     pub fn let_kernel_go_on(&self, because: Because) -> Result<Reply> {
         let is_left_to_kernel = match because {
             Because::KernelJudgesReads => !self.mediation.reads,

@@ -28,7 +28,7 @@ pub fn confine(setup: &Setup, streams: &[OwnedFd], notes: &Notes) -> Step<Option
             strict.allow(&place, grant.rights.strict).and_then(|()| coarse.allow(&place, grant.rights.coarse))
         };
         match open_real(CWD, grant.path, OFlags::PATH) {
-            Err(_) if grant.is_optional => Ok(()),
+            Err(Errno::LOOP | Errno::NOENT | Errno::NOTDIR) if grant.is_optional => Ok(()),
             opened => opened.and_then(add),
         }
         .doing(format_args!("add a Landlock rule for {}", grant.path.display()))?;

@@ -64,10 +64,10 @@ impl<'a> Checker<'a> {
             return Verdict { allowed: allowed && git.is_none(), rule, part: git, kept: false };
         }
         let part = rule.filter(|_| access == Access::Write && self.plan.broker).and_then(|rule| match rule.reason {
-            Reason::GitConfig | Reason::GitHooks => {
-                let is_git = |rule: &Rule| matches!(rule.reason, Reason::GitConfig | Reason::GitHooks);
-                let otherwise = rules.around(path).find(|rule| !is_git(rule) && rule.effect != Effect::Read)?;
-                let part = if rule.reason == Reason::GitConfig { Part::Config } else { Part::Runs { original: None } };
+            reason if reason.is_gits() => {
+                let otherwise =
+                    rules.around(path).find(|rule| !rule.reason.is_gits() && rule.effect != Effect::Read)?;
+                let part = if reason == Reason::GitHooks { Part::Runs { original: None } } else { Part::Config };
                 (otherwise.effect == Effect::Write).then_some(part)
             }
             _ if rule.is_guarded() => {
@@ -142,7 +142,8 @@ impl Rule {
 impl Verdict<'_> {
     /// Whether the entry may be taken away. That plants nothing, so other checkouts than the workspace's can be deleted.
     pub fn removable(&self) -> bool {
-        !self.kept && (self.allowed || self.rule.is_some_and(Rule::is_guarded))
+        let is_anothers = |rule: &Rule| rule.is_guarded() || rule.reason == Reason::GitToken && self.part.is_some();
+        !self.kept && (self.allowed || self.rule.is_some_and(is_anothers))
     }
 
     pub fn is_private(&self) -> bool {

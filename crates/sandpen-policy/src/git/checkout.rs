@@ -100,6 +100,10 @@ impl Checkout {
         in_common && is_git_folder(&self.git) && Self::owner_of(&self.git).as_ref() == Some(&self.top)
     }
 
+    pub fn has_stash(&self) -> bool {
+        present(&self.common.join("logs/refs/stash"))
+    }
+
     pub fn configs(&self) -> [PathBuf; 2] {
         [self.common.join("config"), self.git.join("config.worktree")]
     }

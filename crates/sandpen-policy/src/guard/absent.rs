@@ -39,6 +39,10 @@ impl Absent {
         self.all().any(|(known, _)| known == path)
     }
 
+    pub fn was_left_out(&self, path: &Path) -> bool {
+        self.all().any(|(known, content)| known == path && content.is_none())
+    }
+
     pub fn had_any(&self, path: &Path) -> bool {
         self.all().any(|(known, content)| known == path && content.is_some())
     }

@@ -98,7 +98,7 @@ impl<'a> Builder<'a> {
     /// Replacing a link on the way to a denied path would make its name lead elsewhere.
     pub fn pin_links(&mut self, found: &Resolved, like: &Rule) {
         for link in &found.links {
-            let reason = if like.reason == Reason::GitConfig { Reason::GitHooks } else { like.reason };
+            let reason = if like.reason.is_gits() { Reason::GitHooks } else { like.reason };
             let pin = Rule::built_in(link.path.clone(), Found::Nothing, Effect::Protect, reason);
             self.plan.rules.add(Rule { layer: like.layer.clone(), ..pin });
         }

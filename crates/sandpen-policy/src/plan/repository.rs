@@ -14,7 +14,8 @@ impl Builder<'_> {
         let around = || checkout_around(self.machine, &workspace).and_then(|top| Checkout::at(&top));
         let checkout = Checkout::at(&workspace).or_else(around);
         checkout.iter().for_each(|checkout| self.guard_checkout(checkout));
-        checkout.into_iter().chain(checkouts_in(&workspace)).for_each(|checkout| self.hide_tokens(&checkout));
+        checkout.iter().for_each(|checkout| self.hide_tokens(checkout, Reason::GitConfig));
+        checkouts_in(&workspace).for_each(|checkout| self.hide_tokens(&checkout, Reason::GitToken));
     }
 
     fn guard_checkout(&mut self, checkout: &Checkout) {
@@ -60,7 +61,7 @@ impl Builder<'_> {
     }
 
     /// CI systems leave the job's token in the checkout's config, and in its submodules'.
-    fn hide_tokens(&mut self, checkout: &Checkout) {
+    fn hide_tokens(&mut self, checkout: &Checkout, reason: Reason) {
         let inner =
             checkout.inner_git_folders().into_iter().flat_map(|git| [git.join("config"), git.join("config.worktree")]);
         let own: Vec<_> = checkout.configs().into_iter().chain(inner).collect();
@@ -72,7 +73,7 @@ impl Builder<'_> {
                 continue;
             }
             // It must keep the name by which it is known.
-            let reason = if own.contains(&file.path) { Reason::GitConfig } else { Reason::GitHooks };
+            let reason = if own.contains(&file.path) { reason } else { Reason::GitHooks };
             self.guard(&path, Effect::Protect, reason);
             if self.plan.open_network || !self.plan.egress.hosts.is_empty() {
                 let grant = shell_words(&["--read".into(), path.display().to_string()]);

@@ -223,7 +223,7 @@ impl Broker<'_> {
             }
             (Err(cause), _) => return Err(self.deny(caller, Need::Create, path, cause)),
             (Ok(new), _) => {
-                self.files.left_out.note_written(path);
+                self.note_written(path);
                 match leased {
                     // Those who wait have this very file open.
                     Some((mut file, _)) => file.set_len(0).and_then(|()| file.write_all(&new)).map_err(io_errno)?,

@@ -33,7 +33,7 @@ pub struct LeftOut {
     /// The topmost folders, and the checkouts' `.git`, that this sandbox has made.
     made: HashSet<PathBuf>,
     empty_files: HashSet<PathBuf>,
-    /// For each file that was to be written, whether git is to do without it.
+    /// True for a file that was left out. False for one that has come since, until its mark is cleared.
     marks: HashMap<PathBuf, bool>,
 }
 
@@ -75,12 +75,6 @@ impl LeftOut {
         self.empty_files.contains(&place.path) && is_empty_file(place)
     }
 
-    pub fn note_written(&mut self, path: &Path) {
-        if self.empty_files.remove(path) {
-            self.marks.insert(path.into(), false);
-        }
-    }
-
     pub fn clear(&mut self) {
         for place in self.empty_files.drain().filter_map(|path| Place::at(&path).ok()).filter(is_empty_file) {
             let _ = rustix::fs::unlinkat(&place.folder, &place.name, AtFlags::empty());
@@ -101,15 +95,26 @@ impl Broker<'_> {
     /// To be called before `lock` becomes a git folder's `index`.
     pub fn mark_in_index(&mut self, lock: &Place) -> Result<()> {
         let mut wanted = HashMap::new();
-        for (path, &is_left_out) in &self.files.left_out.marks {
+        for (path, is_left_out) in self.files.left_out.marks.clone() {
             let checkout = path.ancestors().find_map(Checkout::at).filter(|it| Some(&*it.git) == lock.path.parent());
-            let Some(name) = checkout.and_then(|checkout| path.strip_prefix(checkout.top).ok()) else { continue };
-            let empty = Place::at(path).ok().filter(|place| self.files.left_out.has(place));
+            let Some((checkout, name)) = checkout.as_ref().and_then(|it| Some((it, path.strip_prefix(&it.top).ok()?)))
+            else {
+                continue;
+            };
+            let empty = Place::at(&path).ok().filter(|place| self.files.left_out.has(place));
             empty.map(|place| rustix::fs::unlinkat(&place.folder, &place.name, AtFlags::empty())).transpose()?;
-            if is_left_out {
-                self.checker.guard.absent.add(path, None);
+            let absent = &mut self.checker.guard.absent;
+            // Git won't apply a stash over the mark, and the user's version may be in one.
+            if is_left_out && checkout.has_stash() && absent.had_any(&path) {
+                continue;
             }
-            wanted.insert(name.as_os_str().as_bytes(), is_left_out && !present(path));
+            let is_marked = is_left_out && !present(&path);
+            wanted.insert(name.as_os_str().as_bytes().to_vec(), is_marked);
+            if is_marked {
+                absent.add(&path, None);
+            } else {
+                self.files.left_out.marks.remove(&path);
+            }
         }
         if wanted.is_empty() {
             return Ok(());
@@ -121,11 +126,27 @@ impl Broker<'_> {
         file.write_all_at(&new, 0).and_then(|()| file.set_len(new.len() as u64)).map_err(io_errno)
     }
 
+    /// To be called when a file has got content that was accepted.
+    pub fn note_written(&mut self, path: &Path) {
+        let left_out = &mut self.files.left_out;
+        left_out.marks.remove(path);
+        if left_out.empty_files.remove(path) && self.checker.guard.absent.was_left_out(path) {
+            left_out.marks.insert(path.into(), false);
+        }
+    }
+
     pub fn leave_out(&mut self, caller: Caller, path: &Path, settings: &Settings) {
-        // The user's version may be in a stash, which git won't apply over the mark.
-        self.files.left_out.marks.insert(path.into(), !self.checker.guard.absent.had_any(path));
+        self.files.left_out.marks.insert(path.into(), true);
         let cause = Cause::settings(settings, &settings.top);
-        self.report(caller, Need::Create, &settings.top, Cause { rule: format!("left out: {}", cause.rule), ..cause });
+        let rule =
+            match path.ancestors().find_map(Checkout::at).is_some_and(|it| !self.plan.workspace.starts_with(it.top)) {
+                true => format!(
+                    "left out, and git skips it until `git sparse-checkout disable` on the host: {}",
+                    cause.rule
+                ),
+                false => format!("left out: {}", cause.rule),
+            };
+        self.report(caller, Need::Create, &settings.top, Cause { rule, ..cause });
     }
 
     pub fn leave_link_out(&mut self, caller: Caller, place: &Place, settings: &Settings) -> Result<()> {

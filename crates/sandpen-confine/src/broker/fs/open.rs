@@ -153,7 +153,7 @@ impl Broker<'_> {
     }
 
     fn open_to_read(&mut self, caller: Caller, place: &Place, open: Open) -> Result<Reply> {
-        // The kernel holds the rules for reading, unless the call also asks to create or the path was redirected.
+        // The kernel holds the rules for reading, unless the path was redirected.
         if !self.mediation.reads && !place.redirected {
             return self.let_kernel_go_on(Because::KernelJudgesReads);
         }

@@ -7,7 +7,7 @@ use rustix::fs::Stat;
 use rustix::io::Result;
 use sandpen_policy::git::Steps;
 use sandpen_policy::guard::settings;
-use sandpen_policy::{Access, Need, Reason};
+use sandpen_policy::{Access, Need};
 
 use super::Surroundings;
 use crate::broker::Broker;
@@ -98,7 +98,7 @@ impl Broker<'_> {
         paths.iter().flatten().all(|path| {
             // Whether it is one of git's guarded files is the host's to find out.
             let (rule, allowed) = rules.decide(need.access(), path);
-            allowed || rule.is_some_and(|rule| matches!(rule.reason, Reason::GitConfig | Reason::GitHooks))
+            allowed || rule.is_some_and(|rule| rule.reason.is_gits())
         })
     }
 
