@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Fails if Rust files import each other in a circle. A module may name its own children.
 
-Usage: import-circles.py [FOLDER | !FOLDER]...   Each FOLDER is a crate's `src`; `!` leaves a part of one out.
+Usage: import-circles.py [FOLDER]...   Each FOLDER is a crate's `src`.
 """
 
 import graphlib
@@ -12,10 +12,11 @@ from pathlib import Path
 
 FOLDERS = [
     "crates/sandpen/src",
-    "!crates/sandpen/src/backend",
     "crates/sandpen-cli/src",
+    "crates/sandpen-confine/src",
     "crates/sandpen-egress/src",
     "crates/sandpen-gate/src",
+    "crates/sandpen-policy/src",
 ]
 NOT_CODE = re.compile(r"""//[^\n]*|r(#+)".*?"\1|\br"[^"]*"|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])'""", re.DOTALL)
 INLINE_MODULE = re.compile(r"^(#\[cfg\(test\)\]\n)?(?:pub\S* )?mod \w+ \{$.*?^\}", re.DOTALL | re.MULTILINE)
@@ -76,12 +77,11 @@ class Crate:
                 break
         return module
 
-    def circle(self, left_out: list[Path]) -> list[Path]:
+    def circle(self) -> list[Path]:
         needs = {}
         for name, file in self.files.items():
-            if not any(file.is_relative_to(folder) for folder in left_out):
-                homes = {self.home_of(name, path) for path, _ in paths_in(self.code[name]) if len(path) > 1}
-                needs[file] = {self.files[home] for home in homes if home[: len(name)] != name}
+            homes = {self.home_of(name, path) for path, _ in paths_in(self.code[name]) if len(path) > 1}
+            needs[file] = {self.files[home] for home in homes if home[: len(name)] != name}
         try:
             graphlib.TopologicalSorter(needs).prepare()
         except graphlib.CycleError as error:
@@ -90,13 +90,12 @@ class Crate:
 
 
 def main(arguments: list[str]) -> None:
-    left_out = [Path(word[1:]) for word in arguments if word.startswith("!")]
     problems = []
-    for folder in (Path(word) for word in arguments if not word.startswith("!")):
+    for folder in map(Path, arguments):
         crate = Crate(folder)
         if () not in crate.files:
             problems.append(f"{folder} has no lib.rs or main.rs")
-        elif circle := crate.circle(left_out):
+        elif circle := crate.circle():
             problems.append(f"an import circle in {folder}: {' -> '.join(str(f.relative_to(folder)) for f in circle)}")
     sys.exit("\n".join(problems) or None)
 

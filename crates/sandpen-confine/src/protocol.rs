@@ -15,6 +15,8 @@ use crate::sys::exec::Attachment;
 
 /// sandpen's own folder in a sandbox that has mounts. /dev is the one folder that is never the host's.
 pub const OWN_FOLDER: &str = "/dev/.sandpen";
+/// In that folder: where a container's first process gets its setup.
+pub const LAUNCHER_SOCKET: &str = "launcher";
 
 /// All that the init needs to know.
 #[derive(Clone, Serialize, Deserialize)]

@@ -1,41 +1,10 @@
 //! Which keys of a layer widen the policy below it. `locked` and trust both rest on this.
 
 use crate::layers::{Layer, Policy, Source};
-use crate::network;
-use crate::settings::{Files, Limits};
+use crate::settings::keys::{KEYS, covers};
+use crate::settings::{Approval, Files, Limits, Network, RULE_LIMIT};
 use crate::text::closest;
 use crate::{Error, Mode, Result, Settings};
-
-const KEYS: &[&str] = &[
-    "mode",
-    "backend",
-    "broker",
-    "accept_unenforced",
-    "profiles",
-    "state",
-    "files.read",
-    "files.write",
-    "files.cache",
-    "files.protect",
-    "files.hide",
-    "files.sockets",
-    "files.devices",
-    "network.open",
-    "env.pass",
-    "env.set",
-    "limits.timeout",
-    "limits.memory",
-    "limits.processes",
-];
-
-pub(crate) fn keys() -> impl Iterator<Item = &'static &'static str> {
-    KEYS.iter().chain(network::KEYS).chain(crate::isolation::KEYS).chain(crate::gate::KEYS)
-}
-
-/// Whether a lock names this key or its table.
-pub(crate) fn covers(lock: &str, key: &str) -> bool {
-    key.strip_prefix(lock).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
-}
 
 /// The keys that `next` would widen. One setting can widen several: what is writable is readable too.
 pub fn widened(below: &Policy, next: &Settings) -> Vec<&'static str> {
@@ -69,10 +38,57 @@ pub fn widened(below: &Policy, next: &Settings) -> Vec<&'static str> {
     changes
         .into_iter()
         .filter_map(|(key, widens)| widens.then_some(key))
-        .chain(network::widened(below, next))
-        .chain(crate::isolation::widened(below, next))
-        .chain(crate::gate::widened(below, next))
+        .chain(widened_network(below, next))
+        .chain(widened_isolation(below, next))
+        .chain(widened_gate(below, next))
         .collect()
+}
+
+/// Whatever lets a new host through widens `network.allow`.
+fn widened_network(below: &Policy, next: &Settings) -> impl Iterator<Item = &'static str> + use<> {
+    let Network { open, base, allow, deny: _, publish, resolve, registries } = &next.network;
+    let opens = *open == Some(true) && !below.open_network();
+    let has_denies = below.layers.iter().any(|layer| !layer.settings.network.deny.is_empty());
+    let has_secrets = !(next.secrets.is_empty() && registries.is_empty());
+    let has_hosts = !(base.is_empty() && allow.is_empty() && resolve.is_empty());
+    let changes = [
+        ("network.base", !base.is_empty()),
+        ("network.allow", opens || has_hosts || has_secrets),
+        ("network.deny", opens && has_denies),
+        ("network.publish", !publish.is_empty()),
+        ("network.resolve", !resolve.is_empty()),
+        ("network.registries", !registries.is_empty()),
+        ("secrets", has_secrets),
+        // An open network has no gateway to log its connections.
+        ("audit.file", next.audit.file.is_some() || opens && below.lock("audit.file").is_some()),
+    ];
+    changes.into_iter().filter_map(|(key, widens)| widens.then_some(key))
+}
+
+/// Any change counts, since nothing says which of two images is the narrower.
+fn widened_isolation(below: &Policy, next: &Settings) -> impl Iterator<Item = &'static str> {
+    fn changes<T: PartialEq>(below: &Policy, next: &Settings, key: fn(&Settings) -> Option<T>) -> bool {
+        key(next).is_some() && key(next) != below.value(key)
+    }
+    let changed = [
+        ("container.image", changes(below, next, |settings| settings.container.image.clone())),
+        ("container.engine", changes(below, next, |settings| settings.container.engine)),
+        ("microvm.qemu", changes(below, next, |settings| settings.microvm.qemu.clone())),
+        ("microvm.kernel", changes(below, next, |settings| settings.microvm.kernel.clone())),
+        ("microvm.emulate", changes(below, next, |settings| settings.microvm.emulate)),
+    ];
+    changed.into_iter().filter_map(|(key, changed)| changed.then_some(key))
+}
+
+/// `ask` and `never` each let through something that the other stops.
+fn widened_gate(below: &Policy, next: &Settings) -> impl Iterator<Item = &'static str> + use<> {
+    let approval = next.gate.approval.is_some_and(|next| match below.gate_rules().approval {
+        Approval::Bypass => false,
+        Approval::Auto => next == Approval::Bypass,
+        now => next != now,
+    });
+    let changes = [("gate.approval", approval), ("gate.judge", next.gate.judge.is_some())];
+    changes.into_iter().filter_map(|(key, widens)| widens.then_some(key))
 }
 
 fn raises<T: Ord>(now: Option<T>, next: Option<T>) -> bool {
@@ -96,10 +112,23 @@ pub(crate) fn restrictions(below: &Policy, project: Settings) -> Settings {
     }
 }
 
-pub(crate) fn check(below: &Policy, layer: &Layer) -> Result<()> {
-    if let Some(unknown) = layer.settings.locked.iter().find(|lock| !keys().any(|key| covers(lock, key))) {
-        let tables = keys().filter_map(|key| key.split('.').next());
-        let hint = closest(unknown, keys().copied().chain(tables)).map(|key| format!(" (did you mean `{key}`?)"));
+impl Policy {
+    /// Adds a layer on top, unless it breaks a lock or a limit.
+    pub fn push(&mut self, layer: Layer) -> Result<()> {
+        let count: usize = self.layers.iter().chain([&layer]).map(|layer| layer.settings.rule_count()).sum();
+        if count > RULE_LIMIT {
+            return Err(Error::invalid(layer.name, format!("{count} rules are more than the limit of 10,000")));
+        }
+        check(self, &layer)?;
+        self.layers.push(layer);
+        Ok(())
+    }
+}
+
+fn check(below: &Policy, layer: &Layer) -> Result<()> {
+    if let Some(unknown) = layer.settings.locked.iter().find(|lock| !KEYS.iter().any(|key| covers(lock, key))) {
+        let tables = KEYS.iter().filter_map(|key| key.split('.').next());
+        let hint = closest(unknown, KEYS.iter().copied().chain(tables)).map(|key| format!(" (did you mean `{key}`?)"));
         let problem = format!("`locked` names the unknown key `{unknown}`{}", hint.unwrap_or_default());
         return Err(Error::invalid(&layer.name, problem).at_line_of(unknown));
     }

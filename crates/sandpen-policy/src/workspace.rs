@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::files::present;
-use crate::{Error, Found, Machine, Mode, Policy, Request, Result, git, resolve};
+use crate::{Error, Found, Link, Machine, Mode, Policy, Request, Result, git, resolve};
 
 /// Folders that the system or many programs share.
 const SHARED: &str = "/tmp /var/tmp /dev/shm /etc /usr /usr/bin /usr/sbin /usr/lib /usr/share /usr/local /usr/local/bin \
@@ -24,6 +24,18 @@ pub fn workspace(machine: &Machine, request: &Request) -> Result<PathBuf> {
         return Err(Error::invalid(named.display(), "the workspace is not a folder; make it first"));
     }
     Ok(found.path)
+}
+
+/// Where the launcher is to write a file of its own. An earlier command may have left a link at that name.
+pub fn output_path(machine: &Machine, request: &Request, named: &Path) -> Result<PathBuf> {
+    let path = machine.cwd.join(machine.expand(named));
+    let Ok(workspace) = workspace(machine, request) else { return Ok(path) };
+    let home = resolve(&machine.home).path;
+    let planted = |link: &Link| link.path.starts_with(&workspace) && !home.starts_with(&workspace);
+    if !path.starts_with("/dev") && (path.is_symlink() || resolve(&path).links.iter().any(planted)) {
+        return Err(Error::invalid(named.display(), "a link, which a command may have made; name the real path"));
+    }
+    Ok(path)
 }
 
 impl Policy {

@@ -8,7 +8,7 @@ use sandpen_policy::units::{Size, Timeout};
 use sandpen_policy::{Machine, Policy, Request};
 
 use crate::approval::Hooks;
-use crate::backend::Context;
+use crate::terms::Terms;
 use crate::{Backend, Error, ErrorKind, Guarantee, Mode, Sandbox};
 
 /// Describes a [`Sandbox`]. Each method does what the flag of that name does, on top of the system's, the user's and the
@@ -166,14 +166,14 @@ impl Builder {
         self.start(false)
     }
 
-    /// See `Context` for `only_looking`.
+    /// See `Terms` for `only_looking`.
     pub(crate) fn start(self, only_looking: bool) -> Result<Sandbox, Error> {
         #[cfg(target_os = "linux")]
         self.is_for_one_command.then(crate::backend::linux::use_one_heap);
         let (machine, mut policy) = self.load()?;
         let Self { request, hooks, is_for_one_command: shares_streams, .. } = self;
         policy.add_stored_grants(&machine, &request)?;
-        Sandbox::start(Context { machine, request, policy, hooks, shares_streams, only_looking })
+        Sandbox::start(Terms { machine, request, policy, hooks, shares_streams, only_looking })
     }
 
     pub(crate) fn load(&self) -> Result<(Machine, Policy), Error> {

@@ -11,8 +11,7 @@ use sandpen_policy::{Access, FileDenial, Need, Plan};
 
 use crate::approval::Watcher;
 use crate::egress::Recorder;
-use crate::inside::Status;
-use crate::{Denial, DenialKind, lock};
+use crate::{Denial, DenialKind, lock, status};
 
 const MOST_DENIALS: usize = 1000;
 /// Harmless ones get only this share, so that they can't crowd out the one that matters.
@@ -114,7 +113,7 @@ impl Journal {
 
     /// What `sandpen` inside the sandbox is told.
     pub fn status(&self) -> Vec<u8> {
-        self.with_current(|plan| Status::encode(plan, &lock(&self.pages).whole.denials))
+        self.with_current(|plan| status::encode(plan, &lock(&self.pages).whole.denials))
     }
 
     /// Where the command is not known, it goes to all that are running.

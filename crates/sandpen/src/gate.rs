@@ -6,9 +6,8 @@ use std::path::PathBuf;
 
 use sandpen_gate::{Api, JudgeSettings, Request, Settings};
 pub use sandpen_gate::{Decision, Source, Verdict};
-use sandpen_policy::gate::Judge;
 use sandpen_policy::secrecy::{secret_name, secret_value};
-use sandpen_policy::settings::JudgeApi;
+use sandpen_policy::settings::{Judge, JudgeApi};
 use sandpen_policy::{Machine, Plan, Policy};
 
 use crate::{Approval, Error, ErrorKind};

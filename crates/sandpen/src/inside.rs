@@ -3,14 +3,10 @@
 use std::io::{self, Read};
 use std::path::Path;
 
-use sandpen_policy::{Plan, STATUS_SOCKET};
+use sandpen_policy::Plan;
 
-use crate::Denial;
 use crate::backend::platform;
-
-const VARIABLE: &str = "SANDPEN_STATUS";
-/// The form is private to one build, and the `sandpen` inside may be another.
-const FORM: &str = concat!("sandpen ", env!("CARGO_PKG_VERSION"), "\n");
+use crate::{Denial, status};
 
 /// The sandbox around this process.
 #[non_exhaustive]
@@ -27,24 +23,10 @@ impl Status {
         let read = |socket: &Path| {
             let mut bytes = Vec::new();
             platform::open_status(socket)?.read_to_end(&mut bytes)?;
-            let decoded = bytes.strip_prefix(FORM.as_bytes()).and_then(|bytes| postcard::from_bytes(bytes).ok());
-            let (plan, denials) =
-                decoded.ok_or_else(|| io::Error::other("it was started by another version of sandpen"))?;
+            let (plan, denials) = status::decode(&bytes)
+                .ok_or_else(|| io::Error::other("it was started by another version of sandpen"))?;
             Ok(Self { plan, denials })
         };
-        std::env::var_os(VARIABLE).map(|socket| read(socket.as_ref()))
-    }
-
-    pub(crate) fn encode(plan: &Plan, denials: &[Denial]) -> Vec<u8> {
-        postcard::to_extend(&(plan, denials), FORM.as_bytes().to_vec()).unwrap_or_default()
-    }
-}
-
-/// Tells the commands where they are. `own` is sandpen's own folder inside.
-pub(crate) fn announce(plan: &mut Plan, own: &Path) {
-    plan.env.insert("SANDPEN".into(), plan.backend.name().into());
-    plan.env.insert(VARIABLE.into(), own.join(STATUS_SOCKET).into());
-    if plan.binary.is_some() {
-        plan.extend_path(own);
+        std::env::var_os(status::VARIABLE).map(|socket| read(socket.as_ref()))
     }
 }

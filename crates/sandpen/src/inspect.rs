@@ -2,9 +2,11 @@
 
 use std::ffi::OsStr;
 
-use sandpen_policy::{Machine, Plan};
+use sandpen_policy::{Machine, Plan, Policy};
 
-use crate::{Builder, Error, Outcome, backend};
+use crate::backend::{self, Context};
+use crate::terms::Terms;
+use crate::{Builder, Error, Outcome};
 
 impl Builder {
     /// The plan that [`build`](Self::build) would enforce, which can describe itself and say why an access is denied.
@@ -39,6 +41,10 @@ impl Builder {
     /// The Seatbelt profile, or the access-control entries for Windows, on any system.
     pub fn native_policy(self) -> Result<String, Error> {
         self.check_values()?;
-        backend::native(Machine::current()?, self.request)
+        let (machine, request) = (Machine::current()?, self.request);
+        let policy = Policy::load(&machine, &request)?;
+        let terms =
+            Terms { machine, request, policy, hooks: Default::default(), shares_streams: false, only_looking: true };
+        backend::native(&Context::of(&terms))
     }
 }

@@ -48,8 +48,10 @@ mod outcome;
 mod output;
 mod sandbox;
 pub mod shell;
+mod status;
 mod stdio;
 mod terminal;
+mod terms;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -10,6 +10,7 @@ use sandpen_policy::Plan;
 use crate::approval::Warden;
 use crate::backend::{self, Context};
 use crate::egress::Recorder;
+use crate::terms::Terms;
 use crate::{Answer, Backend, Command, Denial, Error, Grant, Guarantee, Question};
 
 /// A confined place to run commands, in turn or at once. They share its temp folder and its loopback.
@@ -19,12 +20,14 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    pub(crate) fn start(mut context: Context) -> Result<Self, Error> {
-        let recorder = Recorder::open(&mut context)?;
-        let running = Arc::new(backend::start(&context)?);
-        recorder.attach(&running);
+    pub(crate) fn start(mut terms: Terms) -> Result<Self, Error> {
+        let recorder = Recorder::open(&mut terms)?;
+        let running = Arc::new(backend::start(&Context::of(&terms))?);
+        // Weak, since the sandbox owns its recorder.
+        let recorded = Arc::downgrade(&running);
+        recorder.on_failure(move || recorded.upgrade().into_iter().for_each(|running| running.session.stop()));
         running.journal.set_recorder(recorder);
-        let warden = running.egress.attach(&running, &context).and_then(|()| Warden::new(running.clone(), context));
+        let warden = running.egress.attach(running.clone(), &terms).and_then(|()| Warden::new(running.clone(), terms));
         Ok(Self { warden: warden.inspect_err(|_| running.close())?.into() })
     }
 

@@ -35,7 +35,7 @@ impl Plan {
     }
 
     fn is_locked(&self, keys: &[&str]) -> bool {
-        self.locked.iter().any(|lock| keys.iter().any(|key| crate::locks::covers(lock, key)))
+        self.locked.iter().any(|lock| keys.iter().any(|key| crate::settings::keys::covers(lock, key)))
     }
 }
 

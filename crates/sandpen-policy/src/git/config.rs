@@ -4,6 +4,7 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use crate::catalog::GIT_URL_KEYS;
 use crate::files::{from_bytes, read_small};
 
 /// Git's own limit on nested includes.
@@ -34,7 +35,7 @@ impl Entry {
 
     /// If this gives a remote's address, the path in it, be it on this machine or another.
     pub fn remote_path(&self, home: &Path) -> Option<PathBuf> {
-        let address = self.value.as_deref().filter(|_| super::safe_keys::is_address(self))?;
+        let address = self.value.as_deref().filter(|_| self.is_address())?;
         let Some((_, rest)) = split_at(address, b"://") else { return self.path(home) };
         let path = &rest[rest.iter().position(|&byte| byte == b'/')?..];
         Some(from_bytes(&percent_encoding::percent_decode(path).collect::<Vec<_>>()))
@@ -44,6 +45,20 @@ impl Entry {
     pub fn is_local_remote(&self) -> bool {
         let address = self.value.as_deref().unwrap_or_default();
         address.starts_with(b"file://") || split_at(address, b":").is_none_or(|(host, _)| host.contains(&b'/'))
+    }
+
+    pub(super) fn is_address(&self) -> bool {
+        self.is_among(GIT_URL_KEYS)
+    }
+
+    pub(super) fn is_among(&self, keys: &[&str]) -> bool {
+        let (section, subsection, key) = self.parts();
+        keys.iter().any(|known| {
+            let mut parts = known.split('.').map(str::as_bytes);
+            parts.next() == Some(section)
+                && parts.next_back().is_some_and(|last| last == b"*" || last == key)
+                && parts.next().is_some() == subsection.is_some()
+        })
     }
 
     fn is_include(&self) -> bool {

@@ -1,7 +1,7 @@
 //! Which changes to a git config can't make git run anything.
 
 use super::config::{Entry, parse};
-use crate::catalog::{GIT_URL_KEYS, SAFE_GIT_ALIASES, SAFE_GIT_KEYS};
+use crate::catalog::{SAFE_GIT_ALIASES, SAFE_GIT_KEYS};
 
 /// What is wrong with going from `old` to `new`, if anything. `worktree` judges a value of `core.worktree`.
 pub fn unsafe_change(old: &[u8], new: &[u8], worktree: &dyn Fn(&Entry) -> bool) -> Option<String> {
@@ -24,22 +24,8 @@ fn is_safe(entry: &Entry) -> bool {
     match entry.parts() {
         (b"alias", None, _) => is_plain_alias(value),
         (b"submodule", Some(_), b"update") => matches!(value, b"checkout" | b"rebase" | b"merge" | b"none"),
-        _ => listed(SAFE_GIT_KEYS, entry) || is_address(entry) && is_plain_url(value),
+        _ => entry.is_among(SAFE_GIT_KEYS) || entry.is_address() && is_plain_url(value),
     }
-}
-
-pub(super) fn is_address(entry: &Entry) -> bool {
-    listed(GIT_URL_KEYS, entry)
-}
-
-fn listed(list: &[&str], entry: &Entry) -> bool {
-    let (section, subsection, key) = entry.parts();
-    list.iter().any(|known| {
-        let mut parts = known.split('.').map(str::as_bytes);
-        parts.next() == Some(section)
-            && parts.next_back().is_some_and(|last| last == b"*" || last == key)
-            && parts.next().is_some() == subsection.is_some()
-    })
 }
 
 /// `helper::address` and `helper://address` run `git-remote-helper`.

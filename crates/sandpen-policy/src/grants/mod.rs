@@ -80,7 +80,7 @@ impl Plan {
             }
             Grant::Connect(host) => (self.vet_host(host)?.map(Grant::Connect), &["network.allow"][..]),
         };
-        match self.locked.iter().find(|lock| keys.iter().any(|key| crate::locks::covers(lock, key))) {
+        match self.locked.iter().find(|lock| keys.iter().any(|key| crate::settings::keys::covers(lock, key))) {
             Some(lock) if vetted.is_some() => Err(format!("the policy locks `{lock}`")),
             _ => Ok(vetted),
         }

@@ -52,7 +52,7 @@ impl Builder<'_> {
                         .map_err(|error| error.at_line_of(path.display()))?;
                 }
                 let mut locks = policy.layers[..=index].iter().flat_map(|layer| &layer.settings.locked);
-                if layer.source == Source::System || locks.any(|lock| crate::locks::covers(lock, key)) {
+                if layer.source == Source::System || locks.any(|lock| crate::settings::keys::covers(lock, key)) {
                     self.plan
                         .rules
                         .literal()

@@ -7,7 +7,7 @@ use super::builder::Builder;
 use crate::catalog::{DOTFILE_VARIABLES, PASSED, TOOLCHAINS};
 use crate::pattern::wildcard;
 use crate::secrecy::{secret_name, secret_value};
-use crate::{Effect, Error, Result};
+use crate::{Effect, Error, Machine, Plan, Policy, Result};
 
 impl Builder<'_> {
     pub fn environment(&mut self) -> Result<()> {
@@ -60,5 +60,24 @@ impl Builder<'_> {
     fn names_granted_socket(&self, value: &OsStr) -> bool {
         let path = Path::new(value.to_str().map_or("", |text| text.trim_start_matches("unix://")));
         path.is_absolute() && self.seen_by(&crate::resolve(path).path).is_some_and(|rule| rule.effect == Effect::Socket)
+    }
+}
+
+impl Plan {
+    /// Takes out the judge's variable, and every other that holds its key.
+    pub(super) fn withhold_judge_key(&mut self, policy: &Policy, machine: &Machine) {
+        // Servers on loopback often take a dummy key, which may be part of any other value.
+        const SHORTEST_KEY: usize = 8;
+        let judges = policy.layers.iter().filter_map(|layer| layer.settings.gate.judge.as_ref());
+        for variable in judges.filter_map(|judge| judge.key_env.as_deref()) {
+            let key = machine.var(variable).map(|key| key.to_string_lossy().trim().to_owned());
+            let key = key.filter(|key| key.len() >= SHORTEST_KEY);
+            self.env.retain(|name, value| {
+                let holds = name == variable || key.as_ref().is_some_and(|key| value.to_string_lossy().contains(key));
+                self.notices
+                    .extend(holds.then(|| format!("{} holds the judge's key, so it stays out", name.display())));
+                !holds
+            });
+        }
     }
 }

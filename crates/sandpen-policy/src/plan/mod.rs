@@ -7,12 +7,14 @@ mod carried;
 mod dotfiles;
 mod egress;
 mod environment;
+mod isolation;
 mod logins;
 mod meant;
 mod profiles;
 mod repository;
 mod settings;
 mod system;
+mod system_folders;
 mod toolchains;
 mod unmounted;
 
@@ -63,7 +65,7 @@ pub struct Plan {
     pub env: BTreeMap<OsString, OsString>,
     pub open_network: bool,
     pub egress: egress::Egress,
-    pub isolation: crate::isolation::Isolation,
+    pub isolation: isolation::Isolation,
     /// If commands pass the gate.
     pub gate: Option<crate::gate::GateRules>,
     pub timeout: Option<Duration>,
@@ -160,7 +162,7 @@ impl Plan {
             env: BTreeMap::new(),
             open_network: policy.open_network(),
             egress: egress::Egress::default(),
-            isolation: crate::isolation::Isolation::of(policy, machine)?,
+            isolation: isolation::Isolation::of(policy, machine)?,
             gate: policy.has_gate().then(|| policy.gate_rules()),
             timeout: limits.timeout.map(|timeout| timeout.0),
             memory: limits.memory.map(|size| size.0),

@@ -1,10 +1,7 @@
 //! What differs in a plan from one operating system to the next.
 
-use std::path::Path;
-
-use super::builder::Builder;
+use crate::Backend;
 use crate::catalog::{self, Toolchain};
-use crate::{Backend, Effect, Found, Reason, Rule};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum System {
@@ -58,34 +55,6 @@ impl System {
                 program_endings: &["exe", "cmd", "bat"],
                 ..Lists::default()
             },
-        }
-    }
-}
-
-impl Builder<'_> {
-    pub fn macos_folders(&mut self) {
-        for name in catalog::MACOS_SYSTEM {
-            if self.seen_by(Path::new(name)).is_none() {
-                self.unless_denied(Path::new(name), Effect::Read, Reason::System);
-            }
-        }
-        for (names, effect) in [(catalog::MACOS_CLOSED, Effect::Closed), (catalog::MACOS_DEVICES, Effect::Device)] {
-            names.iter().for_each(|name| self.unless_denied(Path::new(name), effect, Reason::System));
-        }
-    }
-
-    pub fn macos_assistant(&mut self) {
-        self.unless_denied(Path::new("/"), Effect::Read, Reason::Assistant);
-        let home = self.plan.home.clone();
-        for folder in catalog::MACOS_USER_FOLDERS.iter().map(Path::new).chain(home.parent().map(|_| &*home)) {
-            self.unless_denied(folder, Effect::Write, Reason::Assistant);
-        }
-    }
-
-    pub fn unless_denied(&mut self, folder: &Path, effect: Effect, reason: Reason) {
-        let denies = |rule: &Rule| rule.effect == Effect::Hide || rule.effect.denies() && effect.writable();
-        if !self.plan.rules.around(folder).any(denies) {
-            self.plan.rules.add(Rule::built_in(folder.into(), Found::Folder, effect, reason));
         }
     }
 }

@@ -13,7 +13,7 @@ use sandpen_policy::text::shell_words;
 
 use super::question::shortened;
 use super::{Answer, Ask, Question, Subject, Warden};
-use crate::backend::Context;
+use crate::terms::Terms;
 use crate::{Error, ErrorKind, lock};
 
 /// In characters, of a command in the list of stored grants.
@@ -27,9 +27,9 @@ pub struct Gated {
 }
 
 impl Gated {
-    pub fn of(context: &Context, plan: &Plan) -> Result<Option<Self>, Error> {
-        let is_gated = plan.gate.is_some() && !context.only_looking;
-        let gate = is_gated.then(|| crate::gate::build(&context.policy, &context.machine, plan)).transpose()?;
+    pub fn of(terms: &Terms, plan: &Plan) -> Result<Option<Self>, Error> {
+        let is_gated = plan.gate.is_some() && !terms.only_looking;
+        let gate = is_gated.then(|| crate::gate::build(&terms.policy, &terms.machine, plan)).transpose()?;
         Ok(gate.map(|gate| Self { gate, allowed: Mutex::default() }))
     }
 }
@@ -79,14 +79,14 @@ impl Warden {
         ask: Option<Ask>,
     ) -> Result<(bool, &'static str), Error> {
         // A lock keeps an answer from widening the gate for later commands.
-        let remembers = self.context.policy.lock("gate.approval").is_none();
+        let remembers = self.terms.policy.lock("gate.approval").is_none();
         let is_stored = || self.store().read().is_ok_and(|all| all.commands.iter().any(|one| one.sha256 == sha256));
         if remembers && (lock(allowed).contains(&sha256) || is_stored()) {
             return Ok((true, "the person allowed it earlier"));
         }
         match self.ask(&Question::new(Subject::Command(line.into()), why), ask) {
             // Assistant mode is for editing start-up files and the like, and it alone does not ask for a strict gate.
-            None if !self.context.policy.sets_gate() => return Ok((true, "nobody to ask, and no gate option is set")),
+            None if !self.terms.policy.sets_gate() => return Ok((true, "nobody to ask, and no gate option is set")),
             None => return Ok((false, "there is nobody to ask; see --approval")),
             Some(Answer::No) => return Ok((false, "the person said no")),
             Some(Answer::Sandbox) if remembers => _ = lock(allowed).insert(sha256),

@@ -59,7 +59,7 @@ impl Warden {
         let new_folder = if let Grant::Write(path) = &grant { Some(path).filter(|path| !path.exists()) } else { None };
         let question = Question::new(Subject::Access(grant.clone()), justification);
         let question = Question { makes_folder: new_folder.is_some(), ..question };
-        let answer = self.context.hooks.takes_grants.then(|| self.ask(&question, ask)).flatten().unwrap_or(Answer::No);
+        let answer = self.terms.hooks.takes_grants.then(|| self.ask(&question, ask)).flatten().unwrap_or(Answer::No);
         if answer == Answer::No {
             return Ok(answer);
         }
@@ -126,9 +126,9 @@ impl Warden {
             }
             let Running { session, journal, egress } = &*self.first;
             let (mut policy, request) =
-                (self.context.policy.clone(), Request { cwd: None, ..self.context.request.clone() });
+                (self.terms.policy.clone(), Request { cwd: None, ..self.terms.request.clone() });
             policy.grant(LIVE, &paths)?;
-            let mut plan = Plan::of(&policy, &self.context.machine, &request, journal.plan.broker)?;
+            let mut plan = Plan::of(&policy, &self.terms.machine, &request, journal.plan.broker)?;
             plan.continue_from(&journal.plan, &paths)?;
             let session = session.widen(&mut plan)?;
             let running = Arc::new(Running { session, journal: journal.clone(), egress: egress.clone() });

@@ -16,13 +16,14 @@ pub use self::grants::Lease;
 use self::hooks::Ask;
 pub use self::hooks::{Hooks, SharedAsk, Watcher};
 pub use self::question::{Answer, Question, Subject};
-use crate::backend::{Context, Running};
+use crate::backend::Running;
+use crate::terms::Terms;
 use crate::{Error, lock};
 
 /// Decides whether a sandbox's commands start, and with what access.
 pub struct Warden {
     pub first: Arc<Running>,
-    pub context: Context,
+    pub terms: Terms,
     #[cfg(feature = "gate")]
     gate: Option<commands::Gated>,
     granted: Mutex<grants::Granted>,
@@ -31,13 +32,13 @@ pub struct Warden {
 }
 
 impl Warden {
-    pub fn new(first: Arc<Running>, context: Context) -> Result<Self, Error> {
-        context.hooks.watcher.iter().for_each(|watcher| first.journal.set_watcher(watcher.clone()));
+    pub fn new(first: Arc<Running>, terms: Terms) -> Result<Self, Error> {
+        terms.hooks.watcher.iter().for_each(|watcher| first.journal.set_watcher(watcher.clone()));
         Ok(Self {
             #[cfg(feature = "gate")]
-            gate: commands::Gated::of(&context, &first.journal.plan)?,
+            gate: commands::Gated::of(&terms, &first.journal.plan)?,
             first,
-            context,
+            terms,
             granted: Mutex::default(),
             terminal_is_shared: Mutex::default(),
         })
@@ -45,7 +46,7 @@ impl Warden {
 
     /// `instead` stands in for the sandbox's own way of asking.
     fn ask(&self, question: &Question, instead: Option<Ask>) -> Option<Answer> {
-        let hooks = &self.context.hooks;
+        let hooks = &self.terms.hooks;
         if let Some(ask) = instead.or(hooks.ask.as_deref().map(|ask| ask as Ask)) {
             return ask(question);
         }
@@ -59,6 +60,6 @@ impl Warden {
     }
 
     fn store(&self) -> Store {
-        Store::of(&self.context.machine, &self.context.policy.workspace)
+        Store::of(&self.terms.machine, &self.terms.policy.workspace)
     }
 }

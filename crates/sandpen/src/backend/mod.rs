@@ -1,33 +1,32 @@
-//! What every back end offers, and the choice among them.
+//! The back ends, and the choice among them.
 
 #[cfg(unix)]
 mod caught;
+mod context;
 #[cfg(target_os = "linux")]
 pub mod linux;
 pub mod macos;
 #[cfg(any(not(target_os = "linux"), test))]
 mod proof;
+mod running;
+mod session;
 mod unmounted;
 pub mod windows;
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
-use std::path::PathBuf;
-use std::process::ExitStatus;
-use std::sync::Arc;
-use std::time::Instant;
 
-use sandpen_policy::{Backend, Guarantee, Machine, Plan, Policy, Request};
+use sandpen_policy::{Backend, Guarantee, Plan};
 
+pub use self::context::Context;
 #[cfg(target_os = "linux")]
 pub use self::linux as platform;
 #[cfg(target_os = "macos")]
 pub use self::macos as platform;
+pub use self::running::Running;
+use self::session::takes_no_paths;
+pub use self::session::{Job, Process, Session};
 #[cfg(windows)]
 pub use self::windows as platform;
-use crate::denials::Journal;
-use crate::egress::Egress;
-use crate::stdio::{Handle, SocketHandle};
 use crate::{Error, ErrorKind};
 
 /// The back ends that are used only when named.
@@ -42,102 +41,12 @@ pub fn missing_for(backend: Backend, plan: &Plan) -> Option<String> {
     Some(format!("{backend} needs Linux, and this is {}", plan.backend))
 }
 
-/// What a back end is started with.
-pub struct Context {
-    pub machine: Machine,
-    pub request: Request,
-    /// Back ends leave this alone, and go by the plan.
-    pub policy: Policy,
-    pub hooks: crate::approval::Hooks,
-    /// The commands use the launcher's own streams, and may open them again by name.
-    pub shares_streams: bool,
-    /// Nothing will be run, so a guarantee that is missing is listed and not refused.
-    pub only_looking: bool,
-}
-
-impl Context {
-    pub fn wants_broker(&self) -> bool {
-        self.policy.broker()
-    }
-
-    pub fn plan(&self, backend: Backend, broker: bool) -> Result<Plan, Error> {
-        let mut plan = Plan::of(&self.policy, &self.machine, &self.request, broker)?;
-        plan.backend = backend;
-        plan.state_folders.iter().try_for_each(|folder| folder.furnish())?;
-        Ok(plan)
-    }
-}
-
 /// Why this host doesn't allow a back end.
 pub struct Unavailable(pub String);
 
-pub struct Running {
-    pub session: Box<dyn Session>,
-    pub journal: Arc<Journal>,
-    pub egress: Arc<Egress>,
-}
-
-impl Running {
-    /// Ends the processes, then the gateway that they used, then the record of both.
-    pub fn close(&self) {
-        self.session.close();
-        self.egress.close();
-        self.journal.recorder().close();
-    }
-}
-
-pub struct Job {
-    /// The command's number in the journal.
-    pub entry: u64,
-    pub argv: Vec<OsString>,
-    pub env: BTreeMap<OsString, OsString>,
-    pub cwd: PathBuf,
-    pub streams: [Handle; 3],
-    /// This process stands for the command: see `Command::foreground`.
-    pub foreground: bool,
-    /// Its standard input is a terminal that was made for it.
-    pub own_terminal: bool,
-}
-
-pub trait Session: Send + Sync {
-    fn spawn(&self, job: Job) -> Result<Box<dyn Process>, Error>;
-
-    /// A new, unbound socket in the sandbox's network.
-    fn socket(&self, ipv6: bool, datagram: bool) -> std::io::Result<SocketHandle>;
-
-    /// The leading end of a new pseudo-terminal.
-    fn terminal(&self) -> std::io::Result<Handle> {
-        crate::terminal::open()
-    }
-
-    /// Starts a further session under a plan with more paths, and fits the plan to the back end. It shares this one's
-    /// temp folders and network, and stops with it. Only for a context whose hooks take grants.
-    fn widen(&self, plan: &mut Plan) -> Result<Box<dyn Session>, Error> {
-        Err(takes_no_paths(plan))
-    }
-
-    /// Ends every process in the sandbox without waiting, so that any thread may call it.
-    fn stop(&self);
-
-    /// Ends every process in the sandbox, and returns once they are gone and their denials are in.
-    fn close(&self);
-}
-
-pub trait Process: Send + Sync {
-    /// `None` if the deadline came first. The status is given once.
-    fn wait(&self, deadline: Option<Instant>) -> Result<Option<ExitStatus>, Error>;
-
-    fn is_running(&self) -> bool;
-
-    fn signal(&self, signal: i32);
-
-    /// Ends the command and what it started.
-    fn kill(&self);
-}
-
 /// Starts the back end that the policy names, or the strongest that works here.
 pub fn start(context: &Context) -> Result<Running, Error> {
-    let asked = context.policy.backend();
+    let asked = context.wanted_backend();
     let mut reasons = Vec::new();
     let candidates = platform::BACKENDS.iter().filter(|&&backend| asked == Backend::Auto || asked == backend);
     for &backend in candidates.chain(ONLY_BY_NAME.iter().filter(|&&backend| asked == backend)) {
@@ -154,14 +63,12 @@ pub fn start(context: &Context) -> Result<Running, Error> {
 }
 
 /// The policy in the back end's own terms, on any system.
-pub fn native(machine: Machine, request: Request) -> Result<String, Error> {
-    let policy = Policy::load(&machine, &request)?;
-    let backend = if policy.backend() == Backend::Auto { platform::BACKENDS[0] } else { policy.backend() };
-    let context =
-        Context { machine, request, policy, hooks: Default::default(), shares_streams: false, only_looking: true };
+pub fn native(context: &Context) -> Result<String, Error> {
+    let asked = context.wanted_backend();
+    let backend = if asked == Backend::Auto { platform::BACKENDS[0] } else { asked };
     match backend {
-        Backend::Seatbelt => macos::native(&context),
-        Backend::Windows => windows::native(&context),
+        Backend::Seatbelt => macos::native(context),
+        Backend::Windows => windows::native(context),
         _ => {
             let problem =
                 format!("the {backend} back end has no native form; add --backend seatbelt or --backend windows");
@@ -192,9 +99,4 @@ pub fn accept_gaps(plan: &mut Plan, gaps: BTreeMap<Guarantee, String>, context: 
 pub fn check_takes_paths(plan: &Plan) -> Result<(), Error> {
     let widens = cfg!(target_os = "linux") && platform::BACKENDS.contains(&plan.backend);
     if widens { Ok(()) } else { Err(takes_no_paths(plan)) }
-}
-
-fn takes_no_paths(plan: &Plan) -> Error {
-    let message = format!("the {} back end can't be granted a path while it runs; use --read or --write", plan.backend);
-    Error::new(ErrorKind::Refused, message)
 }

@@ -12,7 +12,7 @@ use super::Context;
 #[cfg(not(target_os = "linux"))]
 use crate::caches;
 use crate::egress::Files;
-use crate::inside;
+use crate::status;
 
 /// Leaves room in a socket's address for the run folder's name, and for a name in it.
 const LONGEST_PLACE: usize = 64;
@@ -50,7 +50,7 @@ pub fn run_folder(plan: &mut Plan, context: &Context) -> io::Result<caches::Temp
 pub fn finish_plan(plan: &mut Plan, own: &Path, files: Files) -> Vec<(PathBuf, Vec<u8>)> {
     let mut to_write = plan.without_shown_files(own);
     to_write.extend(files.into_iter().map(|(name, content)| (own.join(name), content)));
-    inside::announce(plan, own);
+    status::announce(plan, own);
     let binary = plan.binary.as_ref().map(|binary| (sandpen_policy::resolve(binary.as_ref()).path, Found::File));
     for (path, found) in binary.into_iter().chain([(own.into(), Found::Folder)]) {
         plan.rules.add(Rule::built_in(path, found, Effect::Read, Reason::System));

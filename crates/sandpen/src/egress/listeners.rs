@@ -8,10 +8,10 @@ use std::sync::Arc;
 use sandpen_egress::{Gateway, Inside, Listener, SocketMaker};
 use socket2::Socket;
 
-use super::DNS_PORT;
-use crate::backend::Running;
+use super::Served;
 use crate::{Error, ErrorKind};
 
+pub const DNS_PORT: u16 = 53;
 const LOCALHOST: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 /// Variables name the proxy before the sandbox's network exists. This is above the ports that the kernel hands out.
 pub const OWN_PROXY: SocketAddr = SocketAddr::new(LOCALHOST, 61080);
@@ -59,22 +59,22 @@ impl Listeners {
         Some(self.shared_proxy.as_ref()?.0.local_addr().ok()?.port())
     }
 
-    pub fn open(mut self, gateway: &Gateway, running: &Arc<Running>) -> Result<Addresses, Error> {
-        let (addresses, mut listeners) = self.bind(running).map_err(failed)?;
+    pub fn open(mut self, gateway: &Gateway, sandbox: &Arc<dyn Served>) -> Result<Addresses, Error> {
+        let (addresses, mut listeners) = self.bind(&**sandbox).map_err(failed)?;
         // On the host's loopback, the sandbox's servers can be reached as they are.
         if self.network != Network::Shared {
-            for &port in &running.journal.plan.egress.published {
-                listeners.extend(publish(port, running)?);
+            for &port in &sandbox.journal().plan.egress.published {
+                listeners.extend(publish(port, sandbox)?);
             }
         }
         listeners.into_iter().try_for_each(|listener| gateway.serve(listener))?;
         Ok(addresses)
     }
 
-    fn bind(&mut self, running: &Running) -> io::Result<(Addresses, Vec<Listener>)> {
+    fn bind(&mut self, sandbox: &dyn Served) -> io::Result<(Addresses, Vec<Listener>)> {
         let is_shared = self.network == Network::Shared;
         let bound = |address: SocketAddr, datagram| {
-            let socket = Socket::from(running.session.socket(false, datagram)?);
+            let socket = Socket::from(sandbox.socket(false, datagram)?);
             socket.bind(&address.into()).map(|()| socket)
         };
         // The gateway calls `listen` on each.
@@ -98,7 +98,7 @@ impl Listeners {
         listeners.push(Listener::Proxy { socket, token });
         if self.network == (Network::Own { traps_connect: false }) {
             let every_address = |port| tcp(SocketAddr::new(Ipv4Addr::UNSPECIFIED.into(), port));
-            listeners.extend(allowed_ports(running).into_iter().flat_map(every_address).map(Listener::Transparent));
+            listeners.extend(allowed_ports(sandbox).into_iter().flat_map(every_address).map(Listener::Transparent));
         } else {
             let socket = tcp(ANY_PORT)?;
             at.direct = Some(socket.local_addr()?);
@@ -109,17 +109,17 @@ impl Listeners {
 }
 
 /// The ports that entries name, but for those that the sandbox's own servers are known to need.
-fn allowed_ports(running: &Running) -> BTreeSet<u16> {
-    let egress = &running.journal.plan.egress;
+fn allowed_ports(sandbox: &dyn Served) -> BTreeSet<u16> {
+    let egress = &sandbox.journal().plan.egress;
     let ports = egress.hosts.allowed_patterns().flat_map(|host| host.port().map_or(vec![80, 443], |port| vec![port]));
     ports.filter(|port| !egress.published.contains(port)).collect()
 }
 
-fn publish(port: u16, running: &Arc<Running>) -> Result<Vec<Listener>, Error> {
-    let running = Arc::downgrade(running);
+fn publish(port: u16, sandbox: &Arc<dyn Served>) -> Result<Vec<Listener>, Error> {
+    let sandbox = Arc::downgrade(sandbox);
     let inside: SocketMaker = Arc::new(move |address| {
-        let running = running.upgrade().ok_or(io::ErrorKind::NotConnected)?;
-        running.session.socket(address.is_ipv6(), false).map(Into::into)
+        let sandbox = sandbox.upgrade().ok_or(io::ErrorKind::NotConnected)?;
+        sandbox.socket(address.is_ipv6(), false).map(Into::into)
     });
     let socket = TcpListener::bind((LOCALHOST, port)).map_err(|cause| {
         Error::new(ErrorKind::Io, format!("cannot publish port {port} on the host's loopback: {cause}"))

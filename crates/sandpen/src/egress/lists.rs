@@ -7,7 +7,8 @@ use sandpen_policy::hosts::{HostPattern, Intranet};
 use sandpen_policy::{Machine, Policy, Request};
 
 use super::State;
-use crate::backend::{Context, Running};
+use crate::backend::Running;
+use crate::terms::Terms;
 use crate::{Error, Sandbox, lock};
 
 /// Changes the hosts that a sandbox's builder allowed and denied. It does not keep the sandbox alive.
@@ -20,7 +21,7 @@ pub struct HostLists {
 impl Sandbox {
     /// `None` unless it was built with [`Request::hosts_may_change`], and its network is not open.
     pub fn host_lists(&self) -> Option<HostLists> {
-        let Context { machine, request, .. } = &self.warden.context;
+        let Terms { machine, request, .. } = &self.warden.terms;
         (request.hosts_may_change && !self.plan().open_network).then(|| HostLists {
             running: Arc::downgrade(&self.warden.first),
             machine: machine.clone(),

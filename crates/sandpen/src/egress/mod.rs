@@ -2,11 +2,13 @@
 //! plan, and `Egress::route` for each connection that it traps.
 
 mod builder;
+mod launcher;
 mod listeners;
 mod lists;
 mod prepare;
 mod recorder;
 mod resolver_files;
+mod served;
 
 use std::io;
 use std::net::SocketAddr;
@@ -18,14 +20,13 @@ use sandpen_policy::hosts::HostPattern;
 pub use self::listeners::Network;
 #[cfg(target_os = "linux")]
 pub use self::listeners::OWN_PROXY;
-use self::listeners::{Addresses, Listeners};
+use self::listeners::{Addresses, DNS_PORT, Listeners};
 pub use self::lists::HostLists;
 pub use self::prepare::Files;
 pub use self::recorder::Recorder;
-use crate::backend::{Context, Running};
+pub use self::served::Served;
+use crate::terms::Terms;
 use crate::{Error, ErrorKind, lock};
-
-const DNS_PORT: u16 = 53;
 
 /// Where a trapped connection goes.
 pub enum Way {
@@ -39,7 +40,7 @@ pub struct Egress {
     secrets: Secrets,
     /// The policy allows a host or publishes a port. Otherwise the gateway starts only to report a name lookup.
     is_needed: bool,
-    running: OnceLock<Weak<Running>>,
+    sandbox: OnceLock<Weak<dyn Served>>,
     state: Mutex<State>,
 }
 
@@ -63,22 +64,22 @@ impl Egress {
     }
 
     /// Starts the gateway, if the policy needs one, before any command runs.
-    pub fn attach(&self, running: &Arc<Running>, context: &Context) -> Result<(), Error> {
-        let _ = self.running.set(Arc::downgrade(running));
-        if !self.is_needed || context.only_looking {
+    pub fn attach(&self, sandbox: Arc<dyn Served>, terms: &Terms) -> Result<(), Error> {
+        let _ = self.sandbox.set(Arc::downgrade(&sandbox));
+        if !self.is_needed || terms.only_looking {
             return Ok(());
         }
         // Only the binary may change a limit of its process. The sandbox has started by now, and keeps the old one.
-        if context.request.binary.is_some() {
+        if terms.request.binary.is_some() {
             raise_descriptor_limit();
         }
-        start(&mut lock(&self.state), running)
+        start(&mut lock(&self.state), &sandbox)
     }
 
     pub fn route(&self, destination: SocketAddr, source_port: u16, datagram: bool) -> Way {
-        let Some(running) = self.running.get().and_then(Weak::upgrade) else { return Way::Refused };
+        let Some(sandbox) = self.sandbox.get().and_then(Weak::upgrade) else { return Way::Refused };
         let (mut state, is_lookup) = (lock(&self.state), destination.port() == DNS_PORT);
-        if is_lookup && start(&mut state, &running).is_err() {
+        if is_lookup && start(&mut state, &sandbox).is_err() {
             return Way::Refused;
         }
         let is_local = destination.ip().is_loopback();
@@ -99,8 +100,8 @@ impl Egress {
             },
             _ if datagram || is_local => Way::Inside,
             _ => {
-                let answer = running.journal.plan.why_connect(&destination.into());
-                running.journal.connection_denied(destination.to_string(), answer.rule, answer.fix);
+                let answer = sandbox.journal().plan.why_connect(&destination.into());
+                sandbox.journal().connection_denied(destination.to_string(), answer.rule, answer.fix);
                 Way::Refused
             }
         }
@@ -133,10 +134,10 @@ impl Egress {
     }
 }
 
-fn start(state: &mut State, running: &Arc<Running>) -> Result<(), Error> {
+fn start(state: &mut State, sandbox: &Arc<dyn Served>) -> Result<(), Error> {
     *state = match std::mem::replace(state, State::Absent) {
         State::Waiting(mut config, listeners) => {
-            let journal = running.journal.clone();
+            let journal = sandbox.journal().clone();
             config.observer = Arc::new(move |event| match event {
                 Event::Denial { target, rule, fix } => {
                     journal.connection_denied(target, rule, fix);
@@ -146,7 +147,7 @@ fn start(state: &mut State, running: &Arc<Running>) -> Result<(), Error> {
             });
             config.max_connections = connection_limit();
             let gateway = Gateway::start(*config)?;
-            let addresses = listeners.open(&gateway, running)?;
+            let addresses = listeners.open(&gateway, sandbox)?;
             State::Serving(gateway, addresses)
         }
         other => other,

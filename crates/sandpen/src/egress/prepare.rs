@@ -5,8 +5,9 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use sandpen_egress::{Config, Inside, Secret, Secrets, Trust, Variables, registry};
-use sandpen_policy::{Machine, Plan};
+use sandpen_policy::Plan;
 
+use super::launcher::variables;
 use super::listeners::{Listeners, Network};
 use super::{Egress, State, resolver_files};
 use crate::backend::Context;
@@ -20,9 +21,9 @@ pub type Files = Vec<(OsString, Vec<u8>)>;
 impl Egress {
     /// `own` is sandpen's own folder, as the sandbox sees it.
     pub fn prepare(plan: &mut Plan, context: &Context, network: Network, own: &Path) -> Result<(Self, Files), Error> {
-        let launcher = variables(&context.machine);
+        let launcher = variables(context.machine);
         let mut inside = Inside::default();
-        let may_get_hosts = context.request.hosts_may_change || context.hooks.takes_grants && !plan.open_network;
+        let may_get_hosts = context.hosts_may_change || context.takes_grants && !plan.open_network;
         let has_hosts = may_get_hosts || !(plan.egress.hosts.is_empty() && plan.egress.registries.is_empty());
         let mut trust = if has_hosts || plan.open_network { Trust::new(&launcher) } else { Trust::default() };
         let mut secrets = registries(plan, context, &launcher, &mut trust, &mut inside)?;
@@ -50,12 +51,8 @@ impl Egress {
         };
         let files = show(plan, context, inside, own);
         plan.env.values_mut().for_each(|value| *value = redact(&secrets, value));
-        Ok((Self { secrets, is_needed, running: OnceLock::new(), state: Mutex::new(state) }, files))
+        Ok((Self { secrets, is_needed, sandbox: OnceLock::new(), state: Mutex::new(state) }, files))
     }
-}
-
-pub fn variables(machine: &Machine) -> Variables {
-    machine.env.iter().filter_map(|(name, value)| Some((name.to_str()?.into(), value.to_str()?.into()))).collect()
 }
 
 fn named_secrets(plan: &mut Plan, launcher: &Variables) -> Result<Vec<Secret>, Error> {
@@ -98,7 +95,7 @@ fn show(plan: &mut Plan, context: &Context, inside: Inside, own: &Path) -> Files
     let Inside { variables, path_variables, files, copies } = inside;
     let paths = path_variables.into_iter().map(|(name, file)| (name, own.join(FOLDER).join(file).into_os_string()));
     for (name, value) in variables.into_iter().map(|(name, value)| (name, value.into())).chain(paths) {
-        if context.policy.layers.iter().all(|layer| !layer.settings.env.set.contains_key(&name)) {
+        if !context.sets_variable(&name) {
             plan.env.insert(name.into(), value);
         }
     }

@@ -5,13 +5,13 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Mutex, OnceLock};
 
 use sandpen_egress::audit::{Audit, Record};
 use sandpen_egress::{Event, Trust};
 
-use super::prepare::variables;
-use crate::backend::{Context, Running};
+use super::launcher::variables;
+use crate::terms::Terms;
 use crate::{Denial, DenialKind, Error, ErrorKind, Outcome, lock};
 
 /// The default one records nothing.
@@ -21,13 +21,13 @@ pub struct Recorder {
     /// The next command's number. A sandbox that shares the launcher's streams runs only one.
     next: Option<AtomicU64>,
     failure: OnceLock<String>,
-    running: OnceLock<Weak<Running>>,
+    stop: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
 impl Recorder {
     /// Comes before the plan is made, so that the log exists and can be protected without the broker too.
-    pub fn open(context: &mut Context) -> Result<Self, Error> {
-        let Context { machine, request, policy, only_looking, shares_streams, .. } = context;
+    pub fn open(terms: &mut Terms) -> Result<Self, Error> {
+        let Terms { machine, request, policy, only_looking, shares_streams, .. } = terms;
         let (named, launcher) = (policy.audit_file(machine), variables(machine));
         let wants_spans = Audit::wants_spans(&launcher);
         if *only_looking || named.is_none() && !wants_spans {
@@ -45,8 +45,9 @@ impl Recorder {
         Ok(Self { audit: Some(audit).into(), next: (!*shares_streams).then(|| 1.into()), ..Self::default() })
     }
 
-    pub fn attach(&self, running: &Arc<Running>) {
-        let _ = self.running.set(Arc::downgrade(running));
+    /// `stop` ends the sandbox.
+    pub fn on_failure(&self, stop: impl Fn() + Send + Sync + 'static) {
+        let _ = self.stop.set(Box::new(stop));
     }
 
     /// Returns the number that `record_exit` takes.
@@ -98,9 +99,9 @@ impl Recorder {
         let written = lock(&self.audit).as_ref().map(|audit| audit.record(&record()));
         if let Some(Err(error)) = written
             && self.failure.set(format!("{error}; nothing runs without it")).is_ok()
-            && let Some(running) = self.running.get().and_then(Weak::upgrade)
+            && let Some(stop) = self.stop.get()
         {
-            running.session.stop();
+            stop();
         }
         self.check()
     }

@@ -17,7 +17,7 @@ use super::launch::Given;
 use super::run_folder::RunFolder;
 use crate::backend::{self, Context, Unavailable};
 use crate::egress::{Egress, Network};
-use crate::{Error, caches, inside};
+use crate::{Error, caches, status};
 
 pub struct Fitted {
     pub setup: Setup,
@@ -69,7 +69,7 @@ pub fn fit(backend: Backend, context: &Context) -> Result<Result<Fitted, Unavail
     }
     if !has_overlays(&plan) {
         if in_use.is_some() && plan.broker && backend != Backend::Microvm {
-            plan.alias_caches_named_in(&context.request.argv);
+            plan.alias_caches_named_in(context.argv);
         }
         plan.without_overlays();
     }
@@ -99,7 +99,7 @@ pub fn fit(backend: Backend, context: &Context) -> Result<Result<Fitted, Unavail
     };
     let own = protocol::own_folder(run_folder.as_ref().map(|folder| folder.path()));
     let (egress, files) = Egress::prepare(&mut plan, context, network, &own)?;
-    inside::announce(&mut plan, &own);
+    status::announce(&mut plan, &own);
     backend::accept_gaps(&mut plan, gaps, context)?;
     let member_lists = cgroups.member_lists().map_err(Error::io("open the sandbox's cgroup"))?;
     let setup = Setup {

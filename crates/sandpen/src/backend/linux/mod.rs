@@ -19,6 +19,7 @@ mod launch;
 #[cfg(feature = "microvm")]
 mod microvm;
 mod relay;
+mod restarted;
 mod run_folder;
 mod runtime;
 mod session;
@@ -44,7 +45,7 @@ pub fn start(backend: Backend, context: &Context) -> Result<Result<Running, Unav
         Ok(fitted) => fitted,
         Err(unavailable) => return Ok(Err(unavailable)),
     };
-    let has_generations = context.hooks.takes_grants && BACKENDS.contains(&backend);
+    let has_generations = context.takes_grants && BACKENDS.contains(&backend);
     let generations = has_generations.then(|| generations::Generations::begin(&mut setup, &mut resources));
     let generations = generations.transpose().map_err(Error::io("make a temp folder"))?;
     session::open(setup, context, egress.into(), resources, generations)

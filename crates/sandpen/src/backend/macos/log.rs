@@ -43,7 +43,7 @@ pub fn note(journal: &Journal, tag: &str, line: &[u8]) {
     let verdict = Checker::new(&journal.plan, None).verdict(need.access(), path);
     let cause = match verdict.allowed {
         _ if path.ends_with(PROBE) => return,
-        false => verdict.cause(need.access(), &path),
+        false => verdict.cause(need.access(), path),
         true if need.access() == Access::Write => Cause::fixed("a rule goes by this name, so make or move it outside"),
         true => return,
     };

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::Path;
 
 use sandpen_policy::hosts::HostPattern;
 use sandpen_policy::{Access, Effect, Plan, STATUS_SOCKET, TEMP};
 
-use super::profile::Run;
 use super::sbpl::Action::{Allow, Deny};
 use super::sbpl::Profile;
 use crate::Error;
@@ -15,13 +15,13 @@ use crate::Error;
 const TRUST: [&str; 1] = ["trustd.agent"];
 const LOOKUPS: [&str; 4] = ["ocspd", "networkd", "SystemConfiguration.DNSConfiguration", "SystemConfiguration.configd"];
 
-pub fn write(profile: &mut Profile, plan: &Plan, run: &Run) -> Result<(), Error> {
+pub fn write(profile: &mut Profile, plan: &Plan, run_folder: &Path, gateway: Option<u16>) -> Result<(), Error> {
     profile.heading("Unix sockets: the granted ones, and the sandbox's own in its temp folder");
-    let temp = profile.path("subpath", &run.folder.join(TEMP))?;
+    let temp = profile.path("subpath", &run_folder.join(TEMP))?;
     profile.rule(Allow, "network-bind network-inbound network-outbound", &[temp]);
     let granted = plan.rules.literal().filter(|rule| rule.effect == Effect::Socket).map(|rule| rule.path.clone());
     let granted = granted.filter(|socket| plan.rules.allows(Access::Connect, socket));
-    let sockets = granted.chain([run.folder.join(STATUS_SOCKET)]);
+    let sockets = granted.chain([run_folder.join(STATUS_SOCKET)]);
     let sockets = sockets.map(|socket| profile.path("literal", &socket)).collect::<Result<Vec<_>, _>>()?;
     profile.rule(Allow, "network-outbound", &sockets);
 
@@ -36,7 +36,7 @@ pub fn write(profile: &mut Profile, plan: &Plan, run: &Run) -> Result<(), Error>
         profile.rule(Allow, "mach-lookup", &services(&[&TRUST[..], &LOOKUPS].concat()));
     } else {
         profile.heading("The loopback is the host's, so only allowed ports are open, and the gateway's if it runs.");
-        loopback(profile, plan, run.gateway);
+        loopback(profile, plan, gateway);
         let has_hosts = !(plan.egress.hosts.is_empty() && plan.egress.registries.is_empty());
         profile.rule(Allow, "mach-lookup", &services(if has_hosts { &TRUST } else { &[] }));
     }

@@ -34,7 +34,7 @@ pub fn of(plan: &Plan, run: &Run) -> Result<Profile, Error> {
     profile.rule(Allow, "mach-lookup", &marks);
     files::write(&mut profile, plan)?;
     terminals(&mut profile);
-    network::write(&mut profile, plan, run)?;
+    network::write(&mut profile, plan, run.folder, run.gateway)?;
     Ok(profile)
 }
 

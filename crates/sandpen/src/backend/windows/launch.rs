@@ -11,7 +11,7 @@ use std::process::ExitStatus;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use sandpen_policy::{Backend, Plan};
+use sandpen_policy::{Backend, Plan, TEMP};
 
 use super::command_line::{self, Wide};
 use super::entries::{self, Entry, Kind};
@@ -19,12 +19,11 @@ use super::ledger;
 use super::sys::process::{self, Interrupts, JobObject, Start};
 use super::sys::{security, system_folder};
 use crate::backend::proof::{Proof, Proven};
-use crate::backend::unmounted::{self, TEMP};
-use crate::backend::{self, Context, Job, Process, Running, Unavailable, accept_gaps};
+use crate::backend::{self, Context, Job, Process, Running, Unavailable, accept_gaps, unmounted};
 use crate::caches::{self, TempTree};
 use crate::denials::Journal;
 use crate::egress::{Egress, Network};
-use crate::{Error, inside, lock};
+use crate::{Error, lock};
 
 /// How long ended processes get to let go of the temp folder.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -72,11 +71,6 @@ fn settings_in_link_caches(plan: &Plan) -> Vec<(PathBuf, Vec<u8>)> {
         Some(link_cache.path.join(path.file_name()?))
     };
     plan.shown_files.iter().filter_map(|file| Some((in_link_cache(&file.path)?, file.content.clone()))).collect()
-}
-
-/// Takes back the entries that were made for the workspace whose cache folder this is.
-pub fn take_back(folder: &Path) -> io::Result<()> {
-    ledger::take_back(folder, &mut security::edit_list)
 }
 
 /// Reads what the launcher of the sandbox around this process wrote when it last started a command.

@@ -1,7 +1,9 @@
-//! The `windows` back end. Only `launch` and `sys` are for Windows alone. See docs/windows.md.
+//! The `windows` back end. Only `launch`, `clean_up` and `sys` are for Windows alone. See docs/windows.md.
 
 #[cfg(any(windows, test))]
 mod acl;
+#[cfg(windows)]
+mod clean_up;
 #[cfg(any(windows, test))]
 mod command_line;
 mod entries;
@@ -18,7 +20,9 @@ use std::collections::BTreeMap;
 use sandpen_policy::{Backend, Effect, Guarantee, Plan};
 
 #[cfg(windows)]
-pub use self::launch::{open_status, start, take_back};
+pub use self::clean_up::take_back;
+#[cfg(windows)]
+pub use self::launch::{open_status, start};
 #[cfg(windows)]
 pub use self::sys::process::bytes_waiting;
 use super::Context;

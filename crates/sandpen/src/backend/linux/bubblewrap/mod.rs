@@ -15,7 +15,7 @@ use sandpen_confine::protocol::Setup;
 use sandpen_confine::{Doing, Failure, Step};
 
 use self::arguments::Arguments;
-use super::launch::Restarted;
+use super::restarted::Restarted;
 
 /// Few plans show more files than this with other content.
 const USUAL_FILES: usize = 12;

@@ -7,7 +7,7 @@ use std::path::Path;
 use rustix::process::{Resource, getegid, geteuid, getrlimit};
 use sandpen_confine::protocol::Setup;
 use sandpen_policy::Machine;
-use sandpen_policy::isolation::Engine;
+use sandpen_policy::settings::Engine;
 
 use super::stage::{Source, Stage};
 use crate::backend::linux::entry;

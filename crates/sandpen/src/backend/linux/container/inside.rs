@@ -8,13 +8,11 @@ use std::path::Path;
 use sandpen_confine::channel::Channel;
 use sandpen_confine::compile::mediation::Mediation;
 use sandpen_confine::kernel::Kernel;
-use sandpen_confine::protocol::{Event, Handles, OWN_FOLDER, Setup};
+use sandpen_confine::protocol::{Event, Handles, LAUNCHER_SOCKET, OWN_FOLDER, Setup};
 use sandpen_confine::sys::process::SingleThreaded;
 use sandpen_confine::{Failure, init};
 use sandpen_policy::files::children;
 use sandpen_policy::{Effect, Found, Frozen, Plan, Reason, Rule};
-
-use super::stage::LAUNCHER_SOCKET;
 
 /// Returns only if the launcher is gone or the container is unfit.
 pub fn run() -> Option<()> {

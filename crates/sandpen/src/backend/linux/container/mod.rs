@@ -19,7 +19,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use sandpen_confine::channel::Channel;
 use sandpen_confine::protocol::{Handles, Setup};
 use sandpen_confine::{Doing, Failure, Step};
-use sandpen_policy::isolation::Engine;
+use sandpen_policy::settings::Engine;
 use sandpen_policy::{Effect, Found, Frozen, Plan, Reason, Rule};
 
 use self::stage::Stage;
@@ -71,7 +71,7 @@ pub fn start(setup: &mut Setup, handles: Handles, context: &Context) -> Step<Sta
     let socket = stage.listen().doing("listen for the container")?;
     let mut command = Command::new("/bin/sh");
     command.args(["-c", THEN_CLEAR_UP]).arg(stage.folder.path()).arg(program);
-    command.args(arguments::of(engine, setup, &stage, &runtime, &context.machine).doing("describe the container")?);
+    command.args(arguments::of(engine, setup, &stage, &runtime, context.machine).doing("describe the container")?);
     let is_engines = |name: &OsString| ENGINE_VARIABLES.iter().any(|start| name.to_string_lossy().starts_with(start));
     command.env_clear().envs(context.machine.env.iter().filter(|(name, _)| is_engines(name))).env("PATH", ENGINE_PATH);
     command.current_dir("/").process_group(0).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());

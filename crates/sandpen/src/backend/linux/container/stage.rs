@@ -9,14 +9,12 @@ use std::path::{Path, PathBuf};
 
 use sandpen_confine::compile::layout::{Layout, Mount, View};
 use sandpen_confine::paths::by_fd;
-use sandpen_confine::protocol::{OWN_FOLDER, Setup};
+use sandpen_confine::protocol::{LAUNCHER_SOCKET, OWN_FOLDER, Setup};
 use sandpen_policy::text::shell_words;
 use sandpen_policy::{Effect, Reason};
 
 use crate::backend::linux::runtime::Runtime;
 use crate::caches::TempTree;
-
-pub const LAUNCHER_SOCKET: &str = "launcher";
 
 pub enum Source {
     Memory,

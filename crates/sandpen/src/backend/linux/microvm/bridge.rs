@@ -32,12 +32,12 @@ const SECONDS_TO_ANSWER: u32 = 20;
 const SECONDS_TO_FINISH: u32 = 3;
 const LONGEST_MESSAGE: usize = 64 << 10;
 
-pub struct Bridge {
-    pub link: Arc<Link>,
-    pub outer: Outer,
-    pub tunnels: Tunnels,
+struct Bridge {
+    link: Arc<Link>,
+    outer: Arc<Outer>,
+    tunnels: Arc<Tunnels>,
     /// The launcher's ends.
-    pub events: Mutex<Channel>,
+    events: Arc<Mutex<Channel>>,
     commands: Channel,
     running: Mutex<HashMap<u64, Command>>,
     is_ready: AtomicBool,
@@ -45,7 +45,7 @@ pub struct Bridge {
     waited: AtomicU32,
     is_finishing: AtomicBool,
     end: OnceLock<End>,
-    pub has_ended: OwnedFd,
+    has_ended: Arc<OwnedFd>,
 }
 
 enum End {
@@ -69,24 +69,27 @@ pub fn start(
 ) -> io::Result<impl FnOnce() + Send + use<>> {
     let port = || outer.port.try_clone().map(|port| File::from(OwnedFd::from(port)));
     let (link, port) = (Link::new(port()?), port()?);
+    let (outer, events) = (Arc::new(outer), Arc::new(Mutex::new(events)));
+    let has_ended = Arc::new(rustix::event::eventfd(0, EventfdFlags::CLOEXEC)?);
+    let tunnels = Arc::new(Tunnels::new(link.clone(), outer.clone(), events.clone(), has_ended.clone())?);
     let bridge = Arc::new(Bridge {
         link,
         outer,
-        tunnels: Tunnels::new()?,
-        events: events.into(),
+        tunnels,
+        events,
         commands,
         running: Mutex::default(),
         is_ready: false.into(),
         waited: 0.into(),
         is_finishing: false.into(),
         end: OnceLock::new(),
-        has_ended: rustix::event::eventfd(0, EventfdFlags::CLOEXEC)?,
+        has_ended,
     });
-    bridge.publish(&boot.setup.plan.egress.published)?;
+    bridge.tunnels.publish(&boot.setup.plan.egress.published)?;
     let (hearing, lending) = (bridge.clone(), bridge.clone());
     apart(move || hearing.end(hearing.hear_guest(port, boot)));
     apart(move || {
-        lending.lend_sockets(&sockets);
+        lending.tunnels.lend_sockets(&sockets);
         lending.waited.store(0, Relaxed);
         lending.is_finishing.store(true, Relaxed);
         lending.link.send(&ToGuest::Finish);
@@ -265,7 +268,7 @@ impl Bridge {
         Ok(())
     }
 
-    fn hear_guest(self: &Arc<Self>, port: File, boot: Boot) -> End {
+    fn hear_guest(&self, port: File, boot: Boot) -> End {
         let (mut port, mut boot) = (BufReader::new(port), Some(boot));
         let nonsense = || End::Fault("the VM broke sandpen's protocol, and was ended".into());
         loop {
@@ -300,9 +303,9 @@ impl Bridge {
                 ToHost::Denied { denial, session } => {
                     lock(&self.events).send(&Event::Denied { denial, session }, &[]).ok()
                 }
-                ToHost::Connect { flow, destination } => self.connect(flow, destination),
-                ToHost::Lookup { asker, bytes } => self.look_up(asker, bytes),
-                ToHost::Status { flow } => self.tell_status(flow),
+                ToHost::Connect { flow, destination } => self.tunnels.connect(flow, destination),
+                ToHost::Lookup { asker, bytes } => self.tunnels.look_up(asker, bytes),
+                ToHost::Status { flow } => self.tunnels.tell_status(flow),
                 ToHost::Pong => Some(()),
                 ToHost::Finished if self.is_finishing.load(Relaxed) => return End::Finished,
                 ToHost::Finished => None,

@@ -1,7 +1,7 @@
 //! What the launcher and the guest say to each other.
 
 use std::ffi::OsString;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
@@ -14,6 +14,9 @@ use serde::{Deserialize, Serialize};
 /// The tags of the two shares. Both export the same view.
 pub const STEADY: &str = "steady";
 pub const LIVE: &str = "live";
+
+pub const MODULES_INSIDE: &str = "/modules";
+pub const DNS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 53);
 
 /// Flows below these are commands' streams.
 pub const GUESTS_FLOWS: u64 = 1 << 62;

@@ -5,12 +5,11 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use sandpen_policy::files::children;
-use sandpen_policy::isolation::Microvm;
+use sandpen_policy::settings::Microvm;
 use sandpen_policy::{Access, Effect, Rules};
 
+use super::messages::MODULES_INSIDE;
 use crate::backend::linux::runtime::{self, Runtime};
-
-pub const MODULES_INSIDE: &str = "/modules";
 
 /// What the guest needs, where a kernel doesn't have it built in.
 const MODULES: [&str; 11] = [

@@ -7,9 +7,9 @@ use std::io;
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags};
@@ -19,9 +19,9 @@ use sandpen_confine::paths::by_fd;
 use sandpen_confine::protocol::{Attempt, Event, Route, Wanted};
 use socket2::Socket;
 
-use super::bridge::Bridge;
-use super::link::apart;
-use super::messages::{GUESTS_FLOWS, HOSTS_FLOWS, ToGuest};
+use super::link::{Link, apart};
+use super::messages::{DNS, GUESTS_FLOWS, HOSTS_FLOWS, ToGuest};
+use super::outer::Outer;
 use crate::caches::TempTree;
 use crate::lock;
 
@@ -29,9 +29,12 @@ use crate::lock;
 const MOST_FLOWS: usize = 512;
 const MOST_LOOKUPS: usize = 64;
 const PATIENCE: Duration = Duration::from_secs(5);
-pub const DNS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 53);
 
 pub struct Tunnels {
+    link: Arc<Link>,
+    outer: Arc<Outer>,
+    events: Arc<Mutex<Channel>>,
+    has_ended: Arc<OwnedFd>,
     /// The launcher answers here. It has no name left, so only `status_file` leads to it.
     pub status: UnixListener,
     status_file: OwnedFd,
@@ -43,13 +46,22 @@ pub struct Tunnels {
 }
 
 impl Tunnels {
-    pub fn new() -> io::Result<Self> {
+    pub fn new(
+        link: Arc<Link>,
+        outer: Arc<Outer>,
+        events: Arc<Mutex<Channel>>,
+        has_ended: Arc<OwnedFd>,
+    ) -> io::Result<Self> {
         let folder = TempTree::new_in(&std::env::temp_dir()).or_else(|_| TempTree::new_in("/dev/shm".as_ref()))?;
         let held = File::open(folder.path())?;
         let path = format!("{}/status", by_fd(&held));
         let status = UnixListener::bind(&path)?;
         let status_file = rustix::fs::openat(CWD, path, OFlags::PATH | OFlags::CLOEXEC, rustix::fs::Mode::empty())?;
         Ok(Self {
+            link,
+            outer,
+            events,
+            has_ended,
             status,
             status_file,
             lookups: Arc::default(),
@@ -57,9 +69,7 @@ impl Tunnels {
             opened: GUESTS_FLOWS.into(),
         })
     }
-}
 
-impl Bridge {
     fn socket(&self, kind: &Wanted) -> io::Result<OwnedFd> {
         kind.ask(&lock(&self.outer.sockets))
     }
@@ -86,8 +96,7 @@ impl Bridge {
 
     /// Whether there is room for it; `None` if the guest may not use this number.
     fn admit(&self, flow: u64) -> Option<bool> {
-        (flow < HOSTS_FLOWS && self.tunnels.opened.fetch_max(flow, Relaxed) < flow)
-            .then(|| self.link.flows() < MOST_FLOWS)
+        (flow < HOSTS_FLOWS && self.opened.fetch_max(flow, Relaxed) < flow).then(|| self.link.flows() < MOST_FLOWS)
     }
 
     pub fn connect(&self, flow: u64, destination: SocketAddr) -> Option<()> {
@@ -107,7 +116,7 @@ impl Bridge {
     }
 
     pub fn tell_status(&self, flow: u64) -> Option<()> {
-        match self.admit(flow)?.then(|| UnixStream::connect(by_fd(&self.tunnels.status_file))) {
+        match self.admit(flow)?.then(|| UnixStream::connect(by_fd(&self.status_file))) {
             Some(Ok(launcher)) => self.link.join(self.link.expect(flow), launcher),
             _ => self.link.end(flow),
         }
@@ -116,16 +125,16 @@ impl Bridge {
 
     /// A lookup that finds no room is dropped, as datagrams may be.
     pub fn look_up(self: &Arc<Self>, asker: SocketAddr, question: Vec<u8>) -> Option<()> {
-        let (bridge, slot) = (self.clone(), self.tunnels.lookups.clone());
+        let (tunnels, slot) = (self.clone(), self.lookups.clone());
         let ask = move || {
-            let Route::Via(stub) = bridge.route(Attempt { destination: DNS, source_port: 0, datagram: true }) else {
+            let Route::Via(stub) = tunnels.route(Attempt { destination: DNS, source_port: 0, datagram: true }) else {
                 return Ok(());
             };
-            let (socket, mut bytes) = (UdpSocket::from(bridge.bound(0, true)?), vec![0; 4096]);
+            let (socket, mut bytes) = (UdpSocket::from(tunnels.bound(0, true)?), vec![0; 4096]);
             socket.set_read_timeout(Some(PATIENCE))?;
             let length = socket.send_to(&question, stub).and_then(|_| socket.recv(&mut bytes))?;
             bytes.truncate(length);
-            bridge.link.send(&ToGuest::Answer { asker, bytes });
+            tunnels.link.send(&ToGuest::Answer { asker, bytes });
             io::Result::Ok(())
         };
         if Arc::strong_count(&slot) <= MOST_LOOKUPS {
@@ -136,20 +145,20 @@ impl Bridge {
 
     pub fn publish(self: &Arc<Self>, ports: &BTreeSet<u16>) -> io::Result<()> {
         for &port in ports {
-            let (bridge, listener) = (self.clone(), self.bound(port, false)?);
+            let (tunnels, listener) = (self.clone(), self.bound(port, false)?);
             listener.listen(128)?;
             apart(move || {
                 loop {
                     let mut ready =
-                        [PollFd::new(&bridge.has_ended, PollFlags::IN), PollFd::new(&listener, PollFlags::IN)];
+                        [PollFd::new(&tunnels.has_ended, PollFlags::IN), PollFd::new(&listener, PollFlags::IN)];
                     if rustix::event::poll(&mut ready, None).is_err() || !ready[0].revents().is_empty() {
                         return;
                     }
-                    if let Some((caller, _)) = listener.accept().ok().filter(|_| bridge.link.flows() < MOST_FLOWS) {
-                        let flow = bridge.tunnels.dialled.fetch_add(1, Relaxed);
-                        let inflow = bridge.link.expect(flow);
-                        bridge.link.send(&ToGuest::Dial { flow, port });
-                        bridge.link.join(inflow, caller);
+                    if let Some((caller, _)) = listener.accept().ok().filter(|_| tunnels.link.flows() < MOST_FLOWS) {
+                        let flow = tunnels.dialled.fetch_add(1, Relaxed);
+                        let inflow = tunnels.link.expect(flow);
+                        tunnels.link.send(&ToGuest::Dial { flow, port });
+                        tunnels.link.join(inflow, caller);
                     }
                 }
             });

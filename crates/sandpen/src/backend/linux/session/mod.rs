@@ -59,7 +59,7 @@ pub fn open(
 }
 
 enum Origin<'a> {
-    First(&'a backend::Context),
+    First(&'a backend::Context<'a>),
     /// A later generation writes in the first one's journal.
     Later(Arc<Journal>),
 }

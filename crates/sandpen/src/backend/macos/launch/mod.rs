@@ -11,14 +11,13 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::Arc;
 
-use sandpen_policy::Backend;
+use sandpen_policy::{Backend, TEMP};
 
 use self::session::{Session, Setup};
 use super::profile::{self, Run};
 use crate::Error;
 use crate::backend::proof::{Proof, Proven};
-use crate::backend::unmounted::{self, TEMP};
-use crate::backend::{Context, Running, Unavailable, accept_gaps};
+use crate::backend::{Context, Running, Unavailable, accept_gaps, unmounted};
 use crate::denials::Journal;
 use crate::egress::{Egress, Network};
 
@@ -36,7 +35,7 @@ pub fn start(backend: Backend, context: &Context) -> Result<Result<Running, Unav
         return Ok(Err(Unavailable("this process is in a sandbox already, and Seatbelt can't nest".into())));
     }
     let mut plan = context.plan(backend, false)?;
-    let gaps = super::gaps(&mut plan, context.policy.lock("accept_unenforced").is_some());
+    let gaps = super::gaps(&mut plan, context.acceptance_is_locked());
     accept_gaps(&mut plan, gaps, context)?;
     let in_use = crate::caches::prepare(&plan).map(|claim| claim.in_use);
     let warm = caches::warm_folders(&plan);

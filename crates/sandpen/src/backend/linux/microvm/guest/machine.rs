@@ -17,8 +17,7 @@ use sandpen_confine::{Doing, Step};
 use sandpen_policy::Plan;
 use sandpen_policy::files::children;
 
-use crate::backend::linux::microvm::messages::{Boot, GuestMount, LIVE, STEADY, Source};
-use crate::backend::linux::microvm::parts::MODULES_INSIDE;
+use crate::backend::linux::microvm::messages::{Boot, GuestMount, LIVE, MODULES_INSIDE, STEADY, Source};
 
 const ROOT: &str = "/root";
 const DEVICES: [(&str, u32, u32); 6] =

@@ -14,8 +14,7 @@ use sandpen_confine::protocol::{Attempt, Route};
 
 use super::Guest;
 use crate::backend::linux::microvm::link::{Inflow, apart};
-use crate::backend::linux::microvm::messages::{GUESTS_FLOWS, ToHost};
-use crate::backend::linux::microvm::tunnels::DNS;
+use crate::backend::linux::microvm::messages::{DNS, GUESTS_FLOWS, ToHost};
 use crate::lock;
 
 const TIME_TO_CONNECT: Duration = Duration::from_secs(10);

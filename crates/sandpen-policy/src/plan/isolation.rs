@@ -1,36 +1,13 @@
-//! The settings of the back ends that are used only when named.
+//! What the layers add up to for the back ends that are used only when named.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use crate::settings::Engine;
-use crate::{Backend, Error, Machine, Policy, Result, Settings};
-
-pub(crate) const KEYS: &[&str] =
-    &["container.image", "container.engine", "microvm.qemu", "microvm.kernel", "microvm.emulate"];
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Container {
-    /// An image that the engine has already. Without one, the host's system folders.
-    pub image: Option<String>,
-    /// Without it, Podman if that is installed, or else Docker.
-    pub engine: Option<Engine>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Microvm {
-    /// The QEMU to run, which the policy must make readable. Without it, the system's.
-    pub qemu: Option<PathBuf>,
-    /// The guest's kernel, with its modules in `lib/modules` beside its folder. Without it, the newest in /boot.
-    pub kernel: Option<PathBuf>,
-    /// Emulate the processor in software, even where KVM works.
-    pub emulate: Option<bool>,
-}
+use crate::layers::Source;
+use crate::settings::{Container, Microvm};
+use crate::{Backend, Error, Machine, Policy, Result};
 
 /// The last layer's value of each setting.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -42,7 +19,7 @@ pub struct Isolation {
 }
 
 impl Isolation {
-    pub(crate) fn of(policy: &Policy, machine: &Machine) -> Result<Self> {
+    pub(super) fn of(policy: &Policy, machine: &Machine) -> Result<Self> {
         let path = |key: fn(&Microvm) -> &Option<PathBuf>| {
             let mut layers = policy.layers.iter().rev();
             layers.find_map(|layer| Some(layer.base.join(machine.expand(key(&layer.settings.microvm).as_ref()?))))
@@ -61,9 +38,10 @@ impl Isolation {
                 isolation.named_variables = named.cloned().collect();
             }
             // A file may name an image for when the back end is chosen. A flag is meant for this run.
-            _ if policy.layers.last().is_some_and(|last| {
-                last.source == crate::layers::Source::Flags && last.settings.container.image.is_some()
-            }) =>
+            _ if policy
+                .layers
+                .last()
+                .is_some_and(|last| last.source == Source::Flags && last.settings.container.image.is_some()) =>
             {
                 return Err(Error::invalid(
                     "--image",
@@ -87,19 +65,4 @@ impl Isolation {
             _ => Ok(isolation),
         }
     }
-}
-
-/// Any change counts, since nothing says which of two images is the narrower.
-pub(crate) fn widened(below: &Policy, next: &Settings) -> impl Iterator<Item = &'static str> {
-    fn changes<T: PartialEq>(below: &Policy, next: &Settings, key: fn(&Settings) -> Option<T>) -> bool {
-        key(next).is_some() && key(next) != below.value(key)
-    }
-    let changed = [
-        changes(below, next, |settings| settings.container.image.clone()),
-        changes(below, next, |settings| settings.container.engine),
-        changes(below, next, |settings| settings.microvm.qemu.clone()),
-        changes(below, next, |settings| settings.microvm.kernel.clone()),
-        changes(below, next, |settings| settings.microvm.emulate),
-    ];
-    KEYS.iter().zip(changed).filter_map(|(key, changed)| changed.then_some(*key))
 }

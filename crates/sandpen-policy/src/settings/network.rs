@@ -8,9 +8,8 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::Registry;
 use crate::hosts::HostPattern;
-use crate::settings::Registry;
-use crate::{Policy, Settings};
 
 /// A host is a name, "*.name", "*", an address or a URL, with an optional ":port" or ":*".
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
@@ -62,36 +61,4 @@ impl Network {
     pub(crate) fn rule_count(&self) -> usize {
         self.base.len() + self.allow.len() + self.deny.len() + self.publish.len() + self.resolve.len()
     }
-}
-
-pub(crate) const KEYS: &[&str] = &[
-    "network.base",
-    "network.allow",
-    "network.deny",
-    "network.publish",
-    "network.resolve",
-    "network.registries",
-    "secrets",
-    "audit.file",
-];
-
-/// Which of `KEYS` the next layer would widen. Whatever lets a new host through widens `network.allow`.
-pub(crate) fn widened(below: &Policy, next: &Settings) -> impl Iterator<Item = &'static str> + use<> {
-    let Network { open, base, allow, deny: _, publish, resolve, registries } = &next.network;
-    let opens = *open == Some(true) && !below.open_network();
-    let has_denies = below.layers.iter().any(|layer| !layer.settings.network.deny.is_empty());
-    let has_secrets = !(next.secrets.is_empty() && registries.is_empty());
-    let has_hosts = !(base.is_empty() && allow.is_empty() && resolve.is_empty());
-    let changes = [
-        ("network.base", !base.is_empty()),
-        ("network.allow", opens || has_hosts || has_secrets),
-        ("network.deny", opens && has_denies),
-        ("network.publish", !publish.is_empty()),
-        ("network.resolve", !resolve.is_empty()),
-        ("network.registries", !registries.is_empty()),
-        ("secrets", has_secrets),
-        // An open network has no gateway to log its connections.
-        ("audit.file", next.audit.file.is_some() || opens && below.lock("audit.file").is_some()),
-    ];
-    changes.into_iter().filter_map(|(key, widens)| widens.then_some(key))
 }

@@ -1,0 +1,61 @@
+//! What a back end is started with.
+
+use std::ffi::OsString;
+
+use sandpen_policy::{Backend, Machine, Plan};
+
+use crate::Error;
+use crate::terms::Terms;
+
+/// The part of a sandbox's `Terms` that a back end may know.
+pub struct Context<'a> {
+    pub machine: &'a Machine,
+    /// For a sandbox that runs one command.
+    pub argv: &'a [OsString],
+    pub takes_grants: bool,
+    pub hosts_may_change: bool,
+    pub shares_streams: bool,
+    pub only_looking: bool,
+    /// Private, so that a back end can't read the policy, and has to go by the plan.
+    terms: &'a Terms,
+}
+
+impl<'a> Context<'a> {
+    pub fn of(terms: &'a Terms) -> Self {
+        Self {
+            machine: &terms.machine,
+            argv: &terms.request.argv,
+            takes_grants: terms.hooks.takes_grants,
+            hosts_may_change: terms.request.hosts_may_change,
+            shares_streams: terms.shares_streams,
+            only_looking: terms.only_looking,
+            terms,
+        }
+    }
+
+    pub fn plan(&self, backend: Backend, broker: bool) -> Result<Plan, Error> {
+        let Terms { policy, machine, request, .. } = self.terms;
+        let mut plan = Plan::of(policy, machine, request, broker)?;
+        plan.backend = backend;
+        plan.state_folders.iter().try_for_each(|folder| folder.furnish())?;
+        Ok(plan)
+    }
+
+    pub fn wanted_backend(&self) -> Backend {
+        self.terms.policy.backend()
+    }
+
+    pub fn wants_broker(&self) -> bool {
+        self.terms.policy.broker()
+    }
+
+    #[cfg(target_os = "macos")]
+    pub fn acceptance_is_locked(&self) -> bool {
+        self.terms.policy.lock("accept_unenforced").is_some()
+    }
+
+    /// Whether the user gave it a value, which then stays.
+    pub fn sets_variable(&self, name: &str) -> bool {
+        self.terms.policy.layers.iter().any(|layer| layer.settings.env.set.contains_key(name))
+    }
+}

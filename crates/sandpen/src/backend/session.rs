@@ -1,0 +1,66 @@
+//! What every back end offers once it has started: running commands, and ending them.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitStatus;
+use std::time::Instant;
+
+use sandpen_policy::Plan;
+
+use crate::stdio::{Handle, SocketHandle};
+use crate::{Error, ErrorKind};
+
+pub struct Job {
+    /// The command's number in the journal.
+    pub entry: u64,
+    pub argv: Vec<OsString>,
+    pub env: BTreeMap<OsString, OsString>,
+    pub cwd: PathBuf,
+    pub streams: [Handle; 3],
+    /// This process stands for the command: see `Command::foreground`.
+    pub foreground: bool,
+    /// Its standard input is a terminal that was made for it.
+    pub own_terminal: bool,
+}
+
+pub trait Session: Send + Sync {
+    fn spawn(&self, job: Job) -> Result<Box<dyn Process>, Error>;
+
+    /// A new, unbound socket in the sandbox's network.
+    fn socket(&self, ipv6: bool, datagram: bool) -> std::io::Result<SocketHandle>;
+
+    /// The leading end of a new pseudo-terminal.
+    fn terminal(&self) -> std::io::Result<Handle> {
+        crate::terminal::open()
+    }
+
+    /// Starts a further session under a plan with more paths, and fits the plan to the back end. It shares this one's
+    /// temp folders and network, and stops with it. Only for a context that takes grants.
+    fn widen(&self, plan: &mut Plan) -> Result<Box<dyn Session>, Error> {
+        Err(takes_no_paths(plan))
+    }
+
+    /// Ends every process in the sandbox without waiting, so that any thread may call it.
+    fn stop(&self);
+
+    /// Ends every process in the sandbox, and returns once they are gone and their denials are in.
+    fn close(&self);
+}
+
+pub trait Process: Send + Sync {
+    /// `None` if the deadline came first. The status is given once.
+    fn wait(&self, deadline: Option<Instant>) -> Result<Option<ExitStatus>, Error>;
+
+    fn is_running(&self) -> bool;
+
+    fn signal(&self, signal: i32);
+
+    /// Ends the command and what it started.
+    fn kill(&self);
+}
+
+pub(super) fn takes_no_paths(plan: &Plan) -> Error {
+    let message = format!("the {} back end can't be granted a path while it runs; use --read or --write", plan.backend);
+    Error::new(ErrorKind::Refused, message)
+}
