@@ -15,7 +15,7 @@ use sandpen_confine::Failure;
 use sandpen_confine::channel::Channel;
 use sandpen_confine::protocol::{Event, Handles, Order, Progress, Setup, Spec, Wanted};
 use sandpen_confine::sys::exec::Attachment;
-use sandpen_policy::{Backend, Plan};
+use sandpen_policy::Plan;
 
 use self::command::Command;
 pub use self::command::Remote;
@@ -84,9 +84,11 @@ fn start(
     };
     let started = match (setup.plan.backend, &origin) {
         #[cfg(feature = "container")]
-        (Backend::Container, Origin::First(context)) => super::container::start(&mut setup, handles, context),
+        (sandpen_policy::Backend::Container, Origin::First(context)) => {
+            super::container::start(&mut setup, handles, context)
+        }
         #[cfg(feature = "microvm")]
-        (Backend::Microvm, _) => super::microvm::start(&setup, handles),
+        (sandpen_policy::Backend::Microvm, _) => super::microvm::start(&setup, handles),
         _ => launch::start(&setup, handles, given),
     };
     let ready = started.and_then(|started| match events.receive() {

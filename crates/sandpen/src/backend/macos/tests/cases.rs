@@ -32,8 +32,7 @@ fn each_mode_has_its_profile() {
     let is_shown = |rule: &&Rule| {
         let is_listed =
             matches!(rule.reason, Reason::Credentials | Reason::Autostart | Reason::Settings | Reason::Toolchain);
-        !is_listed
-            || [".ssh", "Keychains", "LaunchAgents", ".vscode/tasks.json"].iter().any(|end| rule.path.ends_with(end))
+        !is_listed || [".ssh", "Keychains", "LaunchAgents", ".vscode"].iter().any(|end| rule.path.ends_with(end))
     };
     for mode in Mode::ALL {
         let mut plan = plan(&format!("mode = '{mode}'"));

@@ -3,6 +3,7 @@
 //! A rule is an action, operations and filters, and matches if any filter does, or if it has none. An operation that
 //! ends in `*` stands for all that start that way, and `default` for all. A regular expression is not anchored.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 
 use regex_lite::{Regex, RegexBuilder};
@@ -36,7 +37,8 @@ enum Form {
 enum Filter {
     Literal(Vec<String>),
     Subpath(String),
-    Regex(Regex),
+    /// With the last path and its answer, since each path is tried with several operations.
+    Regex(Regex, RefCell<Option<(String, bool)>>),
     All(Vec<Filter>),
     Any(Vec<Filter>),
     Fact(String, Vec<String>),
@@ -129,7 +131,7 @@ impl Seatbelt {
             }
             "regex" => {
                 let mut regex = RegexBuilder::new(&value(&arguments[0]));
-                Filter::Regex(regex.case_insensitive(self.kernel.folds_case).build().unwrap())
+                Filter::Regex(regex.case_insensitive(self.kernel.folds_case).build().unwrap(), None.into())
             }
             _ => Filter::Fact(name.clone(), arguments.iter().map(value).collect()),
         })
@@ -171,7 +173,11 @@ impl Filter {
             Self::Subpath(folder) => path
                 .and_then(|path| path.strip_prefix(folder))
                 .is_some_and(|rest| rest.is_empty() || rest.starts_with('/')),
-            Self::Regex(regex) => path.is_some_and(|path| regex.is_match(path)),
+            Self::Regex(regex, last) => path.is_some_and(|path| {
+                let mut last = last.borrow_mut();
+                last.take_if(|(known, _)| known != path);
+                last.get_or_insert_with(|| (path.into(), regex.is_match(path))).1
+            }),
             Self::All(filters) => filters.iter().all(|filter| filter.matches(path, facts)),
             Self::Any(filters) => filters.iter().any(|filter| filter.matches(path, facts)),
             Self::Fact(name, values) => facts.iter().any(|&(fact, had)| match name.strip_suffix("-prefix") {
