@@ -94,9 +94,12 @@ pub fn append_whole(mut file: &File, bytes: &[u8]) -> io::Result<()> {
 pub(crate) fn names_if_few(folder: &Path) -> Option<Vec<OsString>> {
     const MOST: usize = 1000;
     const MOST_BYTES: u64 = 32 * 1024;
-    let Ok(entry) = folder.metadata() else { return Some(Vec::new()) };
+    let entry = match folder.metadata() {
+        Err(error) => return (error.kind() == io::ErrorKind::NotFound).then(Vec::new),
+        Ok(entry) => entry,
+    };
     let entries = (entry.len() <= MOST_BYTES).then(|| folder.read_dir().ok())??;
-    let names: Vec<_> = entries.flatten().take(MOST + 1).map(|entry| entry.file_name()).collect();
+    let names: Vec<_> = entries.take(MOST + 1).map(|entry| Some(entry.ok()?.file_name())).collect::<Option<_>>()?;
     (names.len() <= MOST).then_some(names)
 }
 

@@ -18,7 +18,13 @@ pub struct Pattern {
 
 /// Whether `name` fits `pattern`, in which `*` stands for any text. Never worse than quadratic.
 pub fn wildcard(pattern: &[u8], name: &[u8], fold_case: bool) -> bool {
-    wildcard_by(pattern, name, |a, b| if fold_case { a.eq_ignore_ascii_case(b) } else { a == b })
+    // The ends tell most names apart.
+    let may_fit = |ours: Option<&u8>, theirs: Option<&u8>| {
+        ours.is_none_or(|ours| *ours == b'*' || theirs.is_some_and(|theirs| ours.eq_ignore_ascii_case(theirs)))
+    };
+    may_fit(pattern.first(), name.first())
+        && may_fit(pattern.last(), name.last())
+        && wildcard_by(pattern, name, |a, b| if fold_case { a.eq_ignore_ascii_case(b) } else { a == b })
 }
 
 /// The same, where `fits` compares the text between two stars with a part of the name that is as long.

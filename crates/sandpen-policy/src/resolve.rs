@@ -1,13 +1,13 @@
 //! The real path that a name leads to, with the links on the way. The path need not exist.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::{Component, Path, PathBuf, Prefix};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
-use crate::files::raw_path;
+use crate::files::{names_if_few, raw_path};
 
 const MOST_LINKS: usize = 40;
 
@@ -43,6 +43,8 @@ impl Resolved {
 #[derive(Default)]
 pub struct Resolver {
     known: HashMap<OsString, Resolved>,
+    /// The names in some folders, in lower case.
+    listed: HashMap<OsString, HashSet<OsString>>,
 }
 
 pub fn resolve(path: &Path) -> Resolved {
@@ -50,6 +52,22 @@ pub fn resolve(path: &Path) -> Resolved {
 }
 
 impl Resolver {
+    /// For a real folder in which many usual names will be looked for, most of them in vain.
+    pub fn list(&mut self, folder: &Path) {
+        let names = names_if_few(folder);
+        let lowered = |mut name: OsString| {
+            name.make_ascii_lowercase();
+            name
+        };
+        self.listed.extend(names.map(|names| (folder.into(), names.into_iter().map(lowered).collect())));
+    }
+
+    /// A file system may have other spellings for a name that isn't ASCII, and Windows has short names.
+    pub fn is_unlisted(&self, folder: &Path, name: &OsStr) -> bool {
+        let names = self.listed.get(folder.as_os_str()).filter(|_| cfg!(unix) && name.is_ascii());
+        names.is_some_and(|names| !names.contains(&name.to_ascii_lowercase()))
+    }
+
     /// `path` is absolute.
     pub fn resolve(&mut self, path: &Path) -> Resolved {
         if let Some(known) = self.known.get(path.as_os_str()) {
@@ -79,6 +97,9 @@ impl Resolver {
             let folder = self.look_up(parent);
             with_room(self.known.entry(parent.into()).or_insert(folder))
         });
+        if matches!(last, Component::Normal(name) if self.is_unlisted(&at.path, name)) {
+            at.found = Found::Nothing;
+        }
         step(&mut at, last);
         at
     }

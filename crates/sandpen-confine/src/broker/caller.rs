@@ -62,6 +62,9 @@ impl Caller {
 
     /// A string, without its NUL. Address 0 stands for the empty one.
     pub fn path(self, mut address: u64) -> Result<Vec<u8>> {
+        if address == 0 {
+            return Ok(Vec::new());
+        }
         let mut text = Vec::new();
         let mut piece = [0; 512];
         while address != 0 {

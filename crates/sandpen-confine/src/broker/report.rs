@@ -1,6 +1,6 @@
 //! What the broker tells the launcher.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use rustix::io::Errno;
@@ -9,6 +9,11 @@ use sandpen_policy::{Cause, FileDenial, Need};
 use super::Broker;
 use super::caller::Caller;
 use crate::protocol::Event;
+
+/// For real paths. Comparing them name by name would slow every change.
+fn lies_in(path: &OsStr, folder: &OsStr) -> bool {
+    matches!(path.as_encoded_bytes().strip_prefix(folder.as_encoded_bytes()), Some([] | [b'/', ..]))
+}
 
 impl Broker<'_> {
     pub fn deny(&self, caller: Caller, need: Need, path: &Path, cause: Cause) -> Errno {
@@ -31,7 +36,8 @@ impl Broker<'_> {
 
     pub fn note_change(&mut self, path: &Path) {
         self.note_pid_file(path);
-        let is_startup = |file: &OsString| path.starts_with(file) || Path::new(file).starts_with(path) && path.is_dir();
+        let is_startup =
+            |file: &OsString| lies_in(path.as_ref(), file) || lies_in(file, path.as_ref()) && path.is_dir();
         if self.plan.startup_files.iter().any(is_startup)
             && self.files.changed_startup_files.len() < 100
             && self.files.changed_startup_files.insert(path.into())

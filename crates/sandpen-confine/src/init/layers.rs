@@ -26,7 +26,10 @@ const OPAQUE: &str = "user.overlay.opaque";
 pub fn store_in(caches: &OwnedFd) -> Result<OwnedFd> {
     let store = folder_in(caches, &Path::new("/").join(UNGUARDED), true)?;
     // The first format had these beside it.
-    for name in ["upper", "work", "private"] {
+    for name in ["upper", "work", "private"]
+        .into_iter()
+        .filter(|name| rustix::fs::statat(caches, *name, AtFlags::empty()).is_ok())
+    {
         let _ = rustix::fs::renameat(caches, name, &store, name);
     }
     Ok(store)

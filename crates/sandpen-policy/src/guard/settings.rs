@@ -1,5 +1,6 @@
 //! Which paths are settings that make a tool run something, by the names in `catalog/settings.toml`.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -38,13 +39,20 @@ static GUARDED: LazyLock<Entries> = LazyLock::new(|| split(SETTINGS));
 static POINTERS: LazyLock<Entries> = LazyLock::new(|| split(SETTINGS_POINTERS));
 static INERT: LazyLock<Entries> = LazyLock::new(|| split(INERT_SETTINGS));
 
+/// The first names of the entries, without those that start with a dot.
+static UNDOTTED: LazyLock<Vec<&str>> = LazyLock::new(|| {
+    let firsts = GUARDED.iter().chain(&*POINTERS).map(|entry| entry[0]);
+    firsts.filter(|first| !first.starts_with('.')).collect::<BTreeSet<_>>().into_iter().collect()
+});
+
 fn fits(pattern: &str, name: &OsStr) -> bool {
-    let (pattern, name) = (pattern.as_bytes(), name.as_encoded_bytes());
-    // Every name of every changed path comes here, and its ends tell most of them apart.
-    let may_fit = |ours: Option<&u8>, theirs: Option<&u8>| {
-        ours.zip(theirs).is_some_and(|(ours, theirs)| *ours == b'*' || ours.eq_ignore_ascii_case(theirs))
-    };
-    may_fit(pattern.first(), name.first()) && may_fit(pattern.last(), name.last()) && wildcard(pattern, name, true)
+    wildcard(pattern.as_bytes(), name.as_encoded_bytes(), true)
+}
+
+/// A quick look, since every changed path comes here.
+fn may_hold_settings(path: &Path) -> bool {
+    let mut names = path.as_os_str().as_encoded_bytes().split(|&byte| std::path::is_separator(byte.into()));
+    names.any(|name| name.starts_with(b".") || UNDOTTED.iter().any(|first| wildcard(first.as_bytes(), name, true)))
 }
 
 fn starts(entry: &[&str], names: &[&OsStr]) -> bool {
@@ -58,18 +66,22 @@ fn ends(path: &Path, entry: &str) -> bool {
 
 /// The settings that `path` is or lies in. Those at or around the `granted` folder don't count.
 pub fn around(path: &Path, granted: &Path) -> Option<Settings> {
+    if !may_hold_settings(path) {
+        return None;
+    }
     let (names, depth): (Vec<_>, _) = (path.iter().collect(), granted.iter().count());
     let found = |start: usize, end: usize| Settings {
         project: names[..start].iter().collect(),
         top: names[..end].iter().collect(),
     };
     let longest = 4;
-    let guarded = (depth.saturating_sub(longest)..names.len()).find_map(|start| {
-        let rest = &names[start..];
-        let is_inert = |entry: &[&str]| INERT.iter().any(|inert| inert.len() >= entry.len() && starts(inert, rest));
-        let holds = |entry: &&Vec<&str>| start + entry.len() > depth && starts(entry, rest) && !is_inert(entry);
-        GUARDED.iter().find(holds).map(|entry| found(start, start + entry.len()))
-    });
+    let guarded =
+        (depth.saturating_sub(longest)..names.len()).filter(|&start| may_start_with(names[start])).find_map(|start| {
+            let rest = &names[start..];
+            let is_inert = |entry: &[&str]| INERT.iter().any(|inert| inert.len() >= entry.len() && starts(inert, rest));
+            let holds = |entry: &&Vec<&str>| start + entry.len() > depth && starts(entry, rest) && !is_inert(entry);
+            GUARDED.iter().find(holds).map(|entry| found(start, start + entry.len()))
+        });
     guarded.or_else(|| {
         let pointer = SETTINGS_POINTERS.iter().find(|entry| names.len() > depth && ends(path, entry))?;
         Some(found(names.len() - pointer.split('/').count(), names.len()))
@@ -88,7 +100,7 @@ fn below(folder: &Path) -> impl Iterator<Item = (&Path, &'static [&'static str])
 
 /// The settings that a link at `place` would supply, or the folder at `content` if it came there.
 pub fn supplied(place: &Path, content: Option<&Path>) -> Option<Settings> {
-    let mut entries = below(place);
+    let mut entries = may_hold_settings(place).then(|| below(place))?;
     let (project, _) = match content {
         Some(content) => entries.find(|(_, rest)| !paths_of(content, rest).is_empty())?,
         // Packages link their programs by name, and one is called `mise`.
@@ -108,7 +120,7 @@ fn paths_of(folder: &Path, entry: &[&str]) -> Vec<PathBuf> {
 }
 
 pub fn may_start_with(name: &OsStr) -> bool {
-    GUARDED.iter().any(|entry| fits(entry[0], name))
+    may_hold_settings(name.as_ref()) && GUARDED.iter().any(|entry| fits(entry[0], name))
 }
 
 pub fn is_filled_by_tools(path: &Path) -> bool {

@@ -2,7 +2,7 @@
 //! change, and a search that took long is kept for a while, from run to run too.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -68,7 +68,7 @@ impl<'a> Survey<'a> {
             self.catch_up();
             self.look_at(&self.plan.workspace);
         }
-        let is_hook = path.file_name().is_some_and(|name| GIT_HOOKS.iter().any(|hook| name == *hook));
+        let is_hook = path.file_name().and_then(OsStr::to_str).is_some_and(|name| GIT_HOOKS.contains(&name));
         let is_not_searched =
             || self.roots.iter().rev().find_map(|root| path.strip_prefix(root).ok()).is_some_and(is_filled_by_tools);
         let is_fresh = |search: Search| {

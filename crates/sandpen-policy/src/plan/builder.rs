@@ -19,7 +19,7 @@ pub(super) struct Builder<'a> {
     pub firm: Rules,
     /// The settings files of the toolchains in use.
     pub tool_dotfiles: Vec<PathBuf>,
-    resolver: Resolver,
+    pub resolver: Resolver,
 }
 
 impl<'a> Builder<'a> {

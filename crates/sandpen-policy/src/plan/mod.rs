@@ -180,6 +180,7 @@ impl Plan {
         };
         let mut builder = builder::Builder::new(plan, policy, machine);
         builder.asked_rules()?;
+        builder.resolver.list(&builder.plan.home);
         builder.guards(request)?;
         builder.egress()?;
         builder.base_grants(request)?;

@@ -25,6 +25,11 @@ impl Builder<'_> {
         }
         let containers: Vec<_> = CONTAINERS.iter().flat_map(|name| self.machine.places(name)).collect();
         let containers: Vec<_> = containers.iter().map(|path| self.resolve(path).path).collect();
+        // The system's folders are large.
+        on_path
+            .iter()
+            .filter(|folder| folder.starts_with(&self.plan.home))
+            .for_each(|folder| self.resolver.list(folder));
         let mut programs = HashMap::new();
         let own = self.system.lists();
         let is_there =
@@ -53,7 +58,11 @@ impl Builder<'_> {
                 continue;
             };
             let installed = |program: &&'static str| {
-                *programs.entry(*program).or_insert_with(|| on_path.iter().any(|folder| is_there(folder.join(program))))
+                *programs.entry(*program).or_insert_with(|| {
+                    let mut folders =
+                        on_path.iter().filter(|folder| !self.resolver.is_unlisted(folder, program.as_ref()));
+                    folders.any(|folder| is_there(folder.join(program)))
+                })
             };
             let whole = toolchain.read.contains(&"") || toolchain.cache.contains(&"");
             if (found.exists() || toolchain.programs.iter().any(installed))

@@ -70,6 +70,8 @@ impl<'a> Files<'a> {
 impl Broker<'_> {
     /// Whether the kernel would itself do what this verdict allows.
     pub fn is_direct(&self, verdict: &Verdict, place: &Place) -> bool {
-        verdict.allowed && !place.redirected && verdict.rule.is_some_and(|rule| self.files.direct.contains(&*rule.path))
+        verdict.allowed
+            && !place.redirected
+            && verdict.rule.is_some_and(|rule| !rule.is_guarded() && self.files.direct.contains(&*rule.path))
     }
 }

@@ -28,6 +28,7 @@ struct Folder {
 pub struct SharedTemp {
     folders: Vec<Folder>,
     pub run: PathBuf,
+    workspace: PathBuf,
     pub spare_fd: u32,
     /// Each link, and the private entry that it stands for.
     links: HashMap<PathBuf, PathBuf>,
@@ -51,6 +52,7 @@ impl SharedTemp {
         Self {
             folders: folders.collect(),
             run: run.into(),
+            workspace: setup.plan.workspace.clone(),
             spare_fd: setup.mediation.kernel.spare_fd,
             ..Self::default()
         }
@@ -121,14 +123,18 @@ impl SharedTemp {
 
     /// Whether the host has something by this name. A link to `target` may be another generation's.
     fn is_taken(&self, link: &Path, target: &Path) -> bool {
-        !self.links.contains_key(link) && present(link) && !self.is_link_to(link, target)
+        let is_hosts_way = self.workspace.starts_with(link);
+        is_hosts_way || !self.links.contains_key(link) && present(link) && !self.is_link_to(link, target)
     }
 
     /// The name at the top of a temp folder that this path goes through, if that is another sandbox's link.
     pub fn taken_by_another_sandbox(&self, path: &[u8]) -> Option<PathBuf> {
+        let asked = Path::new(OsStr::from_bytes(path));
         self.folders.iter().find_map(|folder| {
-            let name = Path::new(OsStr::from_bytes(path)).strip_prefix(&folder.shared).ok()?.iter().next()?;
-            let link = Some(folder.shared.join(name)).filter(|link| !self.links.contains_key(link))?;
+            let name = asked.strip_prefix(&folder.shared).ok()?.iter().next()?;
+            // The name on the way to the workspace is the host's.
+            let is_unknown = |link: &PathBuf| !self.workspace.starts_with(link) && !self.links.contains_key(link);
+            let link = Some(folder.shared.join(name)).filter(is_unknown)?;
             let target = link.read_link().ok()?;
             (is_inside_only(&target) && target != self.inside_only(&folder.private.join(name))).then_some(link)
         })
