@@ -75,12 +75,12 @@ fn none_comes_with_a_new_project() {
 #[test]
 fn what_settings_link_to_or_include_is_guarded_too() {
     let pen = with_payload();
-    pen.link(".claude/skills", "../shared/skills");
+    pen.link(".claude/skills", "../team/skills");
     pen.link("a/b/.mcp.json", "../servers.json");
     pen.put(".hg/hgrc", "%include ../team.rc\n");
-    pen.put("shared/skills/x/SKILL.md", "");
-    let lines = ["cp new shared/skills/x/SKILL.md", "cp new a/servers.json", "cp new team.rc", "cat new >> .hg/hgrc"];
-    pen.ok("cp new shared/other && cp new a/other", &[]);
+    pen.put("team/skills/x/SKILL.md", "");
+    let lines = ["cp new team/skills/x/SKILL.md", "cp new a/servers.json", "cp new team.rc", "cat new >> .hg/hgrc"];
+    pen.ok("cp new team/other && cp new a/other", &[]);
     pen.all_denied(&lines, &[]);
 }
 
