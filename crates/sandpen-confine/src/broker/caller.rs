@@ -67,7 +67,7 @@ impl Caller {
         }
         let mut text = Vec::new();
         let mut piece = [0; 512];
-        while address != 0 {
+        loop {
             // A read must not run into the next page, which may not be mapped.
             let length = piece.len().min(4096 - address as usize % 4096);
             let count = read_memory(self.thread, address, &mut piece[..length])?;
@@ -75,12 +75,11 @@ impl Caller {
             text.extend(&piece[..end.unwrap_or(count)]);
             address = match end {
                 _ if text.len() >= PATH_MAX => return Err(Errno::NAMETOOLONG),
-                Some(_) => 0,
+                Some(_) => return self.vouch(text),
                 None if count == 0 => return Err(Errno::FAULT),
                 None => address + count as u64,
             };
         }
-        self.vouch(text)
     }
 
     fn status(self) -> Vec<u8> {

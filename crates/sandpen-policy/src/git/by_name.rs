@@ -9,7 +9,7 @@ pub const GUARDED: [&str; 4] = ["hooks", "config", "config.worktree", "commondir
 /// The folders that hold the git folders of submodules and of linked worktrees.
 pub const NESTS: [&str; 2] = ["modules", "worktrees"];
 
-fn is_one_of(name: &OsStr, names: &[&str]) -> bool {
+pub(crate) fn is_one_of(name: &OsStr, names: &[&str]) -> bool {
     names.iter().any(|known| name.eq_ignore_ascii_case(known))
 }
 

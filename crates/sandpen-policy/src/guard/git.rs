@@ -1,6 +1,5 @@
 //! The git guard: which paths decide what git runs, and what may be put there.
 
-use std::ffi::OsStr;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,6 +10,7 @@ use super::unguarded::{LEADS_THERE, enters_a_process, may_lead_there, way_along}
 use super::{Guard, Part};
 use crate::catalog::{GIT_HOOKS, INERT_HOOKS};
 use crate::files::{children, present, read_small};
+use crate::git::by_name::is_one_of;
 use crate::git::config::{self, Entry};
 use crate::git::{Checkout, Steps, hidden_tokens, is_dot_git, is_git_folder, pointed_at, shaped, steps, unsafe_change};
 use crate::pattern::wildcard;
@@ -34,10 +34,6 @@ const KEPT_EMPTY: [&str; 3] = ["hooks", "remotes", "branches"];
 
 /// The paths that the checkouts around a folder run, each with its original.
 pub(super) type Runs = Arc<Vec<(PathBuf, Option<PathBuf>)>>;
-
-fn is_one_of(name: &OsStr, names: &[&str]) -> bool {
-    names.iter().any(|known| name.eq_ignore_ascii_case(known))
-}
 
 /// The folder that is, or could become, a git folder or a checkout, and that an entry at this path bears on.
 pub fn folder_at_stake(path: &Path) -> Option<&Path> {

@@ -36,11 +36,9 @@ pub fn target_of(folder: impl AsFd, name: &std::ffi::OsStr) -> Result<PathBuf> {
 impl<'a> Broker<'a> {
     /// Whether `arrival` may take this name.
     pub fn admit(&mut self, caller: Caller, place: &Place, verdict: &Verdict, arrival: Arrival) -> Result<()> {
-        let (path, refusal) =
-            (&place.path, self.checker.refuses_arrival(verdict, &place.path, arrival, vet_git_folder));
         let need = if arrival == Arrival::NewFolder { Need::MakeFolder } else { Need::Replace };
-        match refusal {
-            Some(cause) => Err(self.deny(caller, need, path, cause)),
+        match self.checker.refuses_arrival(verdict, &place.path, arrival, vet_git_folder) {
+            Some(cause) => Err(self.deny(caller, need, &place.path, cause)),
             None => self.admit_shape(caller, place),
         }
     }
