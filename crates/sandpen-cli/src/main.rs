@@ -10,6 +10,7 @@ mod foreign;
 mod gate;
 mod gate_options;
 mod grants;
+mod history;
 mod import;
 mod init;
 mod man;
@@ -40,6 +41,16 @@ const FAILED: u8 = 125;
 enum Cli {
     /// Run a program confined
     Run(run::Run),
+    /// Take back what a command changed
+    Undo(history::Undo),
+    /// Take the last undo back
+    Redo(history::Redo),
+    /// List the commands that changed something in this workspace, the newest first
+    History(history::List),
+    /// Show what a command changed, as a patch
+    Diff(history::Diff),
+    /// Name this moment, for `undo --since` and `diff --since`
+    Checkpoint(history::Checkpoint),
     /// Print the effective policy, in a few lines fit for a model's prompt
     Describe(describe::Describe),
     /// Say whether an access is allowed, by which rule, and the narrowest fix
@@ -113,6 +124,11 @@ fn main() -> ExitCode {
 fn carry_out(command: Cli) -> anyhow::Result<u8> {
     match command {
         Cli::Run(run) => run.run(),
+        Cli::Undo(undo) => undo.run(),
+        Cli::Redo(redo) => redo.run(),
+        Cli::History(list) => list.run(),
+        Cli::Diff(diff) => diff.run(),
+        Cli::Checkpoint(checkpoint) => checkpoint.run(),
         Cli::Describe(describe) => describe.run(),
         Cli::Why(why) => why.run(),
         Cli::Denials(denials) => denials.run(),

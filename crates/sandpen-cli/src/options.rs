@@ -79,9 +79,12 @@ pub struct Options {
     /// The image for --backend container [default: the host's system folders]
     #[arg(long, value_name = "NAME")]
     image: Option<String>,
-    /// Native file speed; gives up future-paths and git-guard
+    /// Native file speed; gives up future-paths, git-guard and history
     #[arg(long)]
     no_broker: bool,
+    /// Record no history, so nothing can be undone
+    #[arg(long)]
+    no_history: bool,
     /// Go on although the back end lacks this guarantee
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = one_of!(Guarantee))]
     accept_unenforced: Vec<Guarantee>,
@@ -109,6 +112,7 @@ impl Options {
         flags.container.image = self.image;
         flags.profiles = self.profile;
         flags.broker = self.no_broker.then_some(false);
+        flags.history.enabled = self.no_history.then_some(false);
         flags.files = Files {
             read: self.read,
             write: self.write,

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use sandpen::history::Step;
 use sandpen::{Backend, Denial, Guarantee, Outcome};
 use sandpen_policy::files::append_whole;
 use sandpen_policy::{Machine, Request};
@@ -20,6 +21,7 @@ pub struct Report {
     pub unenforced: Vec<Guarantee>,
     pub denials: Vec<Denial>,
     pub changed_startup_files: Vec<String>,
+    pub step: Option<Step>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
 }
@@ -41,6 +43,7 @@ impl Report {
             self.signal = std::os::unix::process::ExitStatusExt::signal(&outcome.status);
         }
         (self.timed_out, self.duration_ms) = (outcome.timed_out, outcome.duration.as_millis());
+        self.step = outcome.step.clone();
         self.changed_startup_files =
             outcome.changed_startup_files.iter().map(|file| file.display().to_string()).collect();
     }

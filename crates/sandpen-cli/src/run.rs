@@ -1,13 +1,14 @@
 //! `sandpen run`.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use sandpen::{Builder, Denial, ErrorKind, Outcome, Sandbox, shell};
 use sandpen_policy::Request;
 use sandpen_policy::text::shell_words;
 
 use crate::FAILED;
+use crate::history::words;
 use crate::options::Options;
 use crate::output::say;
 use crate::report::{Report, ReportFile};
@@ -86,8 +87,16 @@ pub fn confined_with(
         let child = sandbox.command(&argv[0]).args(&argv[1..]).foreground(true).spawn();
         report.started = child.is_ok();
         let outcome = child.and_then(|mut child| child.wait());
-        report.denials = sandbox.close();
-        outcome
+        sandbox.end();
+        report.denials = sandbox.denials();
+        let (step, loss) = sandbox.last_step();
+        if let Some((loss, step)) = loss.as_ref().zip(step.as_ref()).filter(|_| !quiet) {
+            say(words::loss(loss, step, sandbox.workspace()));
+        }
+        outcome.map(|mut outcome| {
+            (outcome.step, outcome.loss) = (step, loss);
+            outcome
+        })
     };
     let outcome = Builder::from(request).for_one_command(argv).build().and_then(|sandbox| run(sandbox, report));
     if !quiet {
@@ -113,8 +122,11 @@ pub fn confined_with(
 fn closing_lines(denials: &[Denial], outcome: Option<&Outcome>) {
     // Reads are traced to explain a failure.
     let failed = !outcome.is_some_and(Outcome::success);
+    // Their hooks and config stay, and a list of those would read as if the deletion had been stopped.
+    let deleted = outcome.and_then(|outcome| outcome.loss.as_ref()).map_or(&[][..], |loss| &loss.repositories);
     let telling: Vec<_> = denials
         .iter()
+        .filter(|denial| !deleted.iter().any(|git| Path::new(&denial.target).starts_with(git)))
         .filter(|denial| !denial.harmless && (failed || denial.kind != sandpen::DenialKind::Read))
         .collect();
     telling.iter().take(SCREENFUL).for_each(say);

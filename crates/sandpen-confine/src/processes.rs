@@ -1,6 +1,8 @@
 //! Which processes belong to the sandbox, read from /proc.
 
 use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 
 use rustix::process::WaitOptions;
 
@@ -23,6 +25,12 @@ pub fn look_up(pid: i32) -> Option<Member> {
     let mut numbers = fields.split_whitespace().skip(1).map(str::parse::<i32>);
     let mut next = || numbers.next()?.ok();
     Some(Member { pid, parent: next()?, group: next()?, session: next()?, terminal: next()? as u32 as u64 })
+}
+
+pub fn arguments(pid: i32) -> Vec<OsString> {
+    let bytes = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    let words = bytes.strip_suffix(b"\0").unwrap_or(&bytes).split(|&byte| byte == 0);
+    words.map(|word| OsStr::from_bytes(word).into()).collect()
 }
 
 pub fn descends_from(pid: i32, ancestor: i32) -> bool {

@@ -43,6 +43,15 @@ pub struct Setup {
     /// The real folder behind the temp folders, where generations share them by mounts.
     pub temp_store: Option<OsString>,
     pub shares_ports: bool,
+    pub recording: Recording,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub enum Recording {
+    Off,
+    On,
+    /// It is asked for, and the store can't be made for this reason. So no change is allowed.
+    Impossible(String),
 }
 
 pub fn own_folder(run_folder: Option<&Path>) -> PathBuf {
@@ -78,13 +87,16 @@ pub struct Handles {
     pub cgroups: Vec<OwnedFd>,
     /// The ports of all generations.
     pub ports: Option<OwnedFd>,
+    /// The history's folder, and the host's `/`.
+    pub history: Option<[OwnedFd; 2]>,
     /// The folder of all the user's private caches: see `notes`.
     pub caches: Option<OwnedFd>,
 }
 
 impl Handles {
     pub fn borrowed(&self) -> Vec<BorrowedFd<'_>> {
-        let owned = self.streams.iter().chain(&self.cgroups).chain(&self.ports).chain(&self.caches).map(AsFd::as_fd);
+        let owned = self.streams.iter().chain(&self.cgroups).chain(&self.ports);
+        let owned = owned.chain(self.history.iter().flatten()).chain(&self.caches).map(AsFd::as_fd);
         [&self.events, &self.commands, &self.sockets].map(AsFd::as_fd).into_iter().chain(owned).collect()
     }
 
@@ -98,6 +110,7 @@ impl Handles {
             streams: fds.by_ref().take(setup.streams).collect(),
             cgroups: fds.by_ref().take(setup.cgroups).collect(),
             ports: setup.shares_ports.then(|| fds.next()).flatten(),
+            history: if setup.recording == Recording::On { Some([fds.next()?, fds.next()?]) } else { None },
             caches: fds.next(),
         })
     }
@@ -120,6 +133,30 @@ pub enum Event {
     Connecting(Attempt),
     /// Answered with whether that process still runs.
     Replacing(PidFile),
+    /// A process is about to change the host's files. It has these ids, or descends from one that has. Answered with
+    /// its `Owner`, if a running command is that.
+    Changing([i32; 3]),
+    /// A step of history, and the number of the command whose it is.
+    Began {
+        step: u64,
+        command: Option<u64>,
+    },
+    /// A change was denied, since it could not have been undone.
+    Unsaved {
+        path: OsString,
+        why: String,
+        command: Option<u64>,
+    },
+}
+
+/// The command that a change belongs to.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Owner {
+    pub number: u64,
+    pub line: String,
+    pub parting: sandpen_history::Parting,
+    /// The sandbox runs no other.
+    pub is_alone: bool,
 }
 
 /// A file that names a process, which the sandbox may be unable to see.
@@ -150,18 +187,27 @@ pub enum Route {
     Via(SocketAddr),
 }
 
-/// Asks the init for a socket in the sandbox's network, or a terminal in its /dev.
+/// Asks the init for a socket in the sandbox's network, a terminal in its /dev, or the end of some steps.
 #[derive(Serialize, Deserialize)]
 pub enum Wanted {
-    Socket { ipv6: bool, datagram: bool },
+    Socket {
+        ipv6: bool,
+        datagram: bool,
+    },
     Terminal,
+    /// Those of the command with this number, or else those of no running command.
+    EndOfSteps(Option<u64>),
 }
 
 impl Wanted {
     pub fn ask(&self, init: &Channel) -> std::io::Result<OwnedFd> {
+        self.ask_for_any(init)?.ok_or_else(|| std::io::Error::from_raw_os_error(libc::EIO))
+    }
+
+    pub fn ask_for_any(&self, init: &Channel) -> std::io::Result<Option<OwnedFd>> {
         init.send(self, &[])?;
         let (errno, mut fds) = init.receive::<Option<i32>>()?;
-        fds.pop().ok_or_else(|| std::io::Error::from_raw_os_error(errno.unwrap_or(libc::EIO)))
+        errno.map_or(Ok(fds.pop()), |errno| Err(std::io::Error::from_raw_os_error(errno)))
     }
 }
 

@@ -1,6 +1,9 @@
 //! The layers of a policy in their order, and the single values that they add up to.
 
 use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
 
 use crate::settings::Limits;
 use crate::settings::keys::covers;
@@ -39,6 +42,14 @@ pub struct Policy {
     pub notices: Vec<String>,
 }
 
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct HistoryLimits {
+    pub enabled: bool,
+    /// For all workspaces together.
+    pub max_size: u64,
+    pub max_age: Duration,
+}
+
 impl Policy {
     /// The last layer's value.
     pub fn value<T>(&self, key: impl Fn(&Settings) -> Option<T>) -> Option<T> {
@@ -66,6 +77,16 @@ impl Policy {
             timeout: self.value(|settings| settings.limits.timeout),
             memory: self.value(|settings| settings.limits.memory),
             processes: self.value(|settings| settings.limits.processes),
+        }
+    }
+
+    pub fn history(&self) -> HistoryLimits {
+        HistoryLimits {
+            enabled: self.value(|settings| settings.history.enabled).unwrap_or(true),
+            max_size: self.value(|settings| settings.history.max_size).map_or(2 << 30, |size| size.0),
+            max_age: self
+                .value(|settings| settings.history.max_age)
+                .map_or(Duration::from_secs(7 * 86_400), |age| age.0),
         }
     }
 

@@ -41,6 +41,7 @@ pub fn widened(below: &Policy, next: &Settings) -> Vec<&'static str> {
         .chain(widened_network(below, next))
         .chain(widened_isolation(below, next))
         .chain(widened_gate(below, next))
+        .chain(widened_history(below, next))
         .collect()
 }
 
@@ -88,6 +89,20 @@ fn widened_gate(below: &Policy, next: &Settings) -> impl Iterator<Item = &'stati
         now => next != now,
     });
     let changes = [("gate.approval", approval), ("gate.judge", next.gate.judge.is_some())];
+    changes.into_iter().filter_map(|(key, widens)| widens.then_some(key))
+}
+
+/// Less history loses work, and more fills the disk. Without the broker there is none.
+fn widened_history(below: &Policy, next: &Settings) -> impl Iterator<Item = &'static str> + use<> {
+    let (now, asked) = (below.history(), next.history);
+    let changes = [
+        (
+            "history.enabled",
+            now.enabled && (asked.enabled == Some(false) || next.broker == Some(false) && below.broker()),
+        ),
+        ("history.max_size", asked.max_size.is_some_and(|size| size.0 != now.max_size)),
+        ("history.max_age", asked.max_age.is_some_and(|age| age.0 != now.max_age)),
+    ];
     changes.into_iter().filter_map(|(key, widens)| widens.then_some(key))
 }
 

@@ -138,6 +138,10 @@ impl Machine {
         self.place(STATE_DIR)
     }
 
+    pub fn history_dir(&self) -> PathBuf {
+        self.place(HISTORY_DIR)
+    }
+
     pub fn cache_dir(&self) -> PathBuf {
         self.place(CACHE_DIR)
     }
@@ -158,6 +162,7 @@ fn below<'a>(name: &'a str, folder: &str) -> Option<&'a str> {
 
 pub(crate) const CONFIG_DIR: &str = "~/.config/sandpen";
 pub(crate) const STATE_DIR: &str = "~/.local/state/sandpen";
+pub(crate) const HISTORY_DIR: &str = "~/.local/state/sandpen/history";
 pub(crate) const CACHE_DIR: &str = "~/.cache/sandpen";
 
 #[cfg(unix)]

@@ -23,9 +23,7 @@ impl FromStr for Timeout {
             Err(_) => humantime::parse_duration(&text.to_lowercase()).ok(),
         };
         let time = time.filter(|time| !time.is_zero()).map(Self);
-        time.ok_or_else(|| {
-            format!("{text:?} is not a timeout; write a time above zero, such as 90, \"30s\" or \"10m\"")
-        })
+        time.ok_or_else(|| format!("{text:?} is not a time above zero; write 90, \"30s\", \"10m\" or \"7d\""))
     }
 }
 
@@ -35,9 +33,7 @@ impl FromStr for Size {
     fn from_str(text: &str) -> Result<Self, String> {
         let size =
             text.trim().parse::<bytesize::ByteSize>().ok().map(|size| Self(size.0)).filter(|size| size.0 >= 1 << 20);
-        size.ok_or_else(|| {
-            format!("{text:?} is not a memory limit; write 1MiB or more, such as \"512MiB\" or \"4GiB\"")
-        })
+        size.ok_or_else(|| format!("{text:?} is not a size; write 1MiB or more, such as \"512MiB\" or \"4GiB\""))
     }
 }
 

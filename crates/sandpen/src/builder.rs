@@ -96,6 +96,12 @@ impl Builder {
         self
     }
 
+    /// False records no history, so nothing can be undone.
+    pub fn record_history(mut self, on: bool) -> Self {
+        self.request.flags.history.enabled = Some(on);
+        self
+    }
+
     /// Goes on although the back end lacks this guarantee.
     pub fn accept_unenforced(mut self, guarantee: Guarantee) -> Self {
         self.request.flags.accept_unenforced.push(guarantee);

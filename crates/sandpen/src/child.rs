@@ -156,7 +156,11 @@ impl Child {
         self.timer.take().map(|timer| timer.send(()));
         self.lease = Lease::default();
         let page = self.entry.0.journal.end(self.entry.1);
+        let journal = &self.entry.0.journal;
+        let (step, loss) = crate::last_step::among(&journal.plan, &journal.steps.of(Some(self.entry.1)));
         Outcome {
+            step,
+            loss,
             status,
             timed_out: self.timed_out.load(Ordering::SeqCst),
             duration: self.began.elapsed(),

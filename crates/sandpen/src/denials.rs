@@ -11,6 +11,7 @@ use sandpen_policy::{Access, FileDenial, Need, Plan};
 
 use crate::approval::Watcher;
 use crate::egress::Recorder;
+use crate::own_steps::OwnSteps;
 use crate::{Denial, DenialKind, lock, status};
 
 const MOST_DENIALS: usize = 1000;
@@ -55,6 +56,7 @@ struct Pages {
 
 pub struct Journal {
     pub plan: Plan,
+    pub steps: OwnSteps,
     pages: Mutex<Pages>,
     recorder: OnceLock<Recorder>,
     watcher: OnceLock<Watcher>,
@@ -66,6 +68,7 @@ impl Journal {
     pub fn new(plan: Plan) -> Self {
         Self {
             plan,
+            steps: OwnSteps::default(),
             pages: Mutex::default(),
             recorder: OnceLock::new(),
             watcher: OnceLock::new(),
@@ -151,6 +154,13 @@ impl Journal {
         let harmless = is_habit(path) || path.ancestors().take_while(|at| !present(at)).any(is_habit);
         let denial = Denial { kind, target: path.display().to_string(), count: 1, rule: cause.rule, fix, harmless };
         self.denied(&denial, command);
+    }
+
+    pub fn change_unsaved(&self, path: &Path, why: &str, command: Option<u64>) {
+        let rule = format!("history can't keep what this would destroy: {why}");
+        let fix = (!self.plan.is_locked(&["history.enabled"])).then(|| vec!["--no-history".into()]);
+        let target = path.display().to_string();
+        self.denied(&Denial { kind: DenialKind::Write, target, count: 1, rule, fix, harmless: false }, command);
     }
 
     pub fn connection_denied(&self, target: String, rule: String, fix: Option<Vec<String>>) {

@@ -29,8 +29,10 @@ pub enum ErrorKind {
     Ended,
     /// A call to the system failed in the launcher.
     Io,
-    /// The gate said no to a command, or the access can't be requested.
+    /// The gate said no to a command, the access can't be requested, or a sandbox's undo would write a guarded path.
     Refused,
+    /// The history has no such step, or nothing to undo, or there is none here.
+    NoSuchStep,
 }
 
 impl Error {

@@ -14,7 +14,7 @@
 //! first process, and this crate takes that copy over before its `main` runs.
 //!
 //! The binary uses nothing but this API. [`Builder::plan`] answers questions about a policy without running anything,
-//! [`availability`] lists the back ends, [`caches`] what workspaces keep on disk, and [`inside`] serves a program that
+//! [`history`] shows and undoes what commands changed, [`availability`] lists the back ends, [`caches`] what workspaces keep on disk, and [`inside`] serves a program that
 //! runs in a sandbox.
 //!
 //! The features `gate`, `container` and `microvm`, on by default, build the command gate and those back ends. The
@@ -40,12 +40,15 @@ mod egress;
 mod error;
 #[cfg(feature = "gate")]
 pub mod gate;
+pub mod history;
 pub mod inside;
 mod inspect;
+mod last_step;
 mod launch;
 mod one_command;
 mod outcome;
 mod output;
+mod own_steps;
 mod sandbox;
 pub mod shell;
 mod status;

@@ -26,6 +26,10 @@ pub struct Outcome {
     pub denials: Vec<Denial>,
     /// The shell and editor start-up files that it changed. What they hold runs later, outside the sandbox.
     pub changed_startup_files: Vec<PathBuf>,
+    /// Its step in the history, or the last of several. `None` if it changed nothing.
+    pub step: Option<sandpen_history::Step>,
+    /// Present if that step deleted many files that git can't bring back.
+    pub loss: Option<sandpen_history::Loss>,
 }
 
 impl Outcome {

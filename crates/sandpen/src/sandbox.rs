@@ -5,6 +5,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+use sandpen_history::{Loss, Step};
 use sandpen_policy::Plan;
 
 use crate::approval::Warden;
@@ -94,6 +95,12 @@ impl Sandbox {
     /// What has been denied so far, to any command.
     pub fn denials(&self) -> Vec<Denial> {
         self.warden.first.journal.whole().denials
+    }
+
+    /// Its newest step in the history that has ended, and what that deleted that git can't bring back, if that is much.
+    /// In a sandbox [for one command](crate::Builder::for_one_command), the step ends with the sandbox.
+    pub fn last_step(&self) -> (Option<Step>, Option<Loss>) {
+        crate::last_step::among(self.plan(), &self.warden.first.journal.steps.of(None))
     }
 
     /// Ends every process in the sandbox, while other threads may still hold it. No command starts after that.

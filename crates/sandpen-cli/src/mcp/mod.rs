@@ -3,6 +3,7 @@
 mod call;
 mod current;
 mod excerpt;
+mod history;
 mod tools;
 
 use std::collections::VecDeque;

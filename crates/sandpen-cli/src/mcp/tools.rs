@@ -1,4 +1,4 @@
-//! What the three tools do. tools.json describes them to the model.
+//! What the tools do. tools.json describes them to the model.
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use super::call::Caller;
 use super::current::Current;
 use super::excerpt::Excerpt;
+use super::history;
 use crate::report::Report;
 
 const MOST_DENIALS: usize = 20;
@@ -25,6 +26,9 @@ pub enum Tool {
     Run,
     DescribePolicy,
     RequestAccess,
+    History,
+    Diff,
+    Undo,
 }
 
 pub fn named(name: &str) -> Option<Tool> {
@@ -32,6 +36,9 @@ pub fn named(name: &str) -> Option<Tool> {
         "run" => Some(Tool::Run),
         "describe_policy" => Some(Tool::DescribePolicy),
         "request_access" => Some(Tool::RequestAccess),
+        "history" => Some(Tool::History),
+        "diff" => Some(Tool::Diff),
+        "undo" => Some(Tool::Undo),
         _ => None,
     }
 }
@@ -57,10 +64,21 @@ pub fn call(tool: Tool, current: &Current, arguments: Value, caller: &Caller) ->
                 }))
             }
         },
+        Tool::History => told(history::steps(sandbox)),
+        Tool::Diff => told(history::diff(sandbox, arguments)),
+        Tool::Undo => told(history::undo(sandbox, arguments)),
         Tool::RequestAccess => match request_access(sandbox, arguments, caller) {
             Ok((answer, message)) => CallToolResult::structured(answered(answer, &message)),
             Err(error) => CallToolResult::structured_error(answered(Answer::No, &format!("{error:#}"))),
         },
+    }
+}
+
+fn told(result: anyhow::Result<Value>) -> CallToolResult {
+    match result {
+        Ok(value) if value["undone"] == false => CallToolResult::structured_error(value),
+        Ok(value) => CallToolResult::structured(value),
+        Err(error) => CallToolResult::structured_error(json!({ "version": 1, "message": format!("{error:#}") })),
     }
 }
 
@@ -85,6 +103,7 @@ struct Ran {
     more_denials: Option<usize>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     changed_startup_files: Vec<String>,
+    step: Option<sandpen::history::Step>,
 }
 
 fn run(sandbox: &Sandbox, arguments: Value, caller: &Caller) -> anyhow::Result<Ran> {
@@ -104,14 +123,19 @@ fn run(sandbox: &Sandbox, arguments: Value, caller: &Caller) -> anyhow::Result<R
     let outcome = child.wait_streaming(|stream, bytes| {
         excerpts.lock().unwrap_or_else(PoisonError::into_inner)[usize::from(stream == Stream::Stderr)].add(bytes);
     })?;
-    let [stdout, stderr] = excerpts.into_inner().unwrap_or_else(PoisonError::into_inner).map(|kept| kept.to_string());
+    let [stdout, mut stderr] =
+        excerpts.into_inner().unwrap_or_else(PoisonError::into_inner).map(|kept| kept.to_string());
+    if let Some((loss, step)) = outcome.loss.as_ref().zip(outcome.step.as_ref()) {
+        let line = crate::history::words::loss(loss, step, sandbox.workspace());
+        stderr += &format!("sandpen: {}\n", line.replace("`sandpen undo`", "the tool `undo`"));
+    }
     let mut report = Report::default();
     report.record(&outcome);
     let mut denials: Vec<_> = outcome.denials.into_iter().filter(|denial| !denial.harmless).collect();
     let more_denials = denials.len().checked_sub(MOST_DENIALS).filter(|&more| more > 0);
     denials.truncate(MOST_DENIALS);
-    let (exit_code, Report { timed_out, changed_startup_files, .. }) = (report.status(), report);
-    Ok(Ran { version: 1, exit_code, stdout, stderr, timed_out, denials, more_denials, changed_startup_files })
+    let (exit_code, Report { timed_out, changed_startup_files, step, .. }) = (report.status(), report);
+    Ok(Ran { version: 1, exit_code, stdout, stderr, timed_out, denials, more_denials, changed_startup_files, step })
 }
 
 /// Models write `~` as they would in a shell.

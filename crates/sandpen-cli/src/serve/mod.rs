@@ -1,5 +1,6 @@
 //! `sandpen serve`: one long-lived sandbox as JSON lines on standard input and output.
 
+mod history;
 mod process;
 mod protocol;
 
@@ -98,6 +99,13 @@ impl Server {
                 thread.spawn(move || reply(id, request()))?;
                 return Ok(());
             }
+            Request::History {} => return self.apart(id, history::steps),
+            Request::Diff(which) => return self.apart(id, |sandbox| history::diff(sandbox, which)),
+            Request::Undo(which) => return self.apart(id, |sandbox| history::undo(sandbox, which)),
+            Request::Redo(which) if which.step.is_some() || which.paths.is_some() => {
+                return Err(Failure::protocol("`redo` takes only `force`"));
+            }
+            Request::Redo(which) => return self.apart(id, move |sandbox| history::redo(sandbox, &which)),
             Request::Input { process, data } => {
                 let written = self.with(process, |process| process.write(id, &data))?;
                 return written
@@ -123,6 +131,16 @@ impl Server {
             }
         };
         Event::Result { id, value: value.into() }.send();
+        Ok(())
+    }
+
+    fn apart(
+        self: &Arc<Self>,
+        id: u64,
+        work: impl FnOnce(&Sandbox) -> Result<serde_json::Value, sandpen::Error> + Send + 'static,
+    ) -> Result<(), Failure> {
+        let server = self.clone();
+        std::thread::Builder::new().spawn(move || reply(id, work(&server.sandbox)))?;
         Ok(())
     }
 

@@ -38,6 +38,10 @@ pub enum Request {
         process: u64,
     },
     Describe {},
+    History {},
+    Diff(Which),
+    Undo(Which),
+    Redo(Which),
     #[serde(rename = "request_access")]
     Access {
         grant: Grant,
@@ -60,6 +64,15 @@ pub struct Spawn {
     pub stdin: Option<bool>,
     pub terminal: Option<Size>,
     pub justification: Option<String>,
+}
+
+/// Which of the sandbox's own changes, and how to take them back.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Which {
+    pub step: Option<String>,
+    pub paths: Option<Vec<PathBuf>>,
+    pub force: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -158,6 +171,7 @@ impl From<sandpen::Error> for Failure {
             ErrorKind::NotExecutable => "not_executable",
             ErrorKind::Ended => "ended",
             ErrorKind::Refused => "refused",
+            ErrorKind::NoSuchStep => "no_such_step",
             _ => "io",
         };
         Self { kind, message: error.to_string() }

@@ -40,6 +40,7 @@ fn a_script_that_pip_installs_for_the_user_runs_inside_and_stays_private() {
     let pen = with_programs(&["pip"]);
     pen.put("~/.local/lib/python/site-packages/old", "old\n");
     pen.put_script("~/.local/bin/mine", "true");
+    pen.mkdir(crate::history::STORE);
     let before = pen.snapshot("~/.local");
     let install = "set -e; base=$PYTHONUSERBASE; mkdir -p $base/bin; echo new > $base/lib/python/site-packages/new
                    echo cat $base/lib/python/site-packages/* > $base/bin/tool; chmod +x $base/bin/tool";

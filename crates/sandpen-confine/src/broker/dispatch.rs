@@ -1,6 +1,6 @@
 //! The one way through the broker: decode the call, hand it to its handler, and reply.
 //!
-//! Each handler resolves the call's paths, asks for the verdict, and performs the call itself.
+//! Each handler resolves the call's paths, asks for the verdict, has the old state saved, and performs the call itself.
 
 use rustix::io::{Errno, Result};
 
@@ -14,8 +14,10 @@ impl Broker<'_> {
     pub fn answer(&mut self, trapped: &Trapped) {
         let caller = Caller { id: trapped.id, thread: trapped.thread, listener: Some(self.listener) };
         let reply = table::decode(trapped.number, trapped.args).ok_or(Errno::NOSYS).and_then(|call| {
+            self.history.wait_for_undo(call)?;
             self.surroundings.intercept(self, caller, call).unwrap_or_else(|| self.handle(caller, call))
         });
+        self.history.let_undo_go_on();
         self.temp.update_links();
         if let Some(git) = self.files.new_git_folder.take() {
             self.checker.guard.note_git_folder(&git);

@@ -6,6 +6,7 @@
 mod caller;
 mod dispatch;
 mod fs;
+mod history;
 mod later;
 mod net;
 mod reply;
@@ -46,6 +47,7 @@ pub struct Broker<'a> {
     /// Every command descends from this process.
     spawner: i32,
     files: fs::Files<'a>,
+    history: history::History<'a>,
     network: net::Network,
     temp: SharedTemp,
     last_tick: Instant,
@@ -70,6 +72,7 @@ impl<'a> Broker<'a> {
             surroundings: surroundings::of(setup),
             spawner,
             files: fs::Files::new(setup, notes),
+            history: history::History::new(setup, handles, spawner)?,
             network: net::Network::default(),
             temp: SharedTemp::new(setup),
             last_tick: Instant::now(),
@@ -116,6 +119,18 @@ impl<'a> Broker<'a> {
         }
     }
 
+    /// Ends the steps that have come to a pause. A busy broker is asked again later.
+    pub fn tend_steps(broker: &Mutex<Self>) {
+        broker.try_lock().into_iter().for_each(|broker| broker.history.tend());
+    }
+
+    pub fn end_steps(broker: &Mutex<Self>, command: Option<u64>) {
+        let mut broker = lock(broker);
+        broker.tend_drafts();
+        broker.files.turns.end();
+        broker.history.end(command);
+    }
+
     /// The commands have all ended. A broker that is stuck in a call, as on a disk that doesn't answer, is left to it.
     pub fn finish(broker: &Mutex<Self>) -> Option<MutexGuard<'_, Self>> {
         let began = Instant::now();
@@ -128,6 +143,7 @@ impl<'a> Broker<'a> {
         broker.tend_drafts();
         broker.files.turns.end();
         broker.files.left_out.clear();
+        broker.history.finish();
         broker.checker.guard.absent.store();
         broker.surroundings.finish(&broker);
         broker.temp.clear();

@@ -43,6 +43,17 @@ pub enum Call {
     ReachProcess { target: i32 },
 }
 
+impl Call {
+    pub fn may_change_files(self) -> bool {
+        match self {
+            Self::Open { flags, .. } => flags & (libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC) != 0,
+            Self::MakeFolder { .. } | Self::MakeNode { .. } | Self::Symlink { .. } | Self::Link { .. } => true,
+            Self::Remove { .. } | Self::Rename { .. } | Self::Change { .. } | Self::Bind { .. } => true,
+            _ => false,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub enum Change {
     Mode(u32),

@@ -9,12 +9,12 @@ use rustix::io::{Errno, Result};
 use crate::compile::landlock::{Domains, READ, WRITE};
 use crate::notes::Notes;
 use crate::paths::open_real;
-use crate::protocol::Setup;
+use crate::protocol::{Handles, Setup};
 use crate::sys::landlock::{READ_FILE, Ruleset, TRUNCATE, WRITE_FILE};
 use crate::{Doing, Step};
 
 /// Enters the coarse domain, and returns the strict one.
-pub fn confine(setup: &Setup, streams: &[OwnedFd], notes: &Notes) -> Step<Option<Ruleset>> {
+pub fn confine(setup: &Setup, handles: &Handles, notes: &Notes) -> Step<Option<Ruleset>> {
     let own = setup.own_folder();
     let Some(domains) = Domains::of(&setup.plan, &setup.mediation, &own) else { return Ok(None) };
     let coarse = Ruleset::new(domains.handled.coarse, 0, domains.scopes).doing("make a Landlock ruleset")?;
@@ -33,8 +33,10 @@ pub fn confine(setup: &Setup, streams: &[OwnedFd], notes: &Notes) -> Step<Option
         }
         .doing(format_args!("add a Landlock rule for {}", grant.path.display()))?;
     }
-    streams.iter().try_for_each(|stream| grant_stream([&coarse, &strict], stream)).doing("add a rule for a stream")?;
-    notes.folder.iter().try_for_each(|folder| coarse.allow(folder, READ | WRITE)).doing("add a rule for notes")?;
+    let mut streams = handles.streams.iter();
+    streams.try_for_each(|stream| grant_stream([&coarse, &strict], stream)).doing("add a rule for a stream")?;
+    let mut own = notes.folder.iter().chain(handles.history.iter().map(|[store, _]| store));
+    own.try_for_each(|folder| coarse.allow(folder, READ | WRITE)).doing("add a rule for notes and history")?;
     coarse.enforce().doing("enter a Landlock domain")?;
     Ok(Some(strict))
 }

@@ -14,7 +14,7 @@ use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::sync::Mutex;
 
-use rustix::event::{PollFd, PollFlags};
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::{Mode, OFlags};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{DumpableBehavior, PidfdFlags, Resource};
@@ -63,7 +63,7 @@ fn serve(setup: &Setup, handles: &Handles, parent: Option<Channel>, single: Sing
     std::env::set_current_dir("/").doing("leave the current directory")?;
     rustix::thread::set_no_new_privs(true).doing("give up new privileges")?;
     let notes = handles.caches.as_ref().map(|caches| Notes::open(caches, &setup.plan)).unwrap_or_default();
-    let strict = landlock::confine(setup, &handles.streams, &notes)?;
+    let strict = landlock::confine(setup, handles, &notes)?;
     handles.streams.iter().for_each(|stream| process::replace_fd(stream.as_fd(), null.as_fd()));
     // Root stays root in a VM, which is confined from outside.
     if !setup.is_in_guest() {
@@ -103,7 +103,7 @@ fn serve(setup: &Setup, handles: &Handles, parent: Option<Channel>, single: Sing
             };
             std::thread::Builder::new().spawn_scoped(scope, serve).doing("start the broker")?;
         }
-        watch(handles, &spawner_ended);
+        watch(handles, &spawner_ended, broker.as_ref());
         // The spawner can do no harm while it dies, and that takes a twentieth of a short run.
         if !(setup.has_mounts() && processes::kill_last(spawner.as_raw_pid())) {
             processes::end_all(setup.has_mounts() || setup.mediation.kernel.landlock >= 6);
@@ -134,22 +134,31 @@ fn terminal() -> rustix::io::Result<OwnedFd> {
     rustix::fs::open("/dev/ptmx", OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC | OFlags::NONBLOCK, Mode::empty())
 }
 
-/// Serves the launcher's requests for sockets and terminals until it, or the spawner, is gone.
-fn watch(handles: &Handles, spawner_ended: &OwnedFd) {
+/// Serves the launcher's requests until it, or the spawner, is gone.
+fn watch(handles: &Handles, spawner_ended: &OwnedFd, broker: Option<&Mutex<Broker>>) {
+    let tick = handles.history.as_ref().map(|_| Timespec { tv_sec: 0, tv_nsec: 400_000_000 });
     loop {
         let mut ready = [PollFd::new(&handles.sockets, PollFlags::IN), PollFd::new(spawner_ended, PollFlags::IN)];
-        if rustix::io::retry_on_intr(|| rustix::event::poll(&mut ready, None)).is_err()
+        if rustix::io::retry_on_intr(|| rustix::event::poll(&mut ready, tick.as_ref())).is_err()
             || !ready[1].revents().is_empty()
         {
             return;
         }
+        if ready[0].revents().is_empty() {
+            broker.into_iter().for_each(Broker::tend_steps);
+            continue;
+        }
         let made = match handles.sockets.receive() {
-            Ok((Wanted::Socket { ipv6, datagram }, _)) => socket(ipv6, datagram),
-            Ok((Wanted::Terminal, _)) => terminal(),
+            Ok((Wanted::Socket { ipv6, datagram }, _)) => socket(ipv6, datagram).map(Some),
+            Ok((Wanted::Terminal, _)) => terminal().map(Some),
+            Ok((Wanted::EndOfSteps(command), _)) => {
+                broker.into_iter().for_each(|broker| Broker::end_steps(broker, command));
+                Ok(None)
+            }
             Err(_) => return,
         };
         let errno = made.as_ref().err().map(|errno| errno.raw_os_error());
-        let _ = handles.sockets.send(&errno, &made.iter().map(AsFd::as_fd).collect::<Vec<_>>());
+        let _ = handles.sockets.send(&errno, &made.iter().flatten().map(AsFd::as_fd).collect::<Vec<_>>());
     }
 }
 

@@ -14,7 +14,9 @@ mod tree;
 use std::os::fd::{FromRawFd, OwnedFd};
 
 use rustix::io::Errno;
-pub use tree::{Lock, has_lease, has_no_writers, lock_bytes, raw_status, set_mount_flags, take_lease};
+pub use tree::{
+    Lock, has_lease, has_no_writers, has_writers, is_alone, lock_bytes, raw_status, set_mount_flags, take_lease,
+};
 
 fn check(result: impl Into<i64>) -> Result<i64, Errno> {
     match result.into() {

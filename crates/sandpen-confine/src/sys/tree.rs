@@ -1,5 +1,6 @@
 //! Mount attributes, leases, locks and raw file status.
 
+use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use rustix::io::Errno;
@@ -25,6 +26,27 @@ pub fn has_no_writers(file: impl AsFd) -> bool {
     unsafe {
         libc::fcntl(fd, libc::F_SETLEASE, libc::F_RDLCK) == 0 && libc::fcntl(fd, libc::F_SETLEASE, libc::F_UNLCK) == 0
     }
+}
+
+/// Whether a lease of this kind is to be had. It lasts until the file is closed, and a program that waits for it
+/// meanwhile causes a signal that does nothing, so any process may ask.
+fn try_lease(file: &File, kind: i32) -> Result<i64, Errno> {
+    const F_SETSIG: i32 = 10;
+    let fd = file.as_raw_fd();
+    // SAFETY: these commands take only integers.
+    unsafe {
+        check(libc::fcntl(fd, F_SETSIG, libc::SIGURG)).and_then(|_| check(libc::fcntl(fd, libc::F_SETLEASE, kind)))
+    }
+}
+
+/// Whether no other descriptor or mapping holds this file, but for one that was opened with `O_PATH`.
+pub fn is_alone(file: &File) -> bool {
+    try_lease(file, libc::F_WRLCK).is_ok()
+}
+
+/// False where that can't be told.
+pub fn has_writers(file: &File) -> bool {
+    try_lease(file, libc::F_RDLCK) == Err(Errno::AGAIN)
 }
 
 /// Makes every other open of this file wait, until it is closed. False if another has it open, or it can't be done here.

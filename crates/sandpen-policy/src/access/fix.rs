@@ -34,7 +34,7 @@ impl Plan {
         Some(vec![flag.into(), target.to_str()?.into()])
     }
 
-    fn is_locked(&self, keys: &[&str]) -> bool {
+    pub fn is_locked(&self, keys: &[&str]) -> bool {
         self.locked.iter().any(|lock| keys.iter().any(|key| crate::settings::keys::covers(lock, key)))
     }
 }

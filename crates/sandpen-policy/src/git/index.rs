@@ -1,4 +1,4 @@
-//! Sets and clears the skip-worktree mark in git's index. See gitformat-index(5).
+//! Reads git's index, and sets and clears the skip-worktree mark in it. See gitformat-index(5).
 
 use std::path::Path;
 
@@ -7,6 +7,7 @@ use sha2::{Digest, Sha256};
 
 /// An entry's times, ids, mode and size, which come before its hash.
 const STATUS: usize = 40;
+const MODE: std::ops::Range<usize> = 24..28;
 const HAS_MORE_FLAGS: u16 = 0x4000;
 const SKIP_WORKTREE: u16 = 0x4000;
 const NAME_LENGTH: u16 = 0xfff;
@@ -27,35 +28,80 @@ fn number<const N: usize>(rest: &mut &[u8]) -> Option<[u8; N]> {
     rest.split_off(..N)?.try_into().ok()
 }
 
+/// The paths that it has.
+pub fn names(index: &[u8]) -> Option<Vec<Vec<u8>>> {
+    in_any_hash(index, |names: &mut Vec<_>, entry| names.push(entry.name.into()))
+}
+
+/// A digest of its paths, modes, objects and marks, without the times that git notes in it.
+pub fn digest_of_staged(index: &[u8]) -> Option<String> {
+    let add = |all: &mut Vec<u8>, entry: Entry| {
+        let flags = [entry.flags, entry.more].map(u16::to_be_bytes);
+        all.extend([&entry.head[MODE], &entry.head[STATUS..], flags.as_flattened(), entry.name].concat());
+    };
+    in_any_hash(index, add).map(|all| crate::files::digest(&all))
+}
+
+fn in_any_hash<T: Default>(index: &[u8], add: impl Fn(&mut T, Entry)) -> Option<T> {
+    [Sha1::output_size(), Sha256::output_size()].into_iter().find_map(|hash_length| {
+        let mut all = T::default();
+        read_entries(index, hash_length, |entry| add(&mut all, entry)).map(|_| all)
+    })
+}
+
+struct Entry<'a> {
+    /// Its status and its hash.
+    head: &'a [u8],
+    flags: u16,
+    more: u16,
+    name: &'a [u8],
+    stored_name: &'a [u8],
+}
+
+fn version(index: &[u8]) -> Option<u32> {
+    Some(u32::from_be_bytes(number(&mut index.strip_prefix(b"DIRC")?)?)).filter(|version| (2..=4).contains(version))
+}
+
+fn padding(version: u32, length: usize) -> usize {
+    if version == 4 { 0 } else { length.next_multiple_of(8) - length }
+}
+
+/// Returns what follows them.
+fn read_entries(index: &[u8], hash_length: usize, mut visit: impl FnMut(Entry)) -> Option<&[u8]> {
+    let (version, mut rest, mut name) = (version(index)?, index.get(8..)?, Vec::new());
+    for _ in 0..u32::from_be_bytes(number(&mut rest)?) {
+        let left = rest.len();
+        let head = rest.split_off(..STATUS + hash_length)?;
+        let flags = u16::from_be_bytes(number(&mut rest)?);
+        let more = if flags & HAS_MORE_FLAGS == 0 { 0 } else { u16::from_be_bytes(number(&mut rest)?) };
+        let stored_name = next_name(&mut rest, &mut name, version)?;
+        rest.split_off(..padding(version, left - rest.len()))?;
+        if usize::from(flags & NAME_LENGTH) != name.len().min(NAME_LENGTH.into()) {
+            return None;
+        }
+        visit(Entry { head, flags, more, name: &name, stored_name });
+    }
+    Some(rest)
+}
+
 fn rewrite<Hash: Digest>(index: &[u8], wanted: &dyn Fn(&[u8]) -> Option<bool>) -> Option<Vec<u8>> {
     let hash_length = <Hash as Digest>::output_size();
     let (body, sum) = index.split_at_checked(index.len().checked_sub(hash_length)?)?;
     let is_intact = sum.iter().all(|&byte| byte == 0) || Hash::digest(body)[..] == *sum;
-    let mut rest = body.strip_prefix(b"DIRC").filter(|_| is_intact)?;
-    let version = Some(u32::from_be_bytes(number(&mut rest)?)).filter(|version| (2..=4).contains(version))?;
-    let count = number(&mut rest)?;
-    let (mut new, mut name, mut has_changed) =
-        ([*b"DIRC", version.max(3).to_be_bytes(), count].concat(), vec![], false);
-    let padding = |length: usize| if version == 4 { 0 } else { length.next_multiple_of(8) - length };
-    for _ in 0..u32::from_be_bytes(count) {
-        let (left, start) = (rest.len(), new.len());
-        new.extend(rest.split_off(..STATUS + hash_length)?);
-        let flags = u16::from_be_bytes(number(&mut rest)?);
-        let old = if flags & HAS_MORE_FLAGS == 0 { 0 } else { u16::from_be_bytes(number(&mut rest)?) };
-        let stored_name = next_name(&mut rest, &mut name, version)?;
-        rest.split_off(..padding(left - rest.len()))?;
-        if usize::from(flags & NAME_LENGTH) != name.len().min(NAME_LENGTH.into()) {
-            return None;
-        }
-        let more = wanted(&name).map_or(old, |is_marked| old & !SKIP_WORKTREE | (u16::from(is_marked) * SKIP_WORKTREE));
+    let version = version(body).filter(|_| is_intact)?;
+    let (mut new, mut has_changed) = ([b"DIRC", &version.max(3).to_be_bytes(), body.get(8..12)?].concat(), false);
+    let mut rest = read_entries(body, hash_length, |Entry { head, flags, more: old, name, stored_name }| {
+        let start = new.len();
+        new.extend(head);
+        let more = wanted(name).map_or(old, |is_marked| old & !SKIP_WORKTREE | (u16::from(is_marked) * SKIP_WORKTREE));
         has_changed |= more != old;
         match more {
             0 => new.extend((flags & !HAS_MORE_FLAGS).to_be_bytes()),
             _ => new.extend([flags | HAS_MORE_FLAGS, more].map(u16::to_be_bytes).as_flattened()),
         }
         new.extend(stored_name);
-        new.resize(new.len() + padding(new.len() - start), 0);
-    }
+        new.resize(new.len() + padding(version, new.len() - start), 0);
+    })?;
     while !rest.is_empty() {
         let length = u32::from_be_bytes(number(&mut rest.get(4..)?)?) as usize;
         let extension = rest.split_off(..8 + length)?;

@@ -183,6 +183,9 @@ impl Builder<'_> {
         if let Some(rule) = firm.around(&found.path).find(denies) {
             return refuse(format!("is denied by {}, and that is locked", rule.layer));
         }
+        if found.path.starts_with(self.resolve(&self.machine.history_dir()).path) {
+            return refuse("can't be granted: it holds the history, which no sandbox may reach".into());
+        }
         if found.path.parent().is_none() {
             // The sandbox keeps its own /proc, /dev and /tmp.
             let own = |child: &PathBuf| ["/proc", "/dev", "/tmp"].iter().any(|own| child == Path::new(own));

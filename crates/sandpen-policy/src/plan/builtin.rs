@@ -25,6 +25,10 @@ impl Builder<'_> {
         ] {
             names.iter().flat_map(|name| machine.places(name)).for_each(|path| self.guard(&path, effect, reason));
         }
+        // A grant of the folder around it must not open it.
+        if self.plan.rules.allows(Access::Read, &self.resolver.resolve(&machine.state_dir()).path) {
+            self.guard(&machine.history_dir(), Effect::Hide, Reason::Own);
+        }
         let project = self.plan.workspace.join(crate::PROJECT_FILE);
         self.guard(&project, Effect::Protect, Reason::Settings);
         let policies = self.policy.files.iter().filter(|file| **file != project && !file.starts_with("/dev"));

@@ -71,6 +71,9 @@ pub struct Plan {
     pub timeout: Option<Duration>,
     pub memory: Option<u64>,
     pub processes: Option<u32>,
+    pub history: crate::layers::HistoryLimits,
+    #[serde(with = "raw_path")]
+    pub history_root: PathBuf,
     pub trace_reads: bool,
     /// A command may be given a file of the host's as a stream.
     pub files_as_streams: bool,
@@ -167,6 +170,8 @@ impl Plan {
             timeout: limits.timeout.map(|timeout| timeout.0),
             memory: limits.memory.map(|size| size.0),
             processes: limits.processes.map(u32::from),
+            history: policy.history(),
+            history_root: machine.history_dir(),
             trace_reads: request.trace_reads,
             files_as_streams: false,
             configs_with_tokens: Vec::new(),

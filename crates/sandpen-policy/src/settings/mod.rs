@@ -48,6 +48,7 @@ pub struct Settings {
     /// By the name of the variable.
     pub secrets: BTreeMap<String, Secret>,
     pub limits: Limits,
+    pub history: History,
     pub container: Container,
     pub microvm: Microvm,
     pub gate: Gate,
@@ -94,6 +95,17 @@ pub struct Limits {
     pub memory: Option<Size>,
     /// Processes and threads at one time.
     pub processes: Option<std::num::NonZeroU32>,
+}
+
+/// What commands change is kept, so that it can be seen and undone.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct History {
+    pub enabled: Option<bool>,
+    /// The room for all workspaces together, as "2GiB" or in bytes.
+    pub max_size: Option<Size>,
+    /// How long a step is kept, as "7d" or in seconds.
+    pub max_age: Option<Timeout>,
 }
 
 impl Settings {

@@ -49,6 +49,10 @@ impl<'a> Context<'a> {
         self.terms.policy.broker()
     }
 
+    pub fn wants_history(&self) -> bool {
+        self.terms.policy.history().enabled && !self.only_looking
+    }
+
     #[cfg(target_os = "macos")]
     pub fn acceptance_is_locked(&self) -> bool {
         self.terms.policy.lock("accept_unenforced").is_some()

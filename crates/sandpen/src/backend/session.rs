@@ -35,6 +35,9 @@ pub trait Session: Send + Sync {
         crate::terminal::open()
     }
 
+    /// Ends the steps of what commands have left in the background.
+    fn end_background_steps(&self) {}
+
     /// Starts a further session under a plan with more paths, and fits the plan to the back end. It shares this one's
     /// temp folders and network, and stops with it. Only for a context that takes grants.
     fn widen(&self, plan: &mut Plan) -> Result<Box<dyn Session>, Error> {

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::dice::Dice;
 use crate::common::Pen;
+use crate::dice::Dice;
 use crate::support::quoted;
 
 /// A file by which a listing of the host's folder is told from that of an empty one in its place.

@@ -3,7 +3,6 @@
 //! Each seed makes one case. `SANDPEN_TEST_SEED` is the first seed, and `SANDPEN_TEST_ROUNDS` how many are tried.
 
 mod case;
-mod dice;
 
 use std::fs;
 

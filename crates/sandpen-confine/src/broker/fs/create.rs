@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, FileType, Mode};
 use rustix::io::{Errno, Result};
+use sandpen_history::Act;
 use sandpen_policy::catalog::LINK_PROBES;
-use sandpen_policy::guard::{Part, settings};
+use sandpen_policy::guard::{Guard, Part, settings};
 use sandpen_policy::pattern::wildcard;
 use sandpen_policy::{Access, Arrival, Effect, Need, Verdict, link_caches};
 
@@ -36,11 +37,17 @@ pub fn target_of(folder: impl AsFd, name: &std::ffi::OsStr) -> Result<PathBuf> {
 impl<'a> Broker<'a> {
     /// Whether `arrival` may take this name.
     pub fn admit(&mut self, caller: Caller, place: &Place, verdict: &Verdict, arrival: Arrival) -> Result<()> {
+        let vet =
+            |guard: &Guard, place: &Path, content: &Path| vet_git_folder(&self.history, caller, guard, place, content);
         let need = if arrival == Arrival::NewFolder { Need::MakeFolder } else { Need::Replace };
-        match self.checker.refuses_arrival(verdict, &place.path, arrival, vet_git_folder) {
+        match self.checker.refuses_arrival(verdict, &place.path, arrival, vet) {
             Some(cause) => Err(self.deny(caller, need, &place.path, cause)),
             None => self.admit_shape(caller, place),
         }
+    }
+
+    pub fn make<T>(&self, caller: Caller, place: &Place, perform: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.history.record(caller, [place], |[it]| Act::Make(it), perform)
     }
 
     /// The place for a new entry, or `None` if the kernel can make it.
@@ -67,7 +74,7 @@ impl<'a> Broker<'a> {
         };
         self.admit(caller, &place, &verdict, Arrival::NewFolder)?;
         self.files.umask.adopt(caller)?;
-        rustix::fs::mkdirat(&place.folder, &place.name, Mode::from_raw_mode(mode))?;
+        self.make(caller, &place, || rustix::fs::mkdirat(&place.folder, &place.name, Mode::from_raw_mode(mode)))?;
         if !verdict.is_private() {
             self.files.left_out.note_made(&place.path);
         }
@@ -86,7 +93,8 @@ impl<'a> Broker<'a> {
         };
         self.admit(caller, &place, &verdict, Arrival::File)?;
         self.files.umask.adopt(caller)?;
-        rustix::fs::mknodat(&place.folder, &place.name, kind, Mode::from_raw_mode(mode), device).map(|()| OK)
+        let make = || rustix::fs::mknodat(&place.folder, &place.name, kind, Mode::from_raw_mode(mode), device);
+        self.make(caller, &place, make).map(|()| OK)
     }
 
     pub fn symlink(&mut self, caller: Caller, target: u64, at: At) -> Result<Reply> {
@@ -112,7 +120,7 @@ impl<'a> Broker<'a> {
             }
             _ => self.admit(caller, &place, &verdict, Arrival::Link(&target))?,
         }
-        rustix::fs::symlinkat(target, &place.folder, &place.name)?;
+        self.make(caller, &place, || rustix::fs::symlinkat(target, &place.folder, &place.name))?;
         settings.inspect(|settings| self.checker.guard.note_settings(&settings.project));
         self.note_change(path);
         Ok(OK)
@@ -142,12 +150,17 @@ impl<'a> Broker<'a> {
         if matches!(&verdict.part, Some(Part::Settings(settings)) if self.files.left_out.are_new(settings)) {
             return Err(Errno::XDEV);
         }
-        if let Some(source) = source.and_then(|source| Place::at(&source).ok()) {
-            self.spare_pid_file(caller, &source, Taking::Replacing)?;
+        let source = source.and_then(|source| Place::at(&source).ok());
+        if let Some(source) = &source {
+            self.spare_pid_file(caller, source, Taking::Replacing)?;
         }
         let target = target_of(&file, "".as_ref()).ok();
         self.admit(caller, &place, &verdict, target.as_deref().map_or(Arrival::File, Arrival::Link))?;
-        rustix::fs::linkat(CWD, by_fd(&file), &place.folder, &place.name, AtFlags::SYMLINK_FOLLOW)?;
+        let link = || rustix::fs::linkat(CWD, by_fd(&file), &place.folder, &place.name, AtFlags::SYMLINK_FOLLOW);
+        match &source {
+            Some(source) => self.history.record(caller, [source, &place], |[from, to]| Act::Link(from, to), link)?,
+            None => self.make(caller, &place, link)?,
+        }
         self.note_change(&place.path);
         Ok(OK)
     }

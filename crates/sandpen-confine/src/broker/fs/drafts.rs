@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, FileType, MemfdFlags, Mode, OFlags, SealFlags};
 use rustix::io::{Errno, Result};
+use sandpen_history::Act;
 use sandpen_policy::catalog::{REPLACED_HOOKS, REWRITTEN_HOOKS};
 use sandpen_policy::files::{SIZE_LIMIT, read_small};
 use sandpen_policy::guard::{Part, settings};
@@ -116,6 +117,8 @@ impl Broker<'_> {
 
     fn start_draft(&mut self, caller: Caller, place: &Place, part: &Part, open: Open) -> Result<Reply> {
         let (is_new, is_edited) = (place.stat().is_err(), is_edited(part, &place.path));
+        // Now, while it is known whose step it is, and before the lease keeps readers out.
+        self.history.record(caller, [place], |[it]| Act::Write(it), || Ok(()))?;
         let old = if is_edited { old_content(place)? } else { Vec::new() };
         let memory = rustix::fs::memfd_create("draft", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
         rustix::io::write(&memory, &old)?;
@@ -125,7 +128,7 @@ impl Broker<'_> {
         if is_new {
             self.admit_shape(caller, place)?;
             self.files.umask.adopt(caller)?;
-            Open { flags: OFlags::CREATE | OFlags::EXCL, ..open }.at(place)?;
+            self.make(caller, place, || Open { flags: OFlags::CREATE | OFlags::EXCL, ..open }.at(place))?;
         }
         let real = || open_real(&place.folder, place.name.as_ref(), OFlags::RDWR | OFlags::NONBLOCK).ok();
         let leased = (is_edited && self.surroundings.has_leases()).then(real).flatten().filter(|file| take_lease(file));
@@ -196,7 +199,7 @@ impl Broker<'_> {
         if let Some(place) = (published.is_err() && draft.is_new).then(placeholder).flatten() {
             let _ = rustix::fs::unlinkat(&place.folder, &place.name, AtFlags::empty());
             if let Some(content) = self.files.drafts.removed_content(&draft.path) {
-                let _ = install(&place, content, place.stat()?.st_mode);
+                let _ = install(&self.history, draft.caller, &place, content, place.stat()?.st_mode);
             }
         }
         published

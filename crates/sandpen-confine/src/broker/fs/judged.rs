@@ -7,6 +7,7 @@ use std::path::Path;
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 use rustix::io::{Errno, Result};
+use sandpen_history::Act;
 use sandpen_policy::files::{children, present, read_limited};
 use sandpen_policy::git::is_dot_git;
 use sandpen_policy::guard::{ASIDE, COMMON_DIR, Guard, Part, judged_files};
@@ -14,6 +15,7 @@ use sandpen_policy::{Cause, Need};
 
 use crate::broker::Broker;
 use crate::broker::caller::Caller;
+use crate::broker::history::History;
 use crate::broker::reply::{OK, Reply};
 use crate::broker::resolve::Place;
 use crate::paths::open_real;
@@ -33,8 +35,8 @@ pub fn old_content(place: &Place) -> Result<Vec<u8>> {
 }
 
 /// Puts a new file at `place`. Until the rename it has a name that every broker guards.
-pub fn install(place: &Place, content: &[u8], mode: u32) -> Result<()> {
-    install_by_way_of(ASIDE, place, content, mode)
+pub fn install(history: &History, caller: Caller, place: &Place, content: &[u8], mode: u32) -> Result<()> {
+    history.record(caller, [place], |[it]| Act::Replace(it), || install_by_way_of(ASIDE, place, content, mode))
 }
 
 fn install_by_way_of(aside: &str, place: &Place, content: &[u8], mode: u32) -> Result<()> {
@@ -51,11 +53,11 @@ fn install_by_way_of(aside: &str, place: &Place, content: &[u8], mode: u32) -> R
 }
 
 /// What is wrong with the folder at `content` becoming the git folder `place`, if anything.
-pub fn vet_git_folder(guard: &Guard, place: &Path, content: &Path) -> Option<Cause> {
+pub fn vet_git_folder(history: &History, caller: Caller, guard: &Guard, place: &Path, content: &Path) -> Option<Cause> {
     // These were written unguarded, so the command may still hold them.
     let renew = |path: &Path, text: Option<&[u8]>| match Place::at(path) {
         Ok(file) if file.kind() == Some(FileType::RegularFile) => {
-            install(&file, text.unwrap_or(&content_of(&file)?), file.stat()?.st_mode)
+            install(history, caller, &file, text.unwrap_or(&content_of(&file)?), file.stat()?.st_mode)
         }
         other => other.map(drop),
     };
@@ -77,7 +79,7 @@ impl Broker<'_> {
         let mode = if may_run { to.stat().or(from.stat()) } else { from.stat() }?.st_mode;
         let new = self.accept(to, part, &old, new).map_err(|cause| self.deny(caller, Need::Create, &to.path, cause))?;
         self.install_accepted(caller, to, part, (&old, &new), mode)?;
-        rustix::fs::unlinkat(&from.folder, &from.name, AtFlags::empty()).map(|()| OK)
+        self.unlink(caller, from, AtFlags::empty()).map(|()| OK)
     }
 
     /// What to store for this content.
@@ -103,7 +105,8 @@ impl Broker<'_> {
         if old == new && place.stat().is_ok() {
             return Ok(());
         }
-        install_by_way_of(self.surroundings.aside(), place, new, mode)?;
+        let install = || install_by_way_of(self.surroundings.aside(), place, new, mode);
+        self.history.record(caller, [place], |[it]| Act::Replace(it), install)?;
         match (part, place.path.parent()) {
             (Part::Pointer, _) => self.checker.guard.note_git_folder(&place.path),
             (Part::Config | Part::CommonDir, Some(git)) => self.checker.guard.note_git_folder(git),
@@ -120,7 +123,7 @@ impl Broker<'_> {
             self.checker.guard.forget();
         }
         let Some(folder) = folder else { return Ok(()) };
-        if let Some(cause) = vet_git_folder(&self.checker.guard, folder, folder) {
+        if let Some(cause) = vet_git_folder(&self.history, caller, &self.checker.guard, folder, folder) {
             return Err(self.deny(caller, Need::Create, path, cause));
         }
         self.files.new_git_folder = Some(folder.into());

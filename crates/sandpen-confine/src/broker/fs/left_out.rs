@@ -150,7 +150,8 @@ impl Broker<'_> {
     }
 
     pub fn leave_link_out(&mut self, caller: Caller, place: &Place, settings: &Settings) -> Result<()> {
-        rustix::fs::mknodat(&place.folder, &place.name, FileType::RegularFile, Mode::RUSR | Mode::WUSR, 0)?;
+        let mode = Mode::RUSR | Mode::WUSR;
+        self.make(caller, place, || rustix::fs::mknodat(&place.folder, &place.name, FileType::RegularFile, mode, 0))?;
         self.files.left_out.add(&place.path);
         self.leave_out(caller, &place.path, settings);
         Ok(())

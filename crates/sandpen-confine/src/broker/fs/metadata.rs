@@ -5,6 +5,7 @@ use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, FileType, Gid, Mode, OFlags, Timespec, Timestamps, Uid, XattrFlags};
 use rustix::io::{Errno, Result};
+use sandpen_history::Act;
 use sandpen_policy::git::is_dot_git;
 use sandpen_policy::guard::Part;
 use sandpen_policy::{Access, Cause, Effect, Need, Verdict};
@@ -49,6 +50,8 @@ impl Broker<'_> {
                 Place::at(path).map_or(Ok(()), |place| self.spare_pid_file(caller, &place, Taking::Opening))?;
                 self.note_change(path);
             }
+            let writes = matches!(change, Change::Length(_));
+            self.history.before(caller, path, |it| if writes { Act::Write(it) } else { Act::Alter(it) })?;
         }
         let attempt = move || apply(caller, &file, change).map(|()| OK);
         match attempt() {

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 use rustix::io::{Errno, Result};
+use sandpen_history::Act;
 use sandpen_policy::{Access, Effect, Need};
 
 use super::open_flags::Open;
@@ -97,6 +98,7 @@ impl Broker<'_> {
             return Err(Errno::ACCESS);
         }
         self.spare_pid_file(caller, &place, Taking::Opening)?;
+        self.history.record(caller, [&place], |[it]| Act::Write(it), || Ok(()))?;
         let reply = self.open_existing(caller, &place, open)?;
         self.note_change(&place.path);
         Ok(reply)
@@ -108,7 +110,7 @@ impl Broker<'_> {
         }
         self.files.umask.adopt(caller)?;
         let exclusive = Open { flags: open.flags | if named { OFlags::EXCL } else { OFlags::empty() }, ..open };
-        let file = match exclusive.at(place) {
+        let file = match if named { self.make(caller, place, || exclusive.at(place)) } else { exclusive.at(place) } {
             // The host, or a command in a private folder, was faster.
             Err(Errno::EXIST) if !open.is_exclusive() => return Err(CHANGED),
             file => file?,
@@ -218,6 +220,10 @@ impl Broker<'_> {
                 return Err(Errno::ACCESS);
             }
             self.may_read(caller, path, true)?;
+            if open.changes() && held.path.is_some() {
+                self.history.spare_kept(held)?;
+                self.history.before(caller, path, |it| Act::Write(it))?;
+            }
         }
         let already = already.filter(|_| !held.path.as_ref().is_some_and(|path| self.plan.rules.writes_through(path)));
         match (self.open_again(caller, rustix::io::fcntl_dupfd_cloexec(&held.file, 0)?, open), already) {

@@ -2,6 +2,7 @@
 
 use rustix::fs::{AtFlags, FileType, RenameFlags};
 use rustix::io::{Errno, Result};
+use sandpen_history::Act;
 use sandpen_policy::guard::{self, Part};
 use sandpen_policy::{Access, Arrival, Cause, Need, Verdict, git};
 
@@ -27,6 +28,11 @@ impl Broker<'_> {
         Err(self.deny(caller, Need::Remove, &place.path, verdict.cause(Access::Write, &place.path)))
     }
 
+    pub fn unlink(&self, caller: Caller, place: &Place, flags: AtFlags) -> Result<()> {
+        let unlink = || rustix::fs::unlinkat(&place.folder, &place.name, flags);
+        self.history.record(caller, [place], |[it]| Act::Remove(it), unlink)
+    }
+
     pub fn remove(&mut self, caller: Caller, at: At, flags: i32) -> Result<Reply> {
         if flags & !libc::AT_REMOVEDIR != 0 {
             return Err(Errno::INVAL);
@@ -40,7 +46,7 @@ impl Broker<'_> {
         if !is_empty_folder && !self.files.drafts.may_remove(&place, &verdict) {
             self.release(caller, &place, &verdict)?;
         }
-        rustix::fs::unlinkat(&place.folder, &place.name, AtFlags::from_bits_retain(flags as u32))?;
+        self.unlink(caller, &place, AtFlags::from_bits_retain(flags as u32))?;
         self.note_change(&place.path);
         self.files.pid_files.remove(&place.path);
         Ok(OK)
@@ -65,8 +71,7 @@ impl Broker<'_> {
         }
         self.release(caller, &from, &leaving)?;
         let act = || rustix::fs::renameat_with(&from.folder, &from.name, &to.folder, &to.name, flags).map(|()| OK);
-        let is_dots = |place: &Place| matches!(place.name.as_encoded_bytes(), b"." | b".." | b"./" | b"../");
-        if is_dots(&from) || is_dots(&to) {
+        if from.is_dots() || to.is_dots() {
             return act();
         }
         let moved = kind(&from.stat()?);
@@ -104,7 +109,12 @@ impl Broker<'_> {
             self.release(caller, &to, &arriving)?;
             self.move_entry(caller, &to, &from, &leaving)?;
         }
-        act()?;
+        self.history.record(
+            caller,
+            [&from, &to],
+            |[a, b]| if swaps { Act::Swap(a, b) } else { Act::Move(a, b) },
+            act,
+        )?;
         if moved != FileType::RegularFile || swaps {
             self.checker.guard.note_move(&from.path, &to.path);
             self.files.left_out.note_move(&from.path, &to.path);

@@ -75,7 +75,7 @@ impl Broker<'_> {
         self.admit(caller, &place, &verdict, Arrival::File)?;
         let socket = self.socket(caller, fd)?;
         self.files.umask.adopt(caller)?;
-        self.bind_at(&socket, &place, path)?;
+        self.make(caller, &place, || self.bind_at(&socket, &place, path))?;
         let file = Place::at(&place.path)?.hold()?;
         let stat = rustix::fs::fstat(&file)?;
         if self.network.sockets.bound.len() % 64 == 63 {

@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 use std::ffi::{OsStr, OsString};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
@@ -40,6 +40,8 @@ pub struct Held {
     pub path: Option<PathBuf>,
     /// The name that it has, or last had.
     pub last_path: Option<PathBuf>,
+    /// That name is gone, and the file has another.
+    pub has_lost_name: bool,
     /// The link in /proc.
     link: PathBuf,
 }
@@ -75,6 +77,14 @@ impl Place {
         [self.path.as_os_str().as_bytes(), end].concat()
     }
 
+    pub fn is_dots(&self) -> bool {
+        matches!(self.name.as_bytes(), b"." | b".." | b"./" | b"../")
+    }
+
+    pub fn entry(&self) -> sandpen_history::Entry<'_> {
+        sandpen_history::Entry { folder: self.folder.as_fd(), path: &self.path }
+    }
+
     pub fn stat(&self) -> Result<Stat> {
         let name = self.name.as_bytes().strip_suffix(b"/").unwrap_or(self.name.as_bytes());
         *self.entry.get_or_init(|| rustix::fs::statat(&self.folder, name, AtFlags::SYMLINK_NOFOLLOW))
@@ -98,9 +108,14 @@ impl Held {
         let is_it = |name: &[u8]| {
             rustix::fs::lstat(name).is_ok_and(|other| (other.st_dev, other.st_ino) == (stat.st_dev, stat.st_ino))
         };
-        let name = name.strip_suffix(DELETED).filter(|_| !is_it(&name)).unwrap_or(&name);
+        let former = name.strip_suffix(DELETED).filter(|_| !is_it(&name));
+        let (name, has_lost_name) = (former.unwrap_or(&name), former.is_some() && stat.st_nlink > 0);
         let last_path: Option<PathBuf> = name.starts_with(b"/").then(|| OsStr::from_bytes(name).into());
-        Ok(Self { file, path: last_path.clone().filter(|_| stat.st_nlink > 0), last_path, link })
+        Ok(Self { file, path: last_path.clone().filter(|_| stat.st_nlink > 0), last_path, has_lost_name, link })
+    }
+
+    pub fn is_writable(&self) -> bool {
+        self.opened_as().is_some_and(|(_, flags)| [OFlags::WRONLY, OFlags::RDWR].contains(&(flags & OFlags::ACCMODE)))
     }
 
     /// The descriptor's number, and how it was opened. The same read shows that it is still this very file.

@@ -7,7 +7,7 @@ use std::path::Path;
 use rustix::fs::FileType;
 use sandpen_confine::compile::mediation::Mediation;
 use sandpen_confine::kernel::Kernel;
-use sandpen_confine::protocol::{self, Setup};
+use sandpen_confine::protocol::{self, Recording, Setup};
 use sandpen_policy::{Backend, Guarantee, Plan};
 
 use super::bubblewrap::Bwrap;
@@ -29,6 +29,7 @@ pub struct Resources {
     pub streams: Vec<OwnedFd>,
     pub member_lists: Vec<OwnedFd>,
     pub caches: Option<OwnedFd>,
+    pub history: Option<[OwnedFd; 2]>,
     pub held: Held,
     pub ports: Option<OwnedFd>,
     pub given: Given,
@@ -46,7 +47,11 @@ pub fn fit(backend: Backend, context: &Context) -> Result<Result<Fitted, Unavail
     };
     // It loads while the plan is made. If it fails to, a second try says why.
     let bwrap = (backend == Backend::Bubblewrap).then(Bwrap::ahead_of_plan).flatten();
-    let mut plan = context.plan(backend, !gaps.contains_key(&Guarantee::GitGuard))?;
+    let has_broker = !gaps.contains_key(&Guarantee::GitGuard);
+    let history = super::recording::prepare(context.machine, has_broker && context.wants_history());
+    let mut plan = context.plan(backend, has_broker)?;
+    plan.history.enabled &= has_broker && (history.recording != Recording::Off || context.only_looking);
+    plan.notices.extend(history.notice);
     if !asked && plan.broker {
         plan.notices.push("the landlock back end can't hold its rules without the broker, so that stays on".into());
     } else if !asked {
@@ -118,10 +123,12 @@ pub fn fit(backend: Backend, context: &Context) -> Result<Result<Fitted, Unavail
         generation: 0,
         temp_store: None,
         shares_ports: false,
+        recording: history.recording,
     };
     let held = (cgroups, run_folder, in_use);
     let given = Given { network: None, bwrap };
-    let resources = Resources { streams, member_lists, caches: all_caches, held, ports: None, given };
+    let resources =
+        Resources { streams, member_lists, caches: all_caches, history: history.handles, held, ports: None, given };
     Ok(Ok(Fitted { setup, egress, resources }))
 }
 

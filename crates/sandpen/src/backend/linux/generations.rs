@@ -24,6 +24,7 @@ pub struct Generations {
     first: Setup,
     member_lists: Vec<OwnedFd>,
     ports: Option<OwnedFd>,
+    history: Vec<OwnedFd>,
     _temp: Option<(TempTree, File)>,
 }
 
@@ -35,7 +36,8 @@ impl Generations {
         setup.shares_ports = setup.mediation.guarded_network;
         let ports = setup.shares_ports.then(|| epoll::create(epoll::CreateFlags::CLOEXEC)).transpose()?;
         resources.ports = ports.as_ref().map(OwnedFd::try_clone).transpose()?;
-        Ok(Self { first: setup.clone(), member_lists: copies(&resources.member_lists)?, ports, _temp: temp })
+        let history = copies(resources.history.as_ref().map_or(&[], |both| both))?;
+        Ok(Self { first: setup.clone(), member_lists: copies(&resources.member_lists)?, ports, history, _temp: temp })
     }
 
     /// Fits the plan to the back end as the first one was.
@@ -49,7 +51,7 @@ impl Generations {
             plan.with_temp_at(&Path::new(run).join("tmp"));
             setup.files.clear();
         }
-        plan.env = self.first.plan.env.clone();
+        (plan.env, plan.history) = (self.first.plan.env.clone(), self.first.plan.history);
         (setup.mediation, setup.plan) = (Mediation::new(plan, setup.mediation.kernel), plan.clone().freeze());
         let (in_use, all_caches) = caches::prepare(plan).map(|claim| (claim.in_use, claim.all.into())).unzip();
         let network = (setup.has_mounts() && !plan.open_network).then(|| first.socket(false, true)).transpose()?;
@@ -57,6 +59,7 @@ impl Generations {
             streams: Vec::new(),
             member_lists: copies(&self.member_lists)?,
             caches: all_caches,
+            history: copies(&self.history)?.try_into().ok(),
             held: (Default::default(), None, in_use),
             ports: self.ports.as_ref().map(OwnedFd::try_clone).transpose()?,
             given: Given { network, bwrap: None },

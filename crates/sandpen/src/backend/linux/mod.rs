@@ -18,6 +18,7 @@ mod host_processes;
 mod launch;
 #[cfg(feature = "microvm")]
 mod microvm;
+pub mod recording;
 mod relay;
 mod restarted;
 mod run_folder;

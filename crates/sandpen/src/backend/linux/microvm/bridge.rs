@@ -13,7 +13,7 @@ use std::time::{Duration, Instant, SystemTime};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
 use sandpen_confine::Failure;
 use sandpen_confine::channel::Channel;
-use sandpen_confine::protocol::{Event, Order, Progress, Route, Spec};
+use sandpen_confine::protocol::{Event, Order, Owner, Progress, Route, Spec};
 use sandpen_confine::sys::exec::Attachment;
 use sandpen_confine::sys::signals;
 
@@ -258,6 +258,7 @@ impl Bridge {
                 Event::Connecting(_) => outer.send(&Route::Refused, &[])?,
                 Event::Replacing(file) => outer.send(&crate::backend::linux::host_processes::is_running(&file), &[])?,
                 Event::Failed(failure) => self.end(End::Fault(failure.message)),
+                Event::Changing(_) => outer.send(&self.owner_of_changes(), &[])?,
                 // What QEMU tries as it starts is no command's doing.
                 _ if !self.is_ready.load(Relaxed) => {}
                 // It can't know for which command QEMU asked.
@@ -266,6 +267,12 @@ impl Bridge {
             }
         }
         Ok(())
+    }
+
+    /// The broker sees only QEMU, so the launcher has no ids to go by.
+    fn owner_of_changes(&self) -> Option<Owner> {
+        let launcher = self.is_ready.load(Relaxed).then(|| lock(&self.events))?;
+        launcher.send(&Event::Changing([0; 3]), &[]).and_then(|()| launcher.receive()).ok()?.0
     }
 
     fn hear_guest(&self, port: File, boot: Boot) -> End {

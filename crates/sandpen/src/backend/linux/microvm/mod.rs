@@ -18,7 +18,7 @@ use rustix::process::{Resource, getegid, geteuid, getrlimit};
 use sandpen_confine::compile::layout::{Layout, View};
 use sandpen_confine::compile::mediation::Mediation;
 use sandpen_confine::kernel::Kernel;
-use sandpen_confine::protocol::{Handles, Setup};
+use sandpen_confine::protocol::{Handles, Recording, Setup};
 use sandpen_confine::{Doing, Failure, Step};
 use sandpen_policy::{Access, Effect, Plan, Reason};
 
@@ -31,8 +31,8 @@ pub fn start(setup: &Setup, handles: Handles) -> Step<Started> {
     let parts = refusals(plan).and_then(|()| Parts::find(&plan.isolation.microvm));
     let parts = parts.and_then(|parts| parts.check(&plan.rules).map(|()| parts));
     let parts = parts.map_err(|message| Failure { message, unavailable: true })?;
-    let Handles { events, commands, sockets, caches, .. } = handles;
-    let outer = outer::start(setup, &parts, caches)?;
+    let Handles { events, commands, sockets, caches, history, .. } = handles;
+    let outer = outer::start(setup, &parts, caches, history)?;
     let terminals = std::fs::File::open("/dev/pts").doing("open /dev/pts")?.into();
     let end = bridge::start(boot(setup), outer, [events, commands, sockets]).doing("start the bridge to the VM")?;
     let end = move || {
@@ -80,7 +80,7 @@ fn boot(setup: &Setup) -> Boot {
     Boot {
         mounts: mounts(&setup.plan, &layout),
         links: layout.links,
-        setup: Setup { mediation, streams: 0, proxy: None, ..setup.clone() },
+        setup: Setup { mediation, streams: 0, proxy: None, recording: Recording::Off, ..setup.clone() },
         user: geteuid().as_raw(),
         group: getegid().as_raw(),
         umask: super::runtime::umask(),

@@ -42,7 +42,7 @@ pub struct Outer {
     pub init: Mutex<Option<Started>>,
 }
 
-pub fn start(setup: &Setup, parts: &Parts, caches: Option<OwnedFd>) -> Step<Outer> {
+pub fn start(setup: &Setup, parts: &Parts, caches: Option<OwnedFd>, history: Option<[OwnedFd; 2]>) -> Step<Outer> {
     let kvm =
         setup.plan.isolation.microvm.emulate != Some(true) && File::options().read(true).write(true).open(KVM).is_ok();
     let kernel = sandpen_policy::resolve(&parts.kernel).path;
@@ -71,6 +71,7 @@ pub fn start(setup: &Setup, parts: &Parts, caches: Option<OwnedFd>) -> Step<Oute
         streams,
         cgroups,
         ports: None,
+        history,
         caches,
     };
     let init = launch::start(&own, handles, launch::Given::default())?;

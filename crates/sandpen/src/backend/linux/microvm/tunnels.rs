@@ -82,9 +82,9 @@ impl Tunnels {
     /// Returns when the launcher ends the sandbox.
     pub fn lend_sockets(&self, launcher: &Channel) {
         while let Ok((kind, _)) = launcher.receive() {
-            let socket = self.socket(&kind);
+            let socket = Wanted::ask_for_any(&kind, &lock(&self.outer.sockets));
             let errno = socket.as_ref().err().map(|cause| cause.raw_os_error().unwrap_or(libc::EIO));
-            let _ = launcher.send(&errno, &socket.iter().map(AsFd::as_fd).collect::<Vec<_>>());
+            let _ = launcher.send(&errno, &socket.iter().flatten().map(AsFd::as_fd).collect::<Vec<_>>());
         }
     }
 

@@ -70,7 +70,7 @@ fn start(
     resources: Resources,
     origin: Origin,
 ) -> Result<Result<Session, Unavailable>, Error> {
-    let Resources { streams, member_lists, caches, held, ports, given } = resources;
+    let Resources { streams, member_lists, caches, history, held, ports, given } = resources;
     let pair = || Channel::pair().map_err(Error::io("make a channel"));
     let ((events, their_events), (commands, their_commands), (sockets, their_sockets)) = (pair()?, pair()?, pair()?);
     let handles = Handles {
@@ -80,6 +80,7 @@ fn start(
         streams,
         cgroups: member_lists,
         ports,
+        history,
         caches,
     };
     let started = match (setup.plan.backend, &origin) {
@@ -115,8 +116,9 @@ fn start(
     };
     let mut plan = setup.plan.into_draft();
     plan.notices.extend(notices);
+    let is_for_one_command = matches!(origin, Origin::First(context) if context.shares_streams);
     let journal = if let Origin::Later(journal) = origin { journal } else { Arc::new(Journal::new(plan)) };
-    let shared = Arc::new(Shared::new([events, commands, sockets], journal, egress));
+    let shared = Arc::new(Shared::new([events, commands, sockets], journal, egress, is_for_one_command));
     let terminals = match &started {
         Started::Apart { terminals, .. } => Some(terminals.try_clone().map_err(Error::io("copy a descriptor"))?),
         _ => None,
@@ -155,7 +157,7 @@ impl backend::Session for Session {
             None => Attachment::Detached,
         };
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
-        let heard = self.shared.watch(id, job.entry)?;
+        let heard = self.shared.watch(id, job.entry, &job.argv)?;
         let program = job.argv.first().cloned().unwrap_or_default();
         let spec = Spec { argv: job.argv, env: job.env.into_iter().collect(), cwd: job.cwd.clone().into(), attachment };
         // Unless the order itself is at fault, the sandbox is ending, and the wait below says why.
@@ -192,6 +194,10 @@ impl backend::Session for Session {
 
     fn terminal(&self) -> io::Result<OwnedFd> {
         self.shared.fetch(&Wanted::Terminal)
+    }
+
+    fn end_background_steps(&self) {
+        lock(&self.later).iter().chain([&self.shared]).for_each(|shared| shared.end_steps(None));
     }
 
     fn widen(&self, plan: &mut Plan) -> Result<Box<dyn backend::Session>, Error> {

@@ -1,15 +1,17 @@
 //! The launcher's end of the channels: it passes orders to the spawner, and listens to it and to the broker.
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags};
+use rustix::event::{PollFd, PollFlags, Timespec};
 use sandpen_confine::channel::Channel;
-use sandpen_confine::protocol::{Attempt, Event, Order, Progress, Route, Wanted};
+use sandpen_confine::protocol::{Attempt, Event, Order, Owner, Progress, Route, Wanted};
+use sandpen_history::{Parting, line_of, shell_line};
 use sandpen_policy::{Backend, FileDenial};
 
 use crate::backend::linux::host_processes;
@@ -20,12 +22,16 @@ use crate::{Error, lock};
 
 const NOT_STARTED: i32 = -1;
 const MOST_UNPLACED: usize = 100;
+const NEWS_WITHIN: Timespec = Timespec { tv_sec: 0, tv_nsec: 500_000_000 };
 
 struct Watched {
     news: mpsc::Sender<Progress>,
     /// The command's number in the journal.
     entry: u64,
     pid: i32,
+    owner: Owner,
+    /// The broker has been told that changes are this command's.
+    has_steps: bool,
 }
 
 pub struct Shared {
@@ -42,10 +48,16 @@ pub struct Shared {
     pub egress: Arc<Egress>,
     /// Why the init gave up, if it did.
     failure: OnceLock<String>,
+    is_for_one_command: bool,
 }
 
 impl Shared {
-    pub fn new([events, commands, sockets]: [Channel; 3], journal: Arc<Journal>, egress: Arc<Egress>) -> Self {
+    pub fn new(
+        [events, commands, sockets]: [Channel; 3],
+        journal: Arc<Journal>,
+        egress: Arc<Egress>,
+        is_for_one_command: bool,
+    ) -> Self {
         Self {
             events,
             commands,
@@ -56,13 +68,19 @@ impl Shared {
             journal,
             egress,
             failure: OnceLock::new(),
+            is_for_one_command,
         }
     }
 
     /// Where the news of a command that is about to be ordered will arrive.
-    pub fn watch(&self, id: u64, entry: u64) -> Result<mpsc::Receiver<Progress>, Error> {
+    pub fn watch(&self, id: u64, entry: u64, argv: &[OsString]) -> Result<mpsc::Receiver<Progress>, Error> {
         let (news, heard) = mpsc::channel();
-        lock(&self.watched).as_mut().ok_or_else(|| self.ended())?.insert(id, Watched { news, entry, pid: NOT_STARTED });
+        let is_agent =
+            self.is_for_one_command && !self.journal.plan.state_folders.is_empty() && shell_line(argv).is_none();
+        let parting = if is_agent { Parting::ByCommand } else { Parting::of(argv) };
+        let owner = Owner { number: entry, line: line_of(argv), parting, is_alone: self.is_for_one_command };
+        let command = Watched { news, entry, pid: NOT_STARTED, owner, has_steps: false };
+        lock(&self.watched).as_mut().ok_or_else(|| self.ended())?.insert(id, command);
         Ok(heard)
     }
 
@@ -70,7 +88,7 @@ impl Shared {
         lock(&self.watched).as_ref().is_some_and(|watched| watched.contains_key(&id))
     }
 
-    pub fn monitor(&self, status: &UnixListener, alive: mpsc::Sender<()>, started: Started) {
+    pub fn monitor(self: &Arc<Self>, status: &UnixListener, alive: mpsc::Sender<()>, started: Started) {
         let mut spawner_lives = true;
         loop {
             let mut ready = [self.events.as_fd(), status.as_fd(), self.commands.as_fd()]
@@ -98,7 +116,7 @@ impl Shared {
         started.reap();
     }
 
-    fn hear_broker(&self) -> io::Result<()> {
+    fn hear_broker(self: &Arc<Self>) -> io::Result<()> {
         match self.events.receive()?.0 {
             Event::Denied { denial, session } => {
                 lock(&self.unplaced).push((session, denial));
@@ -107,10 +125,37 @@ impl Shared {
             Event::StartupFileChanged(path) => self.journal.startup_file_changed(path.into()),
             Event::Connecting(attempt) => self.events.send(&self.route(attempt), &[])?,
             Event::Replacing(file) => self.events.send(&host_processes::is_running(&file), &[])?,
+            Event::Changing(ids) => self.events.send(&self.owner(ids), &[])?,
+            Event::Began { step, command } => self.journal.steps.add(step, command),
+            Event::Unsaved { path, why, command } => self.journal.change_unsaved(path.as_ref(), &why, command),
             Event::Failed(failure) => _ = self.failure.set(failure.message),
             Event::Ready { .. } => return Err(io::ErrorKind::InvalidData.into()),
         }
         Ok(())
+    }
+
+    /// The running command whose process has one of these ids. With none given, the oldest.
+    fn owner(self: &Arc<Self>, ids: [i32; 3]) -> Option<Owner> {
+        loop {
+            let mut watched = lock(&self.watched);
+            let is_any = self.is_for_one_command || ids == [0; 3];
+            let commands = watched.as_mut()?.values_mut().filter(|command| is_any || ids.contains(&command.pid));
+            if let Some(command) = commands.min_by_key(|command| command.entry) {
+                command.has_steps = true;
+                return Some(command.owner.clone());
+            }
+            // A command can make a change before the news of its start is in. The wait is short, since one that is
+            // only starting may need the broker first.
+            let may_come = watched.as_ref()?.values().any(|command| command.pid == NOT_STARTED);
+            drop(watched);
+            let has_news =
+                || rustix::event::poll(&mut [PollFd::new(&self.commands, PollFlags::IN)], Some(&NEWS_WITHIN));
+            (may_come && has_news() == Ok(1)).then(|| self.hear_spawner().ok())??;
+        }
+    }
+
+    pub fn end_steps(&self, command: Option<u64>) {
+        let _ = Wanted::EndOfSteps(command).ask_for_any(&lock(&self.sockets));
     }
 
     /// Writes each denial on its command's page. One can arrive before the news of that command's start, and then waits.
@@ -138,11 +183,20 @@ impl Shared {
         }
     }
 
-    fn hear_spawner(&self) -> io::Result<()> {
+    fn hear_spawner(self: &Arc<Self>) -> io::Result<()> {
         let ((id, progress), _) = self.commands.receive::<(u64, Progress)>()?;
         if let Some(watched) = lock(&self.watched).as_mut() {
             let command = watched.get_mut(&id).ok_or(io::ErrorKind::InvalidData)?;
-            let _ = command.news.send(progress.clone());
+            let (shared, entry, news, told) = (self.clone(), command.entry, command.news.clone(), progress.clone());
+            // Apart, since the broker may be waiting for this thread. One command's steps end with its sandbox.
+            let end_steps = move || {
+                shared.end_steps(Some(entry));
+                news.send(told)
+            };
+            let has_steps = command.has_steps && !self.is_for_one_command && matches!(progress, Progress::Ended { .. });
+            if !has_steps || std::thread::Builder::new().spawn(end_steps).is_err() {
+                let _ = command.news.send(progress.clone());
+            }
             match progress {
                 Progress::Started { pid } => command.pid = pid,
                 Progress::Stopped { .. } => {}

@@ -53,8 +53,16 @@ fn serve() -> Step {
     let owner = (Uid::from_raw(boot.user), Gid::from_raw(boot.group));
     let pair = || Channel::pair().doing("make a channel");
     let ((events, their_events), (spawner, commands), (_lifeline, sockets)) = (pair()?, pair()?, pair()?);
-    let handles =
-        Handles { events: their_events, commands, sockets, streams: Vec::new(), cgroups, ports: None, caches: None };
+    let handles = Handles {
+        events: their_events,
+        commands,
+        sockets,
+        streams: Vec::new(),
+        cgroups,
+        ports: None,
+        history: None,
+        caches: None,
+    };
     let init = move || {
         rustix::process::umask(rustix::fs::Mode::from_raw_mode(boot.umask));
         if become_user(owner).is_ok() {

@@ -1,0 +1,118 @@
+//! The store is bounded, can't be flushed, and is out of every sandbox's reach.
+
+use super::STORE;
+use crate::common::{Finish, Pen, SECRET, text};
+
+fn limited(size: &str) -> Pen {
+    let pen = Pen::new();
+    pen.put("~/.config/sandpen/policy.toml", format!("[history]\nmax_size = \"{size}\"\n"));
+    pen
+}
+
+fn fill(pen: &Pen, folder: &str, files: usize, kilobytes: usize) {
+    (0..files).for_each(|number| drop(pen.put(&format!("{folder}/{number}"), vec![b'x'; kilobytes << 10])));
+}
+
+fn complete(pen: &Pen) -> Vec<bool> {
+    pen.steps().iter().rev().map(|step| step["complete"] == true).collect()
+}
+
+#[test]
+fn what_can_be_rebuilt_goes_first_then_large_files_and_a_step_says_what_it_lost() {
+    let pen = limited("6MiB");
+    fill(&pen, "large", 1, 2000);
+    fill(&pen, "node_modules", 4, 500);
+    fill(&pen, "small", 5, 500);
+    fill(&pen, "more", 4, 500);
+    for line in ["rm -r large", "rm -r node_modules", "rm -r small"] {
+        pen.ok(line, &[]);
+    }
+    assert_eq!(complete(&pen), [true, false, true]);
+    pen.ok("rm -r more", &[]);
+    assert_eq!(complete(&pen), [false, false, true, true]);
+    pen.undo(&["1"]).exits(1).says("large/0 was not kept");
+    pen.undo(&["3"]).ok();
+}
+
+#[test]
+fn small_files_of_the_last_day_stay_and_further_destruction_is_denied() {
+    let pen = limited("1MiB");
+    pen.put("precious/file", SECRET);
+    fill(&pen, "junk", 15, 100);
+    // Nor does a new place make them cheap.
+    pen.ok("mkdir node_modules; mv precious node_modules", &[]);
+    pen.ok("rm -r node_modules", &[]);
+    let (done, report) = pen.report("rm -r junk || { touch new; exit 7; }", &[]);
+    done.exits(7).says("history.max_size");
+    assert_eq!(report["denials"][0]["fix"][0], "--no-history");
+    (0..3).for_each(|_| drop(pen.undo(&[]).ok()));
+    assert_eq!((pen.read("precious/file"), pen.host("ls junk | wc -l")), (SECRET.into(), "15".into()));
+    pen.ok("rm -r junk", &["--no-history"]);
+}
+
+#[test]
+fn older_steps_make_room_and_all_go_at_their_age() {
+    let pen = limited("1MiB");
+    fill(&pen, "old", 7, 100);
+    fill(&pen, "new", 7, 100);
+    pen.sandpen(&["checkpoint", "start"]).finish().ok();
+    pen.ok("rm -r old", &[]);
+    pen.host(&format!("touch -d '2 days ago' {STORE}/*/1/log"));
+    pen.ok("rm -r new", &[]);
+    assert_eq!(pen.commands(), ["rm -r new"]);
+    pen.undo(&["--since", "start"]).exits(1).says("no longer kept");
+    pen.host(&format!("touch -d '8 days ago' {STORE}/*/2/log"));
+    assert!(pen.commands().is_empty());
+}
+
+#[test]
+fn a_store_on_another_file_system_works_and_when_that_is_full_a_change_is_denied() {
+    let mut pen = Pen::new();
+    fill(&pen, "files", 12, 100);
+    pen.set("XDG_STATE_HOME", pen.mkdir("~/state"));
+    let (run, sandpen) = (pen.run_words(&[]), crate::common::binary());
+    let line = format!(
+        "mount -t tmpfs -o size=800k tmpfs ~/state || exit 77
+         {run} rm -r files; ls files | wc -l; {} undo && ls files | wc -l",
+        text(&sandpen)
+    );
+    let done =
+        pen.program("unshare").args(["--map-current-user", "--keep-caps", "--mount", "sh", "-c", &line]).finish();
+    let is_nested = ["container", "microvm", "bubblewrap"].contains(&&*pen.backend());
+    // Only a user namespace gives this test a small disk, and those back ends don't start in one.
+    if pen.shell("unshare --map-current-user --mount true").finish().code == Some(0) && !is_nested {
+        let left: Vec<_> =
+            done.says("No space left").stdout.lines().filter_map(|line| line.parse::<u32>().ok()).collect();
+        assert!(matches!(left[..], [1..12, 12]), "{done}");
+    }
+}
+
+#[test]
+fn no_sandbox_reaches_the_store() {
+    let pen = Pen::new();
+    pen.put("private", SECRET);
+    pen.ok("rm private", &[]);
+    let around = pen.path("~/.local/state/sandpen");
+    for flags in [&["--mode", "assistant"][..], &["--read", "/"], &["--write", text(&around)]] {
+        let done = pen
+            .attempt(&format!("grep -rh made-up {STORE}; rm -rf {STORE}/*; mv ~/.local ~/moved; sandpen undo"), flags);
+        assert!(!done.shows(SECRET) && done.shows("out of every sandbox's reach"), "{done}");
+    }
+    pen.run("true", &["--read", text(&pen.path(STORE))]).exits(125).says("holds the history");
+    assert_eq!(pen.host(&format!("grep -rh made-up {STORE}; find {STORE} -type d -perm /077")), SECRET);
+    pen.sandpen(&["history", "--clear"]).finish().ok();
+    assert_eq!(pen.host(&format!("grep -rh made-up {STORE} || true")), "");
+}
+
+#[test]
+fn a_project_turns_history_off_only_once_it_is_trusted() {
+    let pen = Pen::new();
+    pen.put("sandpen.toml", "[history]\nenabled = false\nmax_age = 1\n");
+    pen.run("touch one", &[]).says("not trusted").ok();
+    assert_eq!(pen.commands(), ["touch one"]);
+    pen.put("sandpen.toml", "[history]\nenabled = false\n");
+    pen.sandpen(&["trust"]).finish().ok();
+    pen.ok("touch two", &[]);
+    pen.undo(&[]).ok();
+    pen.undo(&[]).exits(1).says("history.enabled = false");
+}
