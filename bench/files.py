@@ -51,13 +51,17 @@ def compare(on: Stage, title: str, line: str, reset: str, rounds: int = 5) -> No
     show(title, medians(rounds, {name: partial(trial, prefix) for name, prefix in ways.items()}))
 
 
-def build(on: Stage) -> None:
+def make_sources(on: Stage) -> None:
     body = 'int f{0}_{1}(int n) {{ int s = 0; for (int i = 0; i < n; i++) s += printf("%d", i * {1}); return s; }}\n'
     for unit in range(40):
         text = "#include <stdio.h>\n" + "".join(body.format(unit, number) for number in range(20))
         (on.workspace / f"u{unit}.c").write_text(text)
     rules = "export TMPDIR=$(CURDIR)\nCFLAGS=-O2\nlib.a: $(patsubst %.c,%.o,$(wildcard u*.c))\n\tar rc $@ $^\n"
     (on.workspace / "Makefile").write_text(rules)
+
+
+def build(on: Stage) -> None:
+    make_sources(on)
     compare(on, "C build, 40 files, make -j2", "make -sj2", "rm -f *.o lib.a")
 
 

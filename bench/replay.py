@@ -50,10 +50,11 @@ def one_each(on: Stage, lines: list[str], prefix: Argv) -> float:
     return sum(on.run([*prefix, "/bin/sh", "-c", line]) for line in lines)
 
 
-def all_in_one(on: Stage, lines: list[str]) -> float:
+def all_in_one(on: Stage, lines: list[str], *flags: str) -> float:
     on.shell("git reset -q --hard start")
     began, pipe = time.perf_counter(), subprocess.PIPE
-    with subprocess.Popen([on.binary, "serve"], cwd=on.workspace, env=on.env, stdin=pipe, stdout=pipe) as server:
+    argv = [on.binary, "serve", *flags]
+    with subprocess.Popen(argv, cwd=on.workspace, env=on.env, stdin=pipe, stdout=pipe) as server:
         assert server.stdin and server.stdout
         for number, line in enumerate(lines):
             request = {"id": number, "type": "spawn", "command": ["/bin/sh", "-c", line]}

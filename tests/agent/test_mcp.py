@@ -100,7 +100,25 @@ async def test_the_instructions_are_the_policys_description(connect, binary):
         assert (
             client.instructions == (await anyio.run_process([binary, "describe", "--hide", "secret"])).stdout.decode()
         )
-        assert [tool.name for tool in (await client.list_tools()).tools] == ["run", "describe_policy", "request_access"]
+        names = [tool.name for tool in (await client.list_tools()).tools]
+        assert names == ["run", "describe_policy", "request_access", "history", "diff", "undo"]
+
+
+async def test_a_model_sees_and_undoes_its_own_step_but_not_over_the_users_edit(connect, home):
+    (home / "app/notes").mkdir()
+    for number in range(10):
+        (home / f"app/notes/{number}").write_text("mine\n")
+    async with connect() as client:
+        ran = await call(client, "run", command="rm -r notes; echo agent > new")
+        assert "the tool `undo` restores them" in ran["stderr"]
+        assert (await call(client, "history"))["steps"] == [ran["step"]]
+        diff = await call(client, "diff", step=int(ran["step"]["id"]))
+        assert "deleted   notes/0" in diff["changes"] and "+agent" in diff["patch"]
+        (home / "app/new").write_text("the user's\n")
+        refused = await client.call_tool("undo", {})
+        assert refused.is_error and "new has changed since" in refused.structured_content["message"]
+        assert (await call(client, "undo", paths=["notes"]))["undone"]
+    assert (home / "app/notes/0").read_text() == "mine\n"
 
 
 async def test_run_takes_a_folder_and_a_timeout_and_cuts_long_output_in_the_middle(connect, home):

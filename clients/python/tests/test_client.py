@@ -41,6 +41,20 @@ def test_no_approver_or_a_broken_one_is_no(approver):
         assert sandbox.request_access("read", "../other", "why") == "no"
 
 
+def test_a_step_is_seen_undone_and_redone(home):
+    notes = home / "app/notes"
+    notes.write_text("mine\n")
+    with Sandbox() as sandbox:
+        step = sandbox.run("rm notes").step
+        assert sandbox.history() == [step] and sandbox.run("true").step is None
+        diff = sandbox.diff(step["id"], paths=[notes])
+        assert diff.changes == [{"path": str(notes), "kind": "deleted"}] and diff.patch.endswith(b"-mine\n")
+        assert sandbox.undo().is_whole and notes.read_text() == "mine\n"
+        notes.write_text("later\n")
+        assert sandbox.redo().conflicts == [str(notes)] and notes.exists()
+        assert sandbox.redo(force=True).is_whole and not notes.exists()
+
+
 def test_bytes_pass_both_ways_unchanged():
     data = bytes(range(256)) * 12_000
     with Sandbox() as sandbox:

@@ -65,6 +65,7 @@ export class Process {
       durationMs: exit.duration_ms,
       denials: exit.denials,
       changedStartupFiles: exit.changed_startup_files,
+      step: exit.step,
       stdout: Buffer.concat(outputs.stdout),
       stderr: Buffer.concat(outputs.stderr),
     };

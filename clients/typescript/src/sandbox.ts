@@ -2,7 +2,18 @@
 
 import { Connection, type Event } from "./connection.js";
 import { Process } from "./process.js";
-import type { Access, Answer, Outcome, Question, SandboxOptions, SpawnOptions } from "./types.js";
+import type {
+  Access,
+  Answer,
+  Diff,
+  Outcome,
+  Question,
+  SandboxOptions,
+  Selection,
+  SpawnOptions,
+  Step,
+  Undone,
+} from "./types.js";
 
 /** A confined place to run commands, in turn or at once. It keeps this program alive until it is closed. */
 export class Sandbox {
@@ -57,9 +68,35 @@ export class Sandbox {
     })) as Answer;
   }
 
+  /** This sandbox's own steps, the newest first. */
+  async history(): Promise<Step[]> {
+    return (await this.#connection.call({ type: "history" })) as Step[];
+  }
+
+  /** What a step changed. */
+  async diff(selection: Selection = {}): Promise<Diff> {
+    const diff = (await this.#connection.call({ ...selection, type: "diff" })) as Diff & { patch: string };
+    return { ...diff, patch: Buffer.from(diff.patch, "base64") };
+  }
+
+  /** Takes it back. Without `force`, nothing is done if one of its paths has changed since. */
+  undo(options: Selection & { force?: boolean } = {}): Promise<Undone> {
+    return this.#takeBack({ ...options, type: "undo" });
+  }
+
+  /** Takes the last undo back. */
+  redo(options: { force?: boolean } = {}): Promise<Undone> {
+    return this.#takeBack({ ...options, type: "redo" });
+  }
+
   /** Ends every process in the sandbox. */
   close(): Promise<void> {
     return this.#connection.close();
+  }
+
+  async #takeBack(request: { type: string }): Promise<Undone> {
+    const { step, changes, conflicts, lost, notices } = (await this.#connection.call(request)) as Undone;
+    return { isWhole: step !== null && lost.length === 0, step, changes, conflicts, lost, notices };
   }
 }
 

@@ -35,6 +35,54 @@ export interface Question {
   command: string | null;
 }
 
+/** One command that changed something, or one undo. */
+export interface Step {
+  id: string;
+  time: string;
+  /** The command's own text: escape it before you show it. */
+  command: string;
+  undone: boolean;
+  /** All that it destroyed is still kept. */
+  complete: boolean;
+  running: boolean;
+  created: number;
+  modified: number;
+  deleted: number;
+}
+
+export interface Change {
+  path: string;
+  kind: "created" | "modified" | "deleted";
+}
+
+export interface Selection {
+  /** A step's id. Without it, the newest command that is not undone. */
+  step?: string;
+  /** Only these files and folders. A relative path starts at the workspace. */
+  paths?: readonly string[];
+}
+
+export interface Diff {
+  changes: Change[];
+  /** What `git apply` takes. */
+  patch: Buffer;
+  /** What the patch leaves out. */
+  notices: string[];
+}
+
+export interface Undone {
+  /** All is back. */
+  isWhole: boolean;
+  /** The undo as a step of its own. Null if nothing was done, because of the conflicts. */
+  step: Step | null;
+  changes: Change[];
+  /** The paths that have changed since. */
+  conflicts: string[];
+  /** The paths whose old content was not kept. */
+  lost: string[];
+  notices: string[];
+}
+
 export interface SandboxOptions {
   /** The policy flags of `sandpen run`. */
   flags?: readonly string[];
@@ -75,6 +123,8 @@ export interface Outcome {
   durationMs: number;
   denials: Denial[];
   changedStartupFiles: string[];
+  /** Null if it changed nothing. */
+  step: Step | null;
   /** What `output()` has not already given. */
   stdout: Buffer;
   stderr: Buffer;

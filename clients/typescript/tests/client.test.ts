@@ -1,7 +1,7 @@
 // The installed package, on a made-up home.
 
 import assert from "node:assert/strict";
-import { mkdirSync, mkdtempSync, realpathSync, rmSync } from "node:fs";
+import { existsSync, mkdirSync, mkdtempSync, realpathSync, rmSync, writeFileSync } from "node:fs";
 import { after, type TestContext, test } from "node:test";
 import { type Denial, type Question, Sandbox, type SandboxOptions } from "sandpen";
 
@@ -37,6 +37,20 @@ test("no approver, or a broken one, is no", async (context) => {
     const sandbox = await start(context, { approver });
     assert.equal(await sandbox.requestAccess("read", "../other", "why"), "no");
   }
+});
+
+test("a step is seen, undone and redone", async (context) => {
+  writeFileSync("notes", "mine\n");
+  const sandbox = await start(context);
+  const { step } = await sandbox.run("rm notes");
+  assert.deepEqual(await sandbox.history(), [step]);
+  const diff = await sandbox.diff({ step: step?.id, paths: ["notes"] });
+  assert.deepEqual(diff.changes, [{ path: `${home}/app/notes`, kind: "deleted" }]);
+  assert.match(diff.patch.toString(), /-mine\n$/);
+  assert.ok((await sandbox.undo()).isWhole && existsSync("notes"));
+  writeFileSync("notes", "later\n");
+  assert.deepEqual((await sandbox.redo()).conflicts, [`${home}/app/notes`]);
+  assert.ok((await sandbox.redo({ force: true })).isWhole && !existsSync("notes"));
 });
 
 test("bytes pass both ways unchanged and in order", async (context) => {

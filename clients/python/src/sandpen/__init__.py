@@ -2,12 +2,14 @@
 
 from ._connection import BINARY
 from ._sandbox import Process, Sandbox
-from ._types import Answer, Denial, Grant, Outcome, Question, SandpenError, SpawnOptions
+from ._types import Answer, Change, Denial, Diff, Grant, Outcome, Question, SandpenError, SpawnOptions, Step, Undone
 
 __all__ = [
     "BINARY",
     "Answer",
+    "Change",
     "Denial",
+    "Diff",
     "Grant",
     "Outcome",
     "Process",
@@ -15,4 +17,6 @@ __all__ = [
     "Sandbox",
     "SandpenError",
     "SpawnOptions",
+    "Step",
+    "Undone",
 ]

@@ -10,7 +10,20 @@ from queue import SimpleQueue
 from typing import Self, Unpack, cast
 
 from ._connection import BINARY, Connection, Event, checked
-from ._types import Access, Answer, Denial, Outcome, PathLike, Question, SandpenError, SpawnOptions, Stream
+from ._types import (
+    Access,
+    Answer,
+    Denial,
+    Diff,
+    Outcome,
+    PathLike,
+    Question,
+    SandpenError,
+    SpawnOptions,
+    Step,
+    Stream,
+    Undone,
+)
 
 CHUNK = 1 << 20
 
@@ -113,6 +126,23 @@ class Sandbox:
         grant = {"access": access, "target": target}
         return cast(Answer, self._connection.call(type="request_access", grant=grant, justification=justification))
 
+    def history(self) -> list[Step]:
+        """This sandbox's own steps, the newest first."""
+        return cast(list[Step], self._connection.call(type="history"))
+
+    def diff(self, step: str | None = None, *, paths: Sequence[PathLike] = ()) -> Diff:
+        """What a step changed. Without its id, the newest command that is not undone."""
+        diff = cast(Event, self._connection.call(type="diff", step=step, paths=paths))
+        return Diff(diff["changes"], base64.b64decode(diff["patch"]), diff["notices"])
+
+    def undo(self, step: str | None = None, *, paths: Sequence[PathLike] = (), force: bool = False) -> Undone:
+        """Takes it back. Without `force`, nothing is done if one of its paths has changed since."""
+        return self._take_back(type="undo", step=step, paths=paths, force=force)
+
+    def redo(self, *, force: bool = False) -> Undone:
+        """Takes the last undo back."""
+        return self._take_back(type="redo", force=force)
+
     def close(self) -> None:
         self._connection.close()
         self._teller.shutdown(wait=False)
@@ -122,6 +152,10 @@ class Sandbox:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _take_back(self, **request: object) -> Undone:
+        done = cast(Event, self._connection.call(**request))
+        return Undone(**{field.name: done[field.name] for field in dataclasses.fields(Undone)})
 
     def _tell(self, event: Event) -> None:
         if event["type"] == "question":

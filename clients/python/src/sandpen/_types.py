@@ -45,6 +45,52 @@ class Question(TypedDict):
     command: str | None
 
 
+class Step(TypedDict):
+    """One command that changed something, or one undo."""
+
+    id: str
+    time: str
+    command: str
+    """The command's own text: escape it before you show it."""
+    undone: bool
+    complete: bool
+    """All that it destroyed is still kept."""
+    running: bool
+    created: int
+    modified: int
+    deleted: int
+
+
+class Change(TypedDict):
+    path: str
+    kind: Literal["created", "modified", "deleted"]
+
+
+@dataclass(frozen=True)
+class Diff:
+    changes: list[Change]
+    patch: bytes
+    """What `git apply` takes."""
+    notices: list[str]
+    """What the patch leaves out."""
+
+
+@dataclass(frozen=True)
+class Undone:
+    step: Step | None
+    """The undo as a step of its own. None if nothing was done, because of the conflicts."""
+    changes: list[Change]
+    conflicts: list[str]
+    """The paths that have changed since."""
+    lost: list[str]
+    """The paths whose old content was not kept."""
+    notices: list[str]
+
+    @property
+    def is_whole(self) -> bool:
+        return self.step is not None and not self.lost
+
+
 class Size(TypedDict):
     rows: int
     columns: int
@@ -77,3 +123,5 @@ class Outcome:
     stdout: bytes
     """What `Process.output` has not already given."""
     stderr: bytes
+    step: Step | None = None
+    """None if it changed nothing."""

@@ -66,25 +66,23 @@ fn older_steps_make_room_and_all_go_at_their_age() {
 }
 
 #[test]
-fn a_store_on_another_file_system_works_and_when_that_is_full_a_change_is_denied() {
-    let mut pen = Pen::new();
-    fill(&pen, "files", 12, 100);
-    pen.set("XDG_STATE_HOME", pen.mkdir("~/state"));
-    let (run, sandpen) = (pen.run_words(&[]), crate::common::binary());
-    let line = format!(
-        "mount -t tmpfs -o size=800k tmpfs ~/state || exit 77
-         {run} rm -r files; ls files | wc -l; {} undo && ls files | wc -l",
-        text(&sandpen)
-    );
-    let done =
-        pen.program("unshare").args(["--map-current-user", "--keep-caps", "--mount", "sh", "-c", &line]).finish();
-    let is_nested = ["container", "microvm", "bubblewrap"].contains(&&*pen.backend());
-    // Only a user namespace gives this test a small disk, and those back ends don't start in one.
-    if pen.shell("unshare --map-current-user --mount true").finish().code == Some(0) && !is_nested {
-        let left: Vec<_> =
-            done.says("No space left").stdout.lines().filter_map(|line| line.parse::<u32>().ok()).collect();
-        assert!(matches!(left[..], [1..12, 12]), "{done}");
-    }
+fn a_store_on_another_file_system_keeps_copies() {
+    let mut pen = super::project();
+    let state = tempfile::tempdir_in("/dev/shm").unwrap();
+    pen.set("XDG_STATE_HOME", state.path());
+    pen.host("truncate -s 10M holes; echo end >> holes");
+    pen.round_trip("rm -r src notes.md holes", &[]);
+    assert_eq!(pen.host("du -k holes | cut -f 1; ls \"$XDG_STATE_HOME/sandpen\""), "4\nhistory");
+}
+
+#[test]
+fn a_change_that_cannot_be_saved_is_denied_and_says_why() {
+    let pen = Pen::new();
+    fill(&pen, "files", 1, 300);
+    let overwrite = |flags| pen.shell(&format!("ulimit -f 200; {} sh -c 'echo x > files/0'", pen.run_words(flags))).finish();
+    overwrite(&[]).exits(2).says("history can't keep what this would destroy: File too large");
+    assert_eq!(pen.read("files/0").len(), 300 << 10);
+    overwrite(&["--no-history"]).ok();
 }
 
 #[test]
