@@ -4,7 +4,15 @@ import { type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
 import { isAbsolute } from "node:path";
 import { PassThrough, type Readable } from "node:stream";
 import { fileURLToPath } from "node:url";
-import { type Denial, type Output, type Question, type SandboxOptions, SandpenError, type Step } from "./types.js";
+import {
+  type Denial,
+  type Hint,
+  type Output,
+  type Question,
+  type SandboxOptions,
+  SandpenError,
+  type Step,
+} from "./types.js";
 
 const isWindows = process.platform === "win32";
 /** The path of the binary that this package carries. */
@@ -28,6 +36,7 @@ export type Event =
       timed_out: boolean;
       duration_ms: number;
       denials: Denial[];
+      hints: Hint[];
       changed_startup_files: string[];
       step: Step | null;
       error?: string;

@@ -64,6 +64,7 @@ export class Process {
       timedOut: exit.timed_out,
       durationMs: exit.duration_ms,
       denials: exit.denials,
+      hints: exit.hints,
       changedStartupFiles: exit.changed_startup_files,
       step: exit.step,
       stdout: Buffer.concat(outputs.stdout),

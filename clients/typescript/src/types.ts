@@ -26,6 +26,16 @@ export interface Denial {
   harmless: boolean;
 }
 
+/** A likely cause of trouble that is no denial. */
+export interface Hint {
+  kind: "read" | "write" | "publish" | "background" | "program" | "call";
+  /** The command's own text: escape it before you show it. */
+  target: string;
+  /** The explanation, safe to show. */
+  text: string;
+  fix: string[] | null;
+}
+
 /** It has a grant or a command. */
 export interface Question {
   /** All of it, safe to show. */
@@ -122,6 +132,7 @@ export interface Outcome {
   timedOut: boolean;
   durationMs: number;
   denials: Denial[];
+  hints: Hint[];
   changedStartupFiles: string[];
   /** Null if it changed nothing. */
   step: Step | null;

@@ -23,6 +23,7 @@ mod report;
 mod run;
 mod serve;
 mod srt;
+mod telling;
 mod trust;
 mod why;
 

@@ -42,9 +42,12 @@ pub struct Options {
     /// Make a path readable
     #[arg(long, value_name = "PATH")]
     read: Vec<PathBuf>,
-    /// Make a path readable and writable
+    /// Make a path readable and writable; with / at its end, a missing folder is made
     #[arg(long, value_name = "PATH")]
     write: Vec<PathBuf>,
+    /// The same for a file, which is made empty if it is missing
+    #[arg(long, value_name = "FILE")]
+    write_new: Vec<PathBuf>,
     /// Make a folder writable, with changes private to this workspace
     #[arg(long, value_name = "DIR")]
     cache: Vec<PathBuf>,
@@ -105,6 +108,7 @@ impl Options {
             policy_files: self.policy,
             binary: std::env::current_exe().ok().filter(|path| path.exists()),
             trace_reads: self.trace_reads,
+            new_files: self.write_new.clone(),
             ..Request::default()
         };
         let flags = &mut request.flags;
@@ -115,7 +119,7 @@ impl Options {
         flags.history.enabled = self.no_history.then_some(false);
         flags.files = Files {
             read: self.read,
-            write: self.write,
+            write: [self.write, self.write_new].concat(),
             cache: self.cache,
             protect: self.protect,
             hide: self.hide,
@@ -146,13 +150,18 @@ impl Options {
 
     /// The plan to answer questions about: that of the sandbox around us, or the one that `run` would use.
     pub fn plan(self) -> anyhow::Result<Plan> {
+        self.plan_for(Vec::new())
+    }
+
+    /// The same for a command with these arguments, which can bring links with them.
+    pub fn plan_for(self, argv: Vec<std::ffi::OsString>) -> anyhow::Result<Plan> {
         if let Some(status) = Status::read() {
             if self != Self::default() {
                 say("inside a sandbox this answers about that sandbox, so the policy flags are ignored");
             }
             return Ok(status.context("cannot ask the sandbox around this process")?.plan);
         }
-        let request = self.question();
+        let request = Request { argv, ..self.question() };
         let plan = match Builder::from(request.clone()).plan() {
             Ok(plan) => plan,
             Err(error) if error.kind() == sandpen::ErrorKind::Policy => return Err(error.into()),

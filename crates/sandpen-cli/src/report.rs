@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use sandpen::history::Step;
-use sandpen::{Backend, Denial, Guarantee, Outcome};
+use sandpen::{Backend, Denial, Guarantee, Hint, Outcome};
 use sandpen_policy::files::append_whole;
 use sandpen_policy::{Machine, Request};
 use serde::Serialize;
@@ -20,6 +20,7 @@ pub struct Report {
     pub duration_ms: u128,
     pub unenforced: Vec<Guarantee>,
     pub denials: Vec<Denial>,
+    pub hints: Vec<Hint>,
     pub changed_startup_files: Vec<String>,
     pub step: Option<Step>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -43,7 +44,7 @@ impl Report {
             self.signal = std::os::unix::process::ExitStatusExt::signal(&outcome.status);
         }
         (self.timed_out, self.duration_ms) = (outcome.timed_out, outcome.duration.as_millis());
-        self.step = outcome.step.clone();
+        (self.step, self.hints) = (outcome.step.clone(), outcome.hints.clone());
         self.changed_startup_files =
             outcome.changed_startup_files.iter().map(|file| file.display().to_string()).collect();
     }

@@ -12,9 +12,9 @@ use crate::history::words;
 use crate::options::Options;
 use crate::output::say;
 use crate::report::{Report, ReportFile};
+use crate::telling::{SCREENFUL, Telling};
 
 const INTERRUPT: i32 = 2;
-const SCREENFUL: usize = 12;
 
 #[derive(clap::Args, Default, PartialEq)]
 pub struct Run {
@@ -98,9 +98,11 @@ pub fn confined_with(
             outcome
         })
     };
-    let outcome = Builder::from(request).for_one_command(argv).build().and_then(|sandbox| run(sandbox, report));
+    let (builder, telling) = (Builder::from(request).for_one_command(argv), Telling::default());
+    let builder = if quiet { builder } else { telling.watch(builder) };
+    let outcome = builder.build().and_then(|sandbox| run(sandbox, report));
     if !quiet {
-        closing_lines(&report.denials, outcome.as_ref().ok());
+        closing_lines(&telling, &report.denials, outcome.as_ref().ok());
     }
     match outcome {
         Ok(outcome) => {
@@ -119,29 +121,12 @@ pub fn confined_with(
     }
 }
 
-fn closing_lines(denials: &[Denial], outcome: Option<&Outcome>) {
-    // Reads are traced to explain a failure.
+fn closing_lines(telling: &Telling, denials: &[Denial], outcome: Option<&Outcome>) {
     let failed = !outcome.is_some_and(Outcome::success);
     // Their hooks and config stay, and a list of those would read as if the deletion had been stopped.
     let deleted = outcome.and_then(|outcome| outcome.loss.as_ref()).map_or(&[][..], |loss| &loss.repositories);
-    let telling: Vec<_> = denials
-        .iter()
-        .filter(|denial| !deleted.iter().any(|git| Path::new(&denial.target).starts_with(git)))
-        .filter(|denial| !denial.harmless && (failed || denial.kind != sandpen::DenialKind::Read))
-        .collect();
-    telling.iter().take(SCREENFUL).for_each(say);
-    if telling.len() > SCREENFUL {
-        say(format!("and {} more denials; --report FILE lists them", telling.len() - SCREENFUL));
-    }
-    let opens_home = |denial: &&Denial| {
-        let folder = denial.fix.as_ref().and_then(|fix| fix.get(1)).map(PathBuf::from);
-        folder.is_some_and(|folder| std::env::home_dir().is_some_and(|home| home.starts_with(folder)))
-    };
-    if telling.iter().any(opens_home) {
-        say(
-            "a grant of the home opens all your files; it is narrower to make the path on the host, and grant only that",
-        );
-    }
+    let is_told = |denial: &&Denial| !deleted.iter().any(|git| Path::new(&denial.target).starts_with(git));
+    telling.close(denials.iter().filter(is_told), outcome.map_or(&[], |outcome| &outcome.hints), failed);
     for file in outcome.iter().flat_map(|outcome| &outcome.changed_startup_files).take(SCREENFUL / 2) {
         let fix = shell_words(&["--protect".into(), file.display().to_string()]);
         say(format!("changed {}, which runs later outside the sandbox; to prevent that: {fix}", file.display()));

@@ -29,8 +29,9 @@ pub struct Why {
 
 impl Why {
     pub fn run(self) -> anyhow::Result<u8> {
-        let (plan, machine) = (self.options.plan()?, Machine::current()?);
+        let machine = Machine::current()?;
         let path = machine.cwd.join(machine.expand(&self.target));
+        let plan = self.options.plan_for(vec![path.clone().into()])?;
         let answer = match self.access {
             Verb::Read => plan.why(Access::Read, &path),
             Verb::Write => plan.why(Access::Write, &path),

@@ -33,6 +33,15 @@ pub fn arguments(pid: i32) -> Vec<OsString> {
     words.map(|word| OsStr::from_bytes(word).into()).collect()
 }
 
+/// Whether it has run no program since it was forked.
+pub fn is_unchanged_fork(pid: i32) -> bool {
+    const FORKED_WITHOUT_EXEC: u32 = 0x40;
+    let stat = std::fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
+    let fields = stat.rsplit(|&byte| byte == b')').next().and_then(|fields| str::from_utf8(fields).ok());
+    let flags = fields.and_then(|fields| fields.split_whitespace().nth(6)?.parse::<u32>().ok());
+    flags.is_some_and(|flags| flags & FORKED_WITHOUT_EXEC != 0)
+}
+
 pub fn descends_from(pid: i32, ancestor: i32) -> bool {
     std::iter::successors(look_up(pid), |member| look_up(member.parent)).any(|member| member.parent == ancestor)
 }

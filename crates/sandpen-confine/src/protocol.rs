@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use sandpen_policy::{Backend, FileDenial, Frozen};
+use sandpen_policy::{Backend, FileDenial, Frozen, Sign};
 use serde::{Deserialize, Serialize};
 
 use crate::Failure;
@@ -128,6 +128,10 @@ pub enum Event {
         denial: FileDenial,
         session: i32,
     },
+    Noticed {
+        sign: Sign,
+        session: i32,
+    },
     StartupFileChanged(OsString),
     /// Answered with a `Route`.
     Connecting(Attempt),
@@ -197,6 +201,8 @@ pub enum Wanted {
     Terminal,
     /// Those of the command with this number, or else those of no running command.
     EndOfSteps(Option<u64>),
+    /// What has this path inside, to learn whether anything does.
+    Entry(OsString),
 }
 
 impl Wanted {
@@ -240,6 +246,8 @@ pub struct Spec {
     pub env: Vec<(OsString, OsString)>,
     pub cwd: OsString,
     pub attachment: Attachment,
+    /// The sandbox may end with this command, so what it leaves running is worth naming.
+    pub is_last: bool,
 }
 
 /// From the spawner to the launcher, with the command's id.
@@ -249,5 +257,5 @@ pub enum Progress {
     NoFolder,
     NotStarted { errno: i32 },
     Stopped { signal: i32 },
-    Ended { status: i32 },
+    Ended { status: i32, left_running: Vec<String> },
 }

@@ -1,7 +1,7 @@
 //! What all connections of one gateway share, and the checks that each must pass.
 
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream};
 use std::sync::{Arc, Mutex, Weak};
 
 use sandpen_policy::hosts::{Destination, Host, HostRules, HostVerdict};
@@ -13,10 +13,26 @@ use crate::stubs::Stubs;
 use crate::tunnel::splice::Pipes;
 use crate::{Event, Observer, Secrets, Trust, lock};
 
+/// Makes an unconnected TCP socket inside the sandbox's network, of the family of this address. It may block.
+pub type SocketMaker = Arc<dyn Fn(SocketAddr) -> io::Result<TcpStream> + Send + Sync>;
+
+/// What a machine's own name stands for. Debian's is the second.
+const OWN_NAME: [IpAddr; 3] =
+    [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V4(Ipv4Addr::new(127, 0, 1, 1)), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+
+/// How the gateway reaches the sandbox's servers.
+#[derive(Clone)]
+pub struct OwnServers {
+    pub socket: SocketMaker,
+    /// Whether none but the sandbox's own can answer at this address just now.
+    pub is_own: Arc<dyn Fn(SocketAddr) -> bool + Send + Sync>,
+}
+
 pub(crate) struct Context {
     pub rules: Mutex<HostRules>,
     pub stubs: Mutex<Stubs>,
     pub own_names: Vec<String>,
+    pub own_servers: Option<OwnServers>,
     pub has_search_list: bool,
     pub secrets: Secrets,
     pub issued: Issued,
@@ -65,6 +81,23 @@ impl Context {
             },
             _ => destination,
         }
+    }
+
+    /// The addresses inside that a destination stands for, unless the policy gives it another meaning.
+    pub fn addresses_inside(&self, destination: &Destination) -> Vec<IpAddr> {
+        let (rules, host) = (lock(&self.rules), &destination.host);
+        let is_own_name =
+            matches!(host, Host::Name(name) if self.own_names.iter().any(|own| own.eq_ignore_ascii_case(name)));
+        let addresses = match host {
+            Host::Address(ip) if ip.is_loopback() && !host.is_localhost() => vec![*ip],
+            // A wildcard is not meant to take the machine's own name.
+            _ if is_own_name => OWN_NAME.into(),
+            _ => return Vec::new(),
+        };
+        let is_named = rules.allowed_patterns().any(|entry| entry.host().is_some() && entry.allows(destination));
+        // A secret must never be sent to the command.
+        let means_another = is_named || rules.pinned(host).is_some() || self.secrets.are_for(destination);
+        if means_another || self.own_servers.is_none() { Vec::new() } else { addresses }
     }
 
     /// Counts a tunnel as sending until the result is dropped.

@@ -14,7 +14,9 @@ use tokio::sync::{Semaphore, oneshot};
 use crate::context::Context;
 use crate::inbound::direct::Announced;
 use crate::outbound::upstream::Upstream;
-use crate::{Error, Event, Listener, Observer, Secrets, Trust, Variables, block_sigpipe, inbound, limits, lock};
+use crate::{
+    Error, Event, Listener, Observer, OwnServers, Secrets, Trust, Variables, block_sigpipe, inbound, limits, lock,
+};
 
 /// Name lookups block a thread each.
 const RESOLVER_THREADS: usize = 32;
@@ -28,6 +30,7 @@ pub struct Config {
     pub launcher: Variables,
     /// Names besides `localhost` that mean the sandbox itself, such as its host name.
     pub own_names: Vec<String>,
+    pub own_servers: Option<OwnServers>,
     /// Programs read the host's `resolv.conf`, so one lookup may come again with each of its search domains.
     pub has_search_list: bool,
     /// Each takes two descriptors.
@@ -43,6 +46,7 @@ impl Config {
             trust: Arc::default(),
             launcher: Variables::new(),
             own_names: Vec::new(),
+            own_servers: None,
             has_search_list: false,
             max_connections: limits::CONNECTIONS,
             observer,
@@ -66,6 +70,7 @@ impl Gateway {
             rules: Mutex::new(config.rules),
             stubs: Mutex::default(),
             own_names: config.own_names,
+            own_servers: config.own_servers,
             has_search_list: config.has_search_list,
             secrets: config.secrets,
             issued: Default::default(),

@@ -36,6 +36,13 @@ impl Inside {
         }
     }
 
+    /// For a gateway that can't lead a client back to the sandbox's servers. Not every program knows ranges.
+    pub fn keep_from_proxy(&mut self, own_names: &[String]) {
+        for (_, list) in self.variables.iter_mut().filter(|(name, _)| name.eq_ignore_ascii_case("no_proxy")) {
+            *list = [&[list.clone(), "127.0.0.0/24".into()], own_names].concat().join(",");
+        }
+    }
+
     /// Wget reads no variable for certificates when it is built on GnuTLS. `folder` is where `files` will be.
     pub fn point_wget_at_bundle(&mut self, folder: &Path) {
         if let Some(bundle) = self.path_variables.get("SSL_CERT_FILE") {

@@ -25,10 +25,11 @@ mod trust;
 mod tunnel;
 mod verifier;
 
+pub use context::{OwnServers, SocketMaker};
 pub use error::Error;
 pub use event::{Event, Observer};
 pub use gateway::{Config, Gateway};
-pub use inbound::{Listener, SocketMaker};
+pub use inbound::Listener;
 pub use inside::{Inside, Variables, proxy_token};
 pub use secret::{Secret, Secrets};
 pub use trust::Trust;

@@ -31,10 +31,12 @@ pub mod settings;
 pub mod text;
 mod trust;
 pub mod units;
+pub mod words;
 mod workspace;
 
 pub use access::denial::{FileDenial, Need};
 pub use access::describe::Description;
+pub use access::sign::{ServerSocket, Sign};
 pub use access::why::Answer;
 pub use access::{Arrival, Checker, Verdict};
 pub use cause::Cause;

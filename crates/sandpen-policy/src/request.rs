@@ -13,6 +13,8 @@ pub struct Request {
     pub flags: Settings,
     /// Files that the launcher writes, such as the report: the command can't change them.
     pub outputs: Vec<PathBuf>,
+    /// Files among the flags' `write` that the launcher makes, empty, if they are missing.
+    pub new_files: Vec<PathBuf>,
     /// The `sandpen` binary, to be put on PATH inside.
     pub binary: Option<PathBuf>,
     pub trace_reads: bool,

@@ -5,13 +5,14 @@ use std::io::{self, PipeReader, PipeWriter};
 use std::process::ExitStatus;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 use std::{fmt, thread};
 
 use crate::approval::Lease;
 use crate::backend::{Job, Process, Running};
+use crate::explain::{self, Begun};
 use crate::stdio::Handle;
-use crate::{Error, Outcome, Stream, Terminal, lock, output};
+use crate::{Denial, Error, ErrorKind, Hint, Outcome, Stream, Terminal, lock, output};
 
 /// How long a command that is out of time gets to end by itself, and then to die.
 const GRACE: Duration = Duration::from_secs(1);
@@ -30,6 +31,9 @@ pub struct Child {
     pub(crate) lease: Lease,
     /// In the audit log.
     pub(crate) number: Option<u64>,
+    /// The sandbox ends with it.
+    pub(crate) is_last: bool,
+    begun: Begun,
     process: Arc<dyn Process>,
     entry: Entry,
     began: Instant,
@@ -56,7 +60,18 @@ impl Child {
     ) -> Result<Self, Error> {
         let entry = Entry(running.clone(), running.journal.begin());
         let began = Instant::now();
-        let process: Arc<dyn Process> = running.session.spawn(job(entry.1))?.into();
+        let job = job(entry.1);
+        let begun = Begun { argv: job.argv.clone(), cwd: job.cwd.clone(), at: SystemTime::now() };
+        let explained = |error: Error| match error.kind() {
+            ErrorKind::NotFound | ErrorKind::NotExecutable => {
+                let program =
+                    Begun { argv: begun.argv.iter().take(1).cloned().collect(), cwd: begun.cwd.clone(), ..begun };
+                let hint = guess(&running, &program, &[], &[]).into_iter().next();
+                hint.map(|hint| Error::new(error.kind(), format!("cannot run the program: {hint}"))).unwrap_or(error)
+            }
+            _ => error,
+        };
+        let process: Arc<dyn Process> = running.session.spawn(job).map_err(explained)?.into();
         let mut child = Self {
             stdin: None,
             stdout: None,
@@ -64,6 +79,8 @@ impl Child {
             terminal: None,
             lease: Lease::default(),
             number: None,
+            is_last: false,
+            begun,
             process,
             entry,
             began,
@@ -155,7 +172,13 @@ impl Child {
     fn conclude(&mut self, status: ExitStatus) -> Outcome {
         self.timer.take().map(|timer| timer.send(()));
         self.lease = Lease::default();
-        let page = self.entry.0.journal.end(self.entry.1);
+        let was_stopped = self.timed_out.load(Ordering::SeqCst) || explain::was_stopped(status);
+        let mut page = self.entry.0.journal.conclude(self.entry.1, was_stopped);
+        if !status.success() && !was_stopped {
+            page.hints.append(&mut page.suspects);
+            page.hints.extend(guess(&self.entry.0, &self.begun, &page.denials, &page.hints));
+        }
+        page.hints.extend(page.left_running.filter(|_| self.is_last && !was_stopped));
         let journal = &self.entry.0.journal;
         let (step, loss) = crate::last_step::among(&journal.plan, &journal.steps.of(Some(self.entry.1)));
         Outcome {
@@ -167,6 +190,7 @@ impl Child {
             stdout: Vec::new(),
             stderr: Vec::new(),
             denials: page.denials,
+            hints: page.hints,
             changed_startup_files: page.changed_startup_files,
         }
     }
@@ -228,6 +252,12 @@ impl fmt::Debug for Control {
     fn fmt(&self, to: &mut fmt::Formatter) -> fmt::Result {
         to.debug_struct("Control").finish_non_exhaustive()
     }
+}
+
+fn guess(running: &Running, begun: &Begun, denials: &[Denial], known: &[Hint]) -> Vec<Hint> {
+    // A copy, since the init is asked meanwhile, and may be waiting for the thread that keeps the journal.
+    let plan = running.journal.with_current(Clone::clone);
+    explain::failure(&plan, begun, (denials, known), &|path| running.session.has_entry(path))
 }
 
 fn killed() -> ExitStatus {

@@ -66,6 +66,7 @@ impl Launch {
             Child::start(running, job, timeout).or_else(|error| recorder.record_exit(number, None).and(Err(error)))?;
         (child.stdin, child.stdout) = (stdin.map(Into::into), stdout.map(Into::into));
         (child.stderr, child.terminal, child.lease, child.number) = (stderr.map(Into::into), terminal, lease, number);
+        child.is_last = warden.terms.shares_streams;
         Ok(child)
     }
 }

@@ -38,6 +38,7 @@ mod command;
 mod denials;
 mod egress;
 mod error;
+mod explain;
 #[cfg(feature = "gate")]
 pub mod gate;
 pub mod history;
@@ -67,7 +68,7 @@ pub use command::Command;
 pub use egress::HostLists;
 pub use error::{Error, ErrorKind};
 pub use one_command::pass_on_interrupt;
-pub use outcome::{Denial, DenialKind, Outcome};
+pub use outcome::{Denial, DenialKind, Hint, HintKind, Outcome};
 pub use output::Stream;
 pub use sandbox::Sandbox;
 /// Settings, plans and their verdicts as plain values. Unlike the rest of this API, they may change in any release.

@@ -24,6 +24,8 @@ pub struct Outcome {
     pub stderr: Vec<u8>,
     /// What it was denied, in the order of first occurrence. At most 1,000.
     pub denials: Vec<Denial>,
+    /// How else the sandbox got in its way, or may have.
+    pub hints: Vec<Hint>,
     /// The shell and editor start-up files that it changed. What they hold runs later, outside the sandbox.
     pub changed_startup_files: Vec<PathBuf>,
     /// Its step in the history, or the last of several. `None` if it changed nothing.
@@ -79,7 +81,56 @@ impl fmt::Display for Denial {
             DenialKind::Connect => "connecting to",
         };
         let times = if self.count > 1 { format!(" ({} times)", self.count) } else { String::new() };
-        let fix = self.fix.as_ref().map(|fix| format!("; to allow it: {}", shell_words(fix))).unwrap_or_default();
+        let fix = offer(self.fix.as_deref());
         write!(to, "denied {access} {}{times}: {}{fix}", printable(&self.target), printable(&self.rule))
     }
+}
+
+/// What a [`Hint`] is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum HintKind {
+    /// A path that the host has and the sandbox can't read, and that a failed command names or is led to.
+    Read,
+    /// A path that a failed command could not write.
+    Write,
+    /// The port of a server inside that had no client, and that the host can't reach.
+    Publish,
+    /// Processes that are killed because the sandbox ends with its one command.
+    Background,
+    /// A program that can't work in a sandbox, such as `sudo`.
+    Program,
+    /// A system call that a failed command was refused.
+    Call,
+}
+
+/// A likely cause of trouble that is no [`Denial`]. Its `Display` is one line that is safe to print.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Hint {
+    /// What it is about.
+    pub kind: HintKind,
+    /// The path, port, program or call. It is the command's own text: escape it before you show it.
+    pub target: String,
+    /// The explanation, which is safe to show.
+    pub text: String,
+    /// The narrowest flags that would help, if any would.
+    pub fix: Option<Vec<String>>,
+}
+
+impl Hint {
+    pub(crate) fn new(kind: HintKind, target: impl Into<String>, text: String) -> Self {
+        Self { kind, target: target.into(), text: printable(&text), fix: None }
+    }
+}
+
+impl fmt::Display for Hint {
+    fn fmt(&self, to: &mut fmt::Formatter) -> fmt::Result {
+        write!(to, "{}{}", self.text, offer(self.fix.as_deref()))
+    }
+}
+
+fn offer(fix: Option<&[String]>) -> String {
+    fix.map(|fix| format!("; to allow it: {}", shell_words(fix))).unwrap_or_default()
 }

@@ -2,7 +2,20 @@
 
 from ._connection import BINARY
 from ._sandbox import Process, Sandbox
-from ._types import Answer, Change, Denial, Diff, Grant, Outcome, Question, SandpenError, SpawnOptions, Step, Undone
+from ._types import (
+    Answer,
+    Change,
+    Denial,
+    Diff,
+    Grant,
+    Hint,
+    Outcome,
+    Question,
+    SandpenError,
+    SpawnOptions,
+    Step,
+    Undone,
+)
 
 __all__ = [
     "BINARY",
@@ -11,6 +24,7 @@ __all__ = [
     "Denial",
     "Diff",
     "Grant",
+    "Hint",
     "Outcome",
     "Process",
     "Question",

@@ -30,6 +30,17 @@ class Denial(TypedDict):
     harmless: bool
 
 
+class Hint(TypedDict):
+    """A likely cause of trouble that is no denial."""
+
+    kind: Literal["read", "write", "publish", "background", "program", "call"]
+    target: str
+    """The command's own text: escape it before you show it."""
+    text: str
+    """The explanation, safe to show."""
+    fix: list[str] | None
+
+
 class Grant(TypedDict):
     access: Access
     target: str
@@ -119,6 +130,7 @@ class Outcome:
     timed_out: bool
     duration_ms: int
     denials: list[Denial]
+    hints: list[Hint]
     changed_startup_files: list[str]
     stdout: bytes
     """What `Process.output` has not already given."""

@@ -6,7 +6,7 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 
 use anyhow::{Context, bail};
 use rmcp::model::{CallToolResult, ContentBlock};
-use sandpen::{Answer, Denial, DenialKind, ErrorKind, Grant, Sandbox, Stdio, Stream};
+use sandpen::{Answer, Denial, DenialKind, ErrorKind, Grant, Hint, Sandbox, Stdio, Stream};
 use sandpen_policy::hosts::{Destination, HostPattern};
 use sandpen_policy::units::Timeout;
 use serde::{Deserialize, Serialize};
@@ -102,6 +102,8 @@ struct Ran {
     #[serde(skip_serializing_if = "Option::is_none")]
     more_denials: Option<usize>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    hints: Vec<Hint>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     changed_startup_files: Vec<String>,
     step: Option<sandpen::history::Step>,
 }
@@ -134,8 +136,19 @@ fn run(sandbox: &Sandbox, arguments: Value, caller: &Caller) -> anyhow::Result<R
     let mut denials: Vec<_> = outcome.denials.into_iter().filter(|denial| !denial.harmless).collect();
     let more_denials = denials.len().checked_sub(MOST_DENIALS).filter(|&more| more > 0);
     denials.truncate(MOST_DENIALS);
-    let (exit_code, Report { timed_out, changed_startup_files, step, .. }) = (report.status(), report);
-    Ok(Ran { version: 1, exit_code, stdout, stderr, timed_out, denials, more_denials, changed_startup_files, step })
+    let (exit_code, Report { timed_out, hints, changed_startup_files, step, .. }) = (report.status(), report);
+    Ok(Ran {
+        version: 1,
+        exit_code,
+        stdout,
+        stderr,
+        timed_out,
+        denials,
+        more_denials,
+        hints,
+        changed_startup_files,
+        step,
+    })
 }
 
 /// Models write `~` as they would in a shell.

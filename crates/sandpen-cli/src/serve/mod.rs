@@ -26,7 +26,8 @@ pub struct Serve {
 impl Serve {
     pub fn run(self) -> anyhow::Result<u8> {
         // Each request brings its own way to ask.
-        let builder = Builder::from(self.options.request()).approver(|_| Answer::No);
+        let builder =
+            Builder::from(self.options.request()).approver(|_| Answer::No).on_hint(|hint| Event::Hint { hint }.send());
         let sandbox = match builder.on_denial(|denial| Event::Denial { denial }.send()).build() {
             Ok(sandbox) => sandbox,
             Err(error) => {

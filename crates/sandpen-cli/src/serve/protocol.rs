@@ -120,6 +120,9 @@ pub enum Event<'a> {
     Denial {
         denial: &'a Denial,
     },
+    Hint {
+        hint: &'a sandpen::Hint,
+    },
     Question {
         question: u64,
         id: u64,

@@ -67,8 +67,7 @@ fn what_is_guarded_on_purpose_has_a_rule_and_no_fix() {
 
 #[test]
 fn a_failure_that_is_not_the_sandboxs_is_no_denial() {
-    let line =
-        "exec 2>&-; touch absent/x ~/absent/x; mkdir -p ~ /usr; rm -f ~/absent; cat absent; echo Permission denied";
+    let line = "exec 2>&-; touch absent/x; mkdir -p ~ /usr; rm -f ~/absent; cat absent; echo Permission denied";
     let (done, report) = Pen::new().report(line, &[]);
     assert_eq!((&report["denials"], &*done.stderr), (&json!([]), ""));
 }
@@ -109,7 +108,7 @@ fn a_hostile_name_stays_one_line_of_plain_text() {
 
 #[test]
 fn a_fix_that_opens_the_whole_home_comes_with_a_narrower_way() {
-    Pen::new().denied("mkdir ~/.acme", &[]).says("make the path on the host");
+    Pen::new().denied("ln -s x ~/.acme", &[]).says("make the path on the host");
 }
 
 #[test]

@@ -23,6 +23,7 @@ mod git_tokens;
 mod git_work;
 mod grants;
 mod habits;
+mod hints;
 mod history;
 mod home;
 mod library;

@@ -13,6 +13,9 @@ use crate::sys::seccomp::Trapped;
 impl Broker<'_> {
     pub fn answer(&mut self, trapped: &Trapped) {
         let caller = Caller { id: trapped.id, thread: trapped.thread, listener: Some(self.listener) };
+        if let Some(errno) = self.refusal(caller, trapped) {
+            return send(self.listener, caller, Err(errno));
+        }
         let reply = table::decode(trapped.number, trapped.args).ok_or(Errno::NOSYS).and_then(|call| {
             self.history.wait_for_undo(call)?;
             self.surroundings.intercept(self, caller, call).unwrap_or_else(|| self.handle(caller, call))
@@ -49,6 +52,7 @@ impl Broker<'_> {
             Call::Send { fd, message, flags } => self.send_message(caller, fd, message, flags),
             Call::SignalGroup { target, signal } => self.signal_group(caller, target, signal),
             Call::ReachProcess { target } => self.reach_process(target),
+            Call::AskForPrivileges => self.ask_for_privileges(caller),
         }
     }
 }

@@ -9,6 +9,7 @@ mod fs;
 mod history;
 mod later;
 mod net;
+mod refusals;
 mod reply;
 mod report;
 mod resolve;
@@ -25,6 +26,8 @@ use sandpen_policy::{Checker, Plan};
 use self::resolve::Locator;
 pub use self::resolve::leads_to;
 use self::surroundings::{SharedTemp, Surroundings};
+use crate::calls::table::{self, Row};
+use crate::compile::filter::Action;
 use crate::compile::mediation::Mediation;
 use crate::notes::Notes;
 use crate::protocol::{Handles, Setup};
@@ -41,6 +44,7 @@ pub struct Broker<'a> {
     mediation: Mediation,
     handles: &'a Handles,
     listener: &'static Listener,
+    refusing: Vec<(&'static Row, Action)>,
     checker: Checker<'a>,
     locator: Locator<'a>,
     surroundings: &'static dyn Surroundings,
@@ -67,6 +71,7 @@ impl<'a> Broker<'a> {
             mediation: setup.mediation,
             handles,
             listener: Box::leak(listener.into()),
+            refusing: table::refusing(&setup.mediation),
             checker: Checker::new(&setup.plan, notes.path().as_deref()),
             locator: Locator::new(&setup.plan)?,
             surroundings: surroundings::of(setup),
@@ -100,7 +105,7 @@ impl<'a> Broker<'a> {
                 Err(_) => return,
             }
             broker.files.turns.end();
-            is_waiting = broker.files.is_waiting() || !broker.network.tethers.is_empty();
+            is_waiting = broker.files.is_waiting() || broker.network.is_waiting();
         }
         // The init ends the process once it has cleared up.
         loop {
@@ -115,6 +120,7 @@ impl<'a> Broker<'a> {
         self.files.fifo_readers.tend(self.listener, is_due);
         if is_due {
             self.tend_tethers();
+            self.tend_servers();
             self.last_tick = Instant::now();
         }
     }

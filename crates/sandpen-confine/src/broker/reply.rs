@@ -41,6 +41,7 @@ pub enum Because {
     KernelJudgesReads,
     KernelJudgesAddresses,
     ItOnlyLooks,
+    ItOnlyListens,
     ArgumentsAreFixed,
     TheHostJudges,
 }
@@ -58,6 +59,7 @@ impl Broker<'_> {
     /// - `KernelJudgesAddresses`: it binds or connects, and the network namespace and Landlock hold every rule on sockets.
     /// - `ItOnlyLooks`: it tells of a path or runs it, and changes nothing. The threat model promises neither that a
     ///   hidden file's status is secret, nor that a hidden program can't be run on purpose.
+    /// - `ItOnlyListens`: it listens, in a network that is the sandbox's own. The call is trapped just to be reported.
     /// - `ArgumentsAreFixed`: what was checked is a number in a register. For a process id, that process would have to end,
     ///   and the id go to another, in the moment between.
     /// - `TheHostJudges`: this is a VM's guest. What reaches beyond the VM is judged again by the broker outside it.
@@ -65,6 +67,7 @@ impl Broker<'_> {
         let is_left_to_kernel = match because {
             Because::KernelJudgesReads => !self.mediation.reads,
             Because::KernelJudgesAddresses => !self.mediation.sockets,
+            Because::ItOnlyListens => !self.mediation.guarded_network,
             _ => true,
         };
         if is_left_to_kernel { Ok(Reply::Kernel(Permit(()))) } else { Err(Errno::ACCESS) }

@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use rustix::io::Errno;
-use sandpen_policy::{Cause, FileDenial, Need};
+use sandpen_policy::{Cause, FileDenial, Need, Sign};
 
 use super::Broker;
 use super::caller::Caller;
@@ -27,6 +27,10 @@ impl Broker<'_> {
             let denial = FileDenial { need, path: path.into(), cause };
             self.tell(&Event::Denied { denial, session: caller.session() });
         }
+    }
+
+    pub fn notice(&self, caller: Caller, sign: Sign) {
+        self.tell(&Event::Noticed { sign, session: caller.session() });
     }
 
     /// If the launcher is gone, the init is about to end everything.

@@ -2,7 +2,7 @@
 
 use libc::*;
 
-use crate::compile::filter::Action::{self, Allow, Fail, Trap};
+use crate::compile::filter::Action::{self, Allow, Fail, Refuse, Trap};
 use crate::compile::mediation::Mediation;
 use crate::kernel::DRAFT_FD;
 
@@ -18,6 +18,15 @@ pub fn trap_if(holds: bool) -> Action {
 
 pub fn fail_if(holds: bool, errno: i32) -> Action {
     only_if(holds, || Fail(errno))
+}
+
+/// Fails the call, and tells the launcher where there is a broker to do so.
+pub fn refuse(mediation: &Mediation, errno: i32) -> Action {
+    if mediation.kernel.listener { Refuse(errno) } else { Fail(errno) }
+}
+
+pub fn unless_own_ipc(mediation: &Mediation) -> Action {
+    only_if(mediation.shared_host, || refuse(mediation, ENOSYS))
 }
 
 pub fn files(mediation: &Mediation) -> Action {
@@ -86,7 +95,7 @@ pub fn new_socket(mediation: &Mediation) -> Action {
     let inet = Action::if_bits(1, 0b1100, Fail(ESOCKTNOSUPPORT), inet);
     let netlink = only(&[NETLINK_ROUTE, NETLINK_SOCK_DIAG]);
     let families = [(AF_UNIX, made), (AF_INET, inet.clone()), (AF_INET6, inet), (AF_NETLINK, netlink)];
-    Action::switch(0, families.map(|(family, action)| (family as u32, action)), Fail(EAFNOSUPPORT))
+    Action::switch(0, families.map(|(family, action)| (family as u32, action)), refuse(mediation, EAFNOSUPPORT))
 }
 
 pub fn new_pair(mediation: &Mediation) -> Action {
@@ -94,7 +103,8 @@ pub fn new_pair(mediation: &Mediation) -> Action {
 }
 
 pub fn serving(mediation: &Mediation) -> Action {
-    trap_if(mediation.guarded_network || mediation.makes_sockets())
+    let has_own_loopback = mediation.kernel.listener && !mediation.shared_network;
+    trap_if(mediation.guarded_network || mediation.makes_sockets() || has_own_loopback)
 }
 
 pub fn socket_options(mediation: &Mediation) -> Action {
@@ -142,23 +152,24 @@ pub fn priority(mediation: &Mediation, of_one_process: u32) -> Action {
     only_if(mediation.shared_host, || Action::switch(0, [(of_one_process, unless_own(true, 1))], Fail(EPERM)))
 }
 
-pub fn device_requests() -> Action {
+pub fn device_requests(mediation: &Mediation) -> Action {
     const FIOSETOWN: u32 = 0x8901;
     const SIOCSPGRP: u32 = 0x8902;
     // Attribute flags, verity, encryption, and the inode's version: all work through a read-only descriptor.
     const FILE_ATTRIBUTES: [u32; 5] = [0x4008_6602, 0x401c_5820, 0x4080_6685, 0x800c_6613, 0x4008_7602];
     let typing = [TIOCSTI, TIOCLINUX, TIOCSETD].map(|request| request as u32);
-    let requests = typing.into_iter().chain([FIOSETOWN, SIOCSPGRP]).map(|request| (request, Fail(EPERM)));
+    let requests = typing.into_iter().chain([FIOSETOWN, SIOCSPGRP]).map(|request| (request, refuse(mediation, EPERM)));
     Action::switch(1, requests.chain(FILE_ATTRIBUTES.map(|request| (request, Fail(EOPNOTSUPP)))), Allow)
 }
 
-/// The broker must be able to read its callers' memory.
-pub fn stay_readable(mediation: &Mediation) -> Action {
-    only_if(mediation.kernel.listener, || Action::switch(0, [(PR_SET_DUMPABLE as u32, Fail(0))], Allow))
+/// The broker must be able to read its callers' memory. And it reports a program that misses its privileges.
+pub fn process_options(mediation: &Mediation) -> Action {
+    let options = [(PR_SET_DUMPABLE as u32, Fail(0)), (PR_GET_NO_NEW_PRIVS as u32, Trap)];
+    only_if(mediation.kernel.listener, || Action::switch(0, options, Allow))
 }
 
 /// It would get the calls in the broker's place.
 pub fn no_second_listener(mediation: &Mediation) -> Action {
     let flag = SECCOMP_FILTER_FLAG_NEW_LISTENER as i32;
-    only_if(mediation.kernel.listener, || Action::if_bits(1, flag, Fail(EBUSY), Allow))
+    only_if(mediation.kernel.listener, || Action::if_bits(1, flag, Refuse(EBUSY), Allow))
 }

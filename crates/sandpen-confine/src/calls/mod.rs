@@ -41,6 +41,7 @@ pub enum Call {
     Send { fd: i32, message: Message, flags: i32 },
     SignalGroup { target: i32, signal: i32 },
     ReachProcess { target: i32 },
+    AskForPrivileges,
 }
 
 impl Call {

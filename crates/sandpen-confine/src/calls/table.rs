@@ -43,7 +43,12 @@ pub fn filter(mediation: &Mediation) -> Vec<sock_filter> {
     let actions = rows().map(|row| (row.number as u32, (row.action)(mediation)));
     let mut calls: Vec<_> = actions.filter(|(_, action)| *action != Action::Allow).collect();
     calls.sort_unstable_by_key(|(number, _)| *number);
-    filter::program(&calls, FIRST_UNKNOWN)
+    filter::program(&calls, FIRST_UNKNOWN, mediation.kernel.listener)
+}
+
+/// The rows by which the broker may get a call only to refuse it.
+pub fn refusing(mediation: &Mediation) -> Vec<(&'static Row, Action)> {
+    rows().map(|row| (row, (row.action)(mediation))).filter(|(_, action)| action.may_refuse()).collect()
 }
 
 pub fn decode(number: i64, arguments: Arguments) -> Option<Call> {
@@ -97,6 +102,7 @@ const TRAPPED: &[&[Row]] = rows! {
     SYS_kill => unscoped_signal, |[a, b, ..]| killing(a as i32, b as i32);
     SYS_tkill | SYS_rt_sigqueueinfo => unscoped_signal, |[a, ..]| reaching(a);
     SYS_tgkill | SYS_rt_tgsigqueueinfo => unscoped_signal, |[_, b, ..]| reaching(b);
+    SYS_prctl => process_options, |_| Call::AskForPrivileges;
     SYS_fcntl => signal_owner, |[_, _, c, ..]| reaching(c);
     SYS_prlimit64 => |m| unless_own(m.kernel.listener, 0), |[a, ..]| reaching(a);
     SYS_sched_setaffinity | SYS_sched_setparam => |m| unless_own(m.shared_host, 0), |[a, ..]| reaching(a);
@@ -132,21 +138,21 @@ const OLDER: &[&[Row]] = &[];
 
 #[rustfmt::skip]
 const REFUSED: &[&[Row]] = rows! {
-    SYS_add_key | SYS_request_key | SYS_keyctl | SYS_bpf | SYS_perf_event_open => |_| Action::Fail(EPERM);
-    SYS_userfaultfd | SYS_syslog | SYS_setns | SYS_open_by_handle_at | SYS_fanotify_init => |_| Action::Fail(EPERM);
+    SYS_add_key | SYS_request_key | SYS_keyctl | SYS_bpf | SYS_perf_event_open => |m| refuse(m, EPERM);
+    SYS_userfaultfd | SYS_syslog | SYS_setns | SYS_open_by_handle_at | SYS_fanotify_init => |m| refuse(m, EPERM);
     // Their arguments are out of the filter's sight. Programs fall back to older calls.
-    SYS_clone3 | SYS_io_uring_setup => |_| Action::Fail(ENOSYS);
+    SYS_clone3 => |_| Action::Fail(ENOSYS);
+    SYS_io_uring_setup => |m| refuse(m, ENOSYS);
     SYS_openat2 => |m| fail_if(m.files || m.metadata && m.kernel.landlock < 3, ENOSYS);
-    SYS_clone | SYS_unshare => |_| Action::if_bits(0, CLONE_NEWUSER, Action::Fail(EPERM), Action::Allow);
-    SYS_ioctl => |_| device_requests();
-    SYS_prctl => stay_readable;
+    SYS_clone | SYS_unshare => |m| Action::if_bits(0, CLONE_NEWUSER, refuse(m, EPERM), Action::Allow);
+    SYS_ioctl => device_requests;
     SYS_seccomp => no_second_listener;
     // The broker would act past a program's own Landlock rules, so it is told that it can't have any.
-    SYS_landlock_create_ruleset => |m| fail_if(m.files || m.sockets, EOPNOTSUPP);
+    SYS_landlock_create_ruleset => |m| if m.files || m.sockets { refuse(m, EOPNOTSUPP) } else { Action::Allow };
     // Without a namespace, these are shared with the host.
-    SYS_shmget | SYS_shmat | SYS_shmctl | SYS_mq_open | SYS_mq_unlink => |m| fail_if(m.shared_host, ENOSYS);
-    SYS_semget | SYS_semop | SYS_semtimedop | SYS_semctl => |m| fail_if(m.shared_host, ENOSYS);
-    SYS_msgget | SYS_msgsnd | SYS_msgrcv | SYS_msgctl => |m| fail_if(m.shared_host, ENOSYS);
+    SYS_shmget | SYS_shmat | SYS_shmctl | SYS_mq_open | SYS_mq_unlink => unless_own_ipc;
+    SYS_semget | SYS_semop | SYS_semtimedop | SYS_semctl => unless_own_ipc;
+    SYS_msgget | SYS_msgsnd | SYS_msgrcv | SYS_msgctl => unless_own_ipc;
     SYS_pidfd_send_signal => |m| fail_if(m.lacks_signal_scope(), ENOSYS);
 };
 

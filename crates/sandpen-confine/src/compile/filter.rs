@@ -3,9 +3,9 @@
 use libc::sock_filter;
 
 #[cfg(target_arch = "x86_64")]
-const ARCHITECTURE: u32 = 0xc000_003e;
+pub const ARCHITECTURE: u32 = 0xc000_003e;
 #[cfg(target_arch = "aarch64")]
-const ARCHITECTURE: u32 = 0xc000_00b7;
+pub const ARCHITECTURE: u32 = 0xc000_00b7;
 
 /// Each test starts with the position of the argument that it looks at.
 #[derive(Clone, Debug, PartialEq)]
@@ -15,6 +15,8 @@ pub enum Action {
     Trap,
     /// With error 0 the call seems to succeed.
     Fail(i32),
+    /// The same, but by way of the broker, which reports it. For what a program may not be able to do without.
+    Refuse(i32),
     IfBits(u32, i32, Box<[Action; 2]>),
     IfNull(u32, Box<[Action; 2]>),
     /// Compares the low half only, as the kernel does for an `int`.
@@ -36,12 +38,35 @@ impl Action {
         Self::Switch(argument, cases.into_iter().collect(), otherwise.into())
     }
 
+    pub fn may_refuse(&self) -> bool {
+        match self {
+            Self::IfBits(_, _, ways) | Self::IfNull(_, ways) => ways.iter().any(Self::may_refuse),
+            Self::Switch(_, cases, otherwise) => cases.iter().any(|case| case.1.may_refuse()) || otherwise.may_refuse(),
+            action => matches!(action, Self::Refuse(_)),
+        }
+    }
+
+    /// The error, if these arguments lead to a `Refuse`. It takes the same way as `code`.
+    pub fn refusal(&self, arguments: &[u64; 6]) -> Option<i32> {
+        let value = |argument: &u32| arguments[*argument as usize];
+        let next = match self {
+            Self::Refuse(errno) => return Some(*errno),
+            Self::Allow | Self::Trap | Self::Fail(_) => return None,
+            Self::IfBits(argument, bits, ways) => &ways[usize::from(value(argument) as i32 & bits == 0)],
+            Self::IfNull(argument, ways) => &ways[usize::from(value(argument) != 0)],
+            Self::Switch(argument, cases, otherwise) => {
+                cases.iter().find(|case| case.0 == value(argument) as u32).map_or(&**otherwise, |case| &case.1)
+            }
+        };
+        next.refusal(arguments)
+    }
+
     pub fn code(&self) -> Code {
         let test_at = |offset, test| [vec![load(offset)], test].concat();
         let low = |argument: &u32| 16 + 8 * argument;
         match self {
             Self::Allow => end(libc::SECCOMP_RET_ALLOW),
-            Self::Trap => end(libc::SECCOMP_RET_USER_NOTIF),
+            Self::Trap | Self::Refuse(_) => end(libc::SECCOMP_RET_USER_NOTIF),
             Self::Fail(errno) => end(libc::SECCOMP_RET_ERRNO | *errno as u32),
             Self::IfBits(argument, bits, ways) => {
                 test_at(low(argument), branch(libc::BPF_JSET, *bits as u32, ways[0].code(), ways[1].code()))
@@ -56,10 +81,12 @@ impl Action {
 }
 
 /// The whole filter. `calls` are sorted by number, and those from `first_unknown` on don't exist.
-pub fn program(calls: &[(u32, Action)], first_unknown: u32) -> Code {
+/// With a broker, that ends a program of another architecture, and says so.
+pub fn program(calls: &[(u32, Action)], first_unknown: u32, has_broker: bool) -> Code {
+    let foreign = if has_broker { Action::Trap.code() } else { end(libc::SECCOMP_RET_KILL_PROCESS) };
     let unknown = Action::Fail(libc::ENOSYS).code();
     let native = [vec![load(0)], branch(libc::BPF_JGE, first_unknown, unknown, search(calls))].concat();
-    [vec![load(4)], branch(libc::BPF_JEQ, ARCHITECTURE, native, end(libc::SECCOMP_RET_KILL_PROCESS))].concat()
+    [vec![load(4)], branch(libc::BPF_JEQ, ARCHITECTURE, native, foreign)].concat()
 }
 
 /// A binary search: the kernel runs the filter for every call number when it is installed.

@@ -155,6 +155,9 @@ fn watch(handles: &Handles, spawner_ended: &OwnedFd, broker: Option<&Mutex<Broke
                 broker.into_iter().for_each(|broker| Broker::end_steps(broker, command));
                 Ok(None)
             }
+            Ok((Wanted::Entry(path), _)) => {
+                rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).map(Some)
+            }
             Err(_) => return,
         };
         let errno = made.as_ref().err().map(|errno| errno.raw_os_error());

@@ -8,6 +8,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 use std::sync::mpsc;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
@@ -25,6 +26,10 @@ use crate::{Doing, Step, processes};
 
 /// The threads of the init and the spawner, which count against the user's limit on processes.
 const OWN_THREADS: u64 = 4;
+/// How long what a command leaves behind gets to end by itself, as one that was just signalled does.
+const LAST_MOMENTS: Duration = Duration::from_millis(50);
+const MOST_NAMED: usize = 32;
+const LONGEST_LINE: usize = 2048;
 
 pub fn run(setup: &Setup, handles: &Handles, strict: Option<Ruleset>, init: Channel) {
     let children = match confine(setup, handles, strict, &init) {
@@ -86,6 +91,7 @@ fn confine(setup: &Setup, handles: &Handles, strict: Option<Ruleset>, init: &Cha
 struct Running {
     id: u64,
     terminal: Option<OwnedFd>,
+    is_last: bool,
 }
 
 struct Spawner<'a> {
@@ -124,9 +130,11 @@ impl<'a> Spawner<'a> {
             let pid = pid.as_raw_pid();
             let news = match status.stopping_signal() {
                 Some(signal) => self.running.get(&pid).map(|command| (command.id, Progress::Stopped { signal })),
-                None => {
-                    self.running.remove(&pid).map(|command| (command.id, Progress::Ended { status: status.as_raw() }))
-                }
+                None => self.running.remove(&pid).map(|command| {
+                    let is_alone = command.is_last && self.running.is_empty();
+                    let left_running = if is_alone { left_running() } else { Vec::new() };
+                    (command.id, Progress::Ended { status: status.as_raw(), left_running })
+                }),
             };
             news.map_or(Ok(()), |news| self.handles.commands.send(&news, &[]))?;
         }
@@ -166,10 +174,11 @@ impl<'a> Spawner<'a> {
             let _ = rustix::process::setsid();
             let _ = rustix::process::ioctl_tiocsctty(terminal);
         }
+        let is_last = spec.is_last;
         let ordered = self.program(spec, fds).and_then(|program| self.orders.send(program).ok());
         match ordered.and_then(|()| self.starts.recv().ok()).unwrap_or(Err(Errno::INVAL)) {
             Ok(pid) => {
-                self.running.insert(pid, Running { id, terminal });
+                self.running.insert(pid, Running { id, terminal, is_last });
                 Progress::Started { pid }
             }
             Err(errno) => Progress::NotStarted { errno: errno.raw_os_error() },
@@ -199,6 +208,34 @@ impl<'a> Spawner<'a> {
             processes: self.setup.process_rlimit.map(|most| u64::from(most) + OWN_THREADS),
         })
     }
+}
+
+/// The command lines of the processes that no running command accounts for. With none, it costs one call.
+fn left_running() -> Vec<String> {
+    let began = Instant::now();
+    while began.elapsed() < LAST_MOMENTS {
+        match rustix::process::wait(WaitOptions::NOHANG) {
+            Ok(Some(_)) => {}
+            Ok(None) => std::thread::sleep(Duration::from_millis(1)),
+            Err(_) => return Vec::new(),
+        }
+    }
+    let members = processes::descendants(std::process::id() as i32);
+    // What these have started goes with them.
+    let tops = members.iter().filter(|member| member.parent == std::process::id() as i32);
+    let leader = |top| {
+        // A shell that only waits has its parent's command line, which says little.
+        let child = |parent: &&processes::Member| {
+            let is_copy = processes::is_unchanged_fork(parent.pid);
+            members.iter().find(|member| is_copy && member.parent == parent.pid)
+        };
+        std::iter::successors(Some(top), child).last()
+    };
+    let line =
+        |pid| processes::arguments(pid).join("\0".as_ref()).to_string_lossy().chars().take(LONGEST_LINE).collect();
+    let lines = tops.filter_map(leader).map(|member| line(member.pid));
+    // One that has ended has none.
+    lines.filter(|line: &String| !line.is_empty()).take(MOST_NAMED).collect()
 }
 
 /// Kills a command's session and group, and whatever still descends from a member of them.

@@ -48,6 +48,7 @@ pub struct Listener(OwnedFd);
 pub struct Trapped {
     pub id: u64,
     pub thread: i32,
+    pub architecture: u32,
     pub number: i64,
     pub args: [u64; 6],
 }
@@ -79,7 +80,13 @@ impl Listener {
         let mut call: libc::seccomp_notif = unsafe { std::mem::zeroed() };
         // SAFETY: RECV takes a `seccomp_notif`.
         unsafe { self.request(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call) }?;
-        Ok(Trapped { id: call.id, thread: call.pid as i32, number: call.data.nr.into(), args: call.data.args })
+        Ok(Trapped {
+            id: call.id,
+            thread: call.pid as i32,
+            architecture: call.data.arch,
+            number: call.data.nr.into(),
+            args: call.data.args,
+        })
     }
 
     /// Fails only if the caller is gone, so nobody is left to tell.

@@ -12,15 +12,12 @@ use std::{io, net};
 
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 
-use crate::context::{Context, Undelivered};
+use crate::context::{Context, SocketMaker, Undelivered};
 use direct::Announced;
 
 /// An error such as EMFILE comes back at once, and would spin the loop.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(20);
 const BACKLOG: i32 = 4096;
-
-/// Makes an unconnected TCP socket inside the sandbox's network, of the family of this address. It may block.
-pub type SocketMaker = Arc<dyn Fn(net::SocketAddr) -> io::Result<net::TcpStream> + Send + Sync>;
 
 /// A socket that the back end bound where the sandbox can reach it, and what to serve on it. It need not listen yet.
 pub enum Listener {

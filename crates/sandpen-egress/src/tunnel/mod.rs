@@ -27,7 +27,7 @@ const WAIT_FOR_REQUEST: Duration = Duration::from_millis(250);
 /// Dials at once, since the server may speak first. Only port 80 behind a proxy waits for the client.
 pub(crate) async fn open(context: &Context, destination: &Destination) -> Result<Option<Server>, Refusal> {
     let proxy = context.upstream.proxy_for(destination, Purpose::PlainHttp);
-    if destination.port == 80 && !matches!(proxy, Ok(None)) {
+    if destination.port == 80 && !matches!(proxy, Ok(None)) && context.addresses_inside(destination).is_empty() {
         return context.authorize(destination).map(|()| None);
     }
     dial(context, destination, Purpose::Tunnel).await.map(Some)

@@ -12,6 +12,8 @@ pub enum Need {
     Read,
     Change,
     Create,
+    /// To write a file that is missing. One that is there would do too.
+    Fill,
     /// Tools ask for a folder whose parent may be missing, and then for that parent.
     MakeFolder,
     /// To put a new entry there, whether or not there is one.
@@ -22,14 +24,14 @@ pub enum Need {
 
 impl Need {
     pub fn creates(self) -> bool {
-        matches!(self, Self::Create | Self::MakeFolder | Self::Replace)
+        matches!(self, Self::Create | Self::Fill | Self::MakeFolder | Self::Replace)
     }
 
     pub fn access(self) -> Access {
         match self {
             Self::Read => Access::Read,
             Self::Connect => Access::Connect,
-            Self::Change | Self::Create | Self::MakeFolder | Self::Replace | Self::Remove => Access::Write,
+            Self::Change | Self::Create | Self::Fill | Self::MakeFolder | Self::Replace | Self::Remove => Access::Write,
         }
     }
 }

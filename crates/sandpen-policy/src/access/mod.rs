@@ -3,6 +3,8 @@
 pub mod denial;
 pub mod describe;
 mod fix;
+pub mod sign;
+mod ways;
 pub mod why;
 
 use std::path::Path;

@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::catalog::SYSTEM_SECRETS;
 use crate::files::present;
 use crate::pattern::wildcard;
-use crate::{Access, BUILT_IN, Backend, Checker, Effect, Plan, Reason, Rule};
+use crate::{Access, BUILT_IN, Backend, Cause, Checker, Effect, Plan, Reason, Rule};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Answer {
@@ -35,10 +35,12 @@ impl Plan {
         }
         // Where the sandbox has its own folder, the host's links there mean nothing.
         let own = |rule: &Rule| matches!(rule.effect, Effect::Temp) || path.starts_with("/proc");
+        let mut by_absent_link = None;
         let path = match self.rules.decide(Access::Read, path).0 {
             Some(rule) if plain && own(rule) => path.components().collect(),
             _ => {
                 let found = crate::resolve(path);
+                by_absent_link = self.way_by_absent_link(&found);
                 let mut links = found.links.into_iter().map(|link| link.path);
                 links.find(|link| self.rules.pattern_against(access, link).is_some()).unwrap_or(found.path)
             }
@@ -53,7 +55,12 @@ impl Plan {
             }
             _ => verdict.cause(access, &path),
         };
-        let fix = self.fix(&cause, access, &path, false);
+        if let Some(way) = by_absent_link.as_ref().filter(|_| verdict.allowed) {
+            let cause = Cause { grantable: true, ..Cause::fixed("the sandbox doesn't have a link on the way") };
+            let fix = way.ancestors().find(|at| at.exists()).and_then(|at| self.fix(&cause, Access::Read, at, false));
+            return Answer::new(false, cause.rule, cause.layer, fix);
+        }
+        let fix = self.fix(&cause, access, by_absent_link.as_ref().unwrap_or(&path), false);
         Answer::new(verdict.allowed, cause.rule, cause.layer, fix)
     }
 

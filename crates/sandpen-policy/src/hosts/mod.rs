@@ -2,12 +2,14 @@
 
 mod address;
 mod intranet;
+mod listening;
 mod name;
 mod pattern;
 mod rules;
 
 pub use address::AddressClass;
 pub use intranet::Intranet;
+pub use listening::Listening;
 pub use name::{Destination, Host, HostError};
 pub use pattern::HostPattern;
 pub use rules::{HostRules, HostVerdict};

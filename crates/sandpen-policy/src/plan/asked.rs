@@ -11,7 +11,7 @@ use crate::layers::{Layer, Source};
 use crate::pattern::{Pattern, spread};
 use crate::resolve::Resolved;
 use crate::text::other_spellings;
-use crate::{Effect, Error, Found, Reason, Result, Rule, Rules};
+use crate::{Effect, Error, Found, Mode, Reason, Result, Rule, Rules};
 
 /// How many paths a notice lists.
 const SHOWN: usize = 6;
@@ -171,9 +171,28 @@ impl Builder<'_> {
                 self.locate(layer, path)?;
                 self.profile_paths(layer, path, effect)
             }
+            None if effect == Effect::Write && layer.source == Source::Flags => {
+                let full = self.locate(layer, path)?;
+                self.note_new_folder(path, &full);
+                vec![full]
+            }
             None => vec![self.locate(layer, path)?],
         };
         paths.iter().try_for_each(|path| self.grant(layer, path, effect, firm))
+    }
+
+    /// In the workspace, commands can make the folder themselves.
+    fn note_new_folder(&mut self, named: &Path, full: &Path) {
+        let found = self.resolve(full);
+        let is_folder = named.to_string_lossy().ends_with(std::path::is_separator);
+        let is_writable = self.is_hostile(found.path.parent().unwrap_or(full)) && self.plan.mode != Mode::ReadOnly;
+        if is_folder
+            && !is_writable
+            && !self.through_hostile_link(&found)
+            && found.path.parent().is_some_and(Path::is_dir)
+        {
+            self.plan.new_folders.push(found.path.into());
+        }
     }
 
     fn grant(&mut self, layer: &Layer, path: &Path, mut effect: Effect, firm: &Rules) -> Result<()> {
@@ -218,6 +237,7 @@ impl Builder<'_> {
             (Found::Nothing, Effect::Cache) => effect = Effect::Private,
             // The grant only lifts the guard, in a folder that is writable as it is.
             (Found::Nothing, Effect::Write) if self.are_settings(&found.path) => {}
+            (Found::Nothing, Effect::Write) if self.plan.new_folders.iter().any(|new| *new == found.path) => {}
             (Found::Nothing, _) => {
                 self.plan.notices.push(format!("{} does not exist, so it is not granted", path.display()));
                 return Ok(());

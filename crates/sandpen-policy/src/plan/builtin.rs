@@ -169,7 +169,8 @@ impl Builder<'_> {
                     .is_some_and(|rule| rule.reason == Reason::Asked && rule.effect == Effect::Read);
                 let effect =
                     if is_granted && self.plan.home.starts_with(&folder) { Effect::Read } else { Effect::Closed };
-                self.plan.rules.add(Rule::built_in(folder, Found::Folder, effect, Reason::System));
+                let found = if folder.exists() && !folder.is_dir() { Found::File } else { Found::Folder };
+                self.plan.rules.add(Rule::built_in(folder, found, effect, Reason::System));
             }
             self.plan.rules.add(Rule::built_in(path.into(), Found::Folder, Effect::Temp, Reason::Private));
         }

@@ -62,6 +62,8 @@ pub struct Plan {
     /// For the launcher to furnish.
     #[serde(skip)]
     pub state_folders: Vec<crate::profiles::StateFolder>,
+    /// The folders that flags grant with a `/` at the end. The launcher makes those that are missing.
+    pub new_folders: Vec<OsString>,
     pub env: BTreeMap<OsString, OsString>,
     pub open_network: bool,
     pub egress: egress::Egress,
@@ -162,6 +164,7 @@ impl Plan {
             link_caches: Vec::new(),
             aliases: Vec::new(),
             state_folders: Vec::new(),
+            new_folders: Vec::new(),
             env: BTreeMap::new(),
             open_network: policy.open_network(),
             egress: egress::Egress::default(),

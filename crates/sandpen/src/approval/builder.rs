@@ -40,4 +40,10 @@ impl Builder {
         self.hooks.watcher = Some(Arc::new(tell));
         self
     }
+
+    /// The same for the hints that can't wait for a command's end, such as that of a server which nothing reaches.
+    pub fn on_hint(mut self, tell: impl Fn(&crate::Hint) + Send + Sync + 'static) -> Self {
+        self.hooks.hint_watcher = Some(Arc::new(tell));
+        self
+    }
 }

@@ -33,7 +33,7 @@ pub struct Warden {
 
 impl Warden {
     pub fn new(first: Arc<Running>, terms: Terms) -> Result<Self, Error> {
-        terms.hooks.watcher.iter().for_each(|watcher| first.journal.set_watcher(watcher.clone()));
+        first.journal.set_watchers(terms.hooks.watcher.clone(), terms.hooks.hint_watcher.clone());
         Ok(Self {
             #[cfg(feature = "gate")]
             gate: commands::Gated::of(&terms, &first.journal.plan)?,

@@ -1,11 +1,15 @@
 //! What a back end is started with.
 
 use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io;
+use std::path::PathBuf;
 
-use sandpen_policy::{Backend, Machine, Plan};
+use sandpen_policy::files::present;
+use sandpen_policy::{Backend, Machine, Plan, output_path};
 
-use crate::Error;
 use crate::terms::Terms;
+use crate::{Error, ErrorKind};
 
 /// The part of a sandbox's `Terms` that a back end may know.
 pub struct Context<'a> {
@@ -36,9 +40,29 @@ impl<'a> Context<'a> {
     pub fn plan(&self, backend: Backend, broker: bool) -> Result<Plan, Error> {
         let Terms { policy, machine, request, .. } = self.terms;
         let mut plan = Plan::of(policy, machine, request, broker)?;
+        if !self.only_looking && self.make_granted(&plan)? {
+            plan = Plan::of(policy, machine, request, broker)?;
+        }
         plan.backend = backend;
+        plan.keep_ways_in(self.argv);
         plan.state_folders.iter().try_for_each(|folder| folder.furnish())?;
         Ok(plan)
+    }
+
+    /// Only what exists can be granted. True if anything was made.
+    fn make_granted(&self, plan: &Plan) -> Result<bool, Error> {
+        let Terms { machine, request, .. } = self.terms;
+        let files = request.new_files.iter().map(|file| output_path(machine, request, file).map(|path| (path, false)));
+        let folders = plan.new_folders.iter().map(|folder| Ok((folder.into(), true)));
+        let mut missing: Vec<(PathBuf, bool)> = folders.chain(files).collect::<Result<_, _>>()?;
+        missing.retain(|(path, _)| !present(path));
+        for (path, is_folder) in &missing {
+            let made = if *is_folder { fs::create_dir(path) } else { File::create_new(path).map(drop) };
+            if let Some(cause) = made.err().filter(|cause| cause.kind() != io::ErrorKind::AlreadyExists) {
+                return Err(Error::new(ErrorKind::Io, format!("cannot make {}: {cause}", path.display())));
+            }
+        }
+        Ok(!missing.is_empty())
     }
 
     pub fn wanted_backend(&self) -> Backend {

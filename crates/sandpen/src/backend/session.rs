@@ -38,6 +38,11 @@ pub trait Session: Send + Sync {
     /// Ends the steps of what commands have left in the background.
     fn end_background_steps(&self) {}
 
+    /// Whether one of the sandbox's own folders, which lie over the host's, has this path.
+    fn has_entry(&self, _: &std::path::Path) -> bool {
+        false
+    }
+
     /// Starts a further session under a plan with more paths, and fits the plan to the back end. It shares this one's
     /// temp folders and network, and stops with it. Only for a context that takes grants.
     fn widen(&self, plan: &mut Plan) -> Result<Box<dyn Session>, Error> {

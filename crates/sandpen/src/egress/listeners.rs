@@ -5,7 +5,9 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket};
 use std::sync::Arc;
 
-use sandpen_egress::{Gateway, Inside, Listener, SocketMaker};
+use sandpen_egress::{Gateway, Inside, Listener, OwnServers, SocketMaker};
+use sandpen_policy::Backend;
+use sandpen_policy::hosts::Listening;
 use socket2::Socket;
 
 use super::Served;
@@ -24,6 +26,16 @@ pub enum Network {
     Own { traps_connect: bool },
     /// The host's loopback, which other users reach too.
     Shared,
+}
+
+impl Network {
+    /// Whether the gateway can reach the sandbox's servers, and tell them from all others.
+    pub fn leads_back(self, backend: Backend) -> bool {
+        match self {
+            Self::Own { traps_connect } => traps_connect && backend != Backend::Microvm,
+            Self::Shared => backend == Backend::Landlock,
+        }
+    }
 }
 
 pub struct Addresses {
@@ -57,6 +69,18 @@ impl Listeners {
     #[cfg(target_os = "macos")]
     pub fn shared_proxy_port(&self) -> Option<u16> {
         Some(self.shared_proxy.as_ref()?.0.local_addr().ok()?.port())
+    }
+
+    pub fn own_servers(&self, sandbox: &Arc<dyn Served>) -> Option<OwnServers> {
+        let (journal, is_shared) = (sandbox.journal().clone(), self.network == Network::Shared);
+        let is_own = move |address: SocketAddr| {
+            let own = journal.visit(address.port());
+            let is_ours = |inode| own.iter().any(|own| own.inode == inode && !(own.only_ipv6 && address.is_ipv4()));
+            // While that one listens, the kernel lets no other have the address.
+            !is_shared || Listening::all().iter().any(|server| server.may_take(address) && is_ours(server.inode))
+        };
+        let leads_back = self.network.leads_back(sandbox.journal().plan.backend);
+        leads_back.then(|| OwnServers { socket: socket_maker(sandbox), is_own: Arc::new(is_own) })
     }
 
     pub fn open(mut self, gateway: &Gateway, sandbox: &Arc<dyn Served>) -> Result<Addresses, Error> {
@@ -115,12 +139,16 @@ fn allowed_ports(sandbox: &dyn Served) -> BTreeSet<u16> {
     ports.filter(|port| !egress.published.contains(port)).collect()
 }
 
-fn publish(port: u16, sandbox: &Arc<dyn Served>) -> Result<Vec<Listener>, Error> {
+fn socket_maker(sandbox: &Arc<dyn Served>) -> SocketMaker {
     let sandbox = Arc::downgrade(sandbox);
-    let inside: SocketMaker = Arc::new(move |address| {
+    Arc::new(move |address| {
         let sandbox = sandbox.upgrade().ok_or(io::ErrorKind::NotConnected)?;
         sandbox.socket(address.is_ipv6(), false).map(Into::into)
-    });
+    })
+}
+
+fn publish(port: u16, sandbox: &Arc<dyn Served>) -> Result<Vec<Listener>, Error> {
+    let inside = socket_maker(sandbox);
     let socket = TcpListener::bind((LOCALHOST, port)).map_err(|cause| {
         Error::new(ErrorKind::Io, format!("cannot publish port {port} on the host's loopback: {cause}"))
     })?;

@@ -145,6 +145,7 @@ fn start(state: &mut State, sandbox: &Arc<dyn Served>) -> Result<(), Error> {
                 }
                 event => journal.recorder().record_event(event).map_err(io::Error::other),
             });
+            config.own_servers = listeners.own_servers(sandbox);
             config.max_connections = connection_limit();
             let gateway = Gateway::start(*config)?;
             let addresses = listeners.open(&gateway, sandbox)?;

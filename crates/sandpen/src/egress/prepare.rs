@@ -46,6 +46,9 @@ impl Egress {
             let mut config = Config::new(plan.egress.hosts.clone(), Arc::new(|_| Ok(())));
             (config.secrets, config.trust, config.launcher) = (secrets.clone(), trust.into(), launcher);
             config.own_names = resolver_files::adapt(plan, network, is_needed);
+            if !network.leads_back(plan.backend) {
+                inside.keep_from_proxy(&config.own_names);
+            }
             config.has_search_list = !is_needed || network == Network::Shared;
             State::Waiting(config.into(), listeners)
         };

@@ -48,7 +48,11 @@ fn hosts_file(text: &str, own_name: Option<&str>, rules: &HostRules, only_allowe
         for name in words.filter(|name| *name != "localhost" || address.is_ipv6()) {
             let is_allowed = name.parse().is_ok_and(|host: Host| !host.is_localhost() && rules.may_reach(&host));
             let is_boilerplate = name.starts_with("ip6-") || Some(name) == own_name;
-            if is_boilerplate || !is_allowed && is_own {
+            if Some(name) == own_name && !address.is_loopback() && !only_allowed {
+                // Containers give their name the address of a network that the sandbox doesn't have.
+                kept += &format!("127.0.0.1 {name}\n");
+                differs = true;
+            } else if is_boilerplate || !is_allowed && is_own {
                 kept += &format!("{address} {name}\n");
             } else {
                 differs |= is_allowed || !only_allowed;
@@ -80,6 +84,7 @@ mod tests {
         let text = "127.0.0.1 localhost A.test app.test\r\n192.0.2.1 b.test\r\n";
         assert_eq!(hosts_file(text, None, &rules, false).unwrap(), "127.0.0.1 localhost\n127.0.0.1 app.test\n");
         assert_eq!(hosts_file(text, None, &rules, true), hosts_file(text, None, &rules, false));
+        assert!(hosts_file("192.0.2.1 box\n", Some("box"), &rules, false).unwrap().ends_with("127.0.0.1 box\n"));
         assert_eq!(hosts_file("192.0.2.1 b.test\n", None, &rules, true), None);
     }
 

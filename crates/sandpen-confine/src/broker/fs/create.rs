@@ -69,6 +69,15 @@ impl<'a> Broker<'a> {
     }
 
     pub fn make_folder(&mut self, caller: Caller, at: At, mode: u32) -> Result<Reply> {
+        // The launcher has made it in the command's place, since only what exists can be granted.
+        let plan = self.plan;
+        let is_waiting = |place: Place| {
+            plan.new_folders.iter().any(|new| *new == place.path)
+                && place.path.read_dir().is_ok_and(|mut entries| entries.next().is_none())
+        };
+        if !plan.new_folders.is_empty() && self.place_of(caller, at, false, Need::MakeFolder).is_some_and(is_waiting) {
+            return Ok(OK);
+        }
         let Some((place, verdict)) = self.vacancy(caller, at, true)? else {
             return self.let_kernel_go_on(Because::LandlockJudgesTheWrite);
         };

@@ -82,7 +82,10 @@ impl Broker<'_> {
             }
             return match self.open_draft(caller, &place, &verdict, open) {
                 Some(reply) => reply,
-                None => Err(self.deny(caller, need, &place.path, verdict.cause(Access::Write, &place.path))),
+                None => {
+                    let need = if creates && !open.is_exclusive() { Need::Fill } else { need };
+                    Err(self.deny(caller, need, &place.path, verdict.cause(Access::Write, &place.path)))
+                }
             };
         }
         if creates || open.flags.contains(OFlags::TMPFILE) {

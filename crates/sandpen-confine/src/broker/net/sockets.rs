@@ -101,7 +101,13 @@ impl Broker<'_> {
 
     pub fn connect(&mut self, caller: Caller, fd: i32, address: Span) -> Result<Reply> {
         let asked = read_address(caller, address)?;
-        let Some(address) = self.destination(caller, fd, &asked)? else {
+        let destination = self.destination(caller, fd, &asked);
+        let stays_inside = match &destination {
+            Ok(address) if !self.mediation.shared_network => address.as_ref().is_none_or(|it| it.bytes == asked),
+            other => matches!(other, Err(Errno::CONNREFUSED)),
+        };
+        parse(&asked).filter(|_| stays_inside).into_iter().for_each(|to| self.note_client(caller, fd, to));
+        let Some(address) = destination? else {
             return self.let_kernel_go_on(Because::KernelJudgesAddresses);
         };
         let socket = self.socket(caller, fd)?;
@@ -195,6 +201,10 @@ impl Broker<'_> {
     }
 
     pub fn listen(&mut self, caller: Caller, fd: i32, backlog: i32) -> Result<Reply> {
+        if !self.mediation.guarded_network && !self.mediation.makes_sockets() {
+            self.socket(caller, fd).iter().for_each(|socket| self.note_server(caller, socket));
+            return self.let_kernel_go_on(Because::ItOnlyListens);
+        }
         let socket = match self.socket(caller, fd) {
             // It listens already, or is connected.
             Err(Errno::ISCONN) => return Ok(OK),
@@ -206,6 +216,7 @@ impl Broker<'_> {
             self.note_stopped_servers();
         }
         rustix::net::listen(&socket, backlog)?;
+        self.note_server(caller, &socket);
         if guarded {
             self.own_port(&socket)?;
         }

@@ -92,7 +92,9 @@ impl Broker<'_> {
             Call::Connect { address, .. } => {
                 return read_address(caller, address).is_ok_and(|address| family_of(&address) == libc::AF_UNIX);
             }
-            Call::Close { .. } | Call::ReachProcess { .. } => return false,
+            Call::Close { .. } | Call::ReachProcess { .. } | Call::Listen { .. } | Call::AskForPrivileges => {
+                return false;
+            }
             _ => return true,
         };
         paths.iter().flatten().all(|path| {

@@ -156,8 +156,8 @@ impl Bridge {
     fn hear_of_qemu(&self) -> Option<String> {
         match self.outer.commands.receive::<(u64, Progress)>().map(|(news, _)| news.1) {
             Ok(Progress::Started { .. } | Progress::Stopped { .. }) => None,
-            Ok(Progress::Ended { status: 0 }) => Some("the guest shut down".into()),
-            Ok(Progress::Ended { status }) => {
+            Ok(Progress::Ended { status: 0, .. }) => Some("the guest shut down".into()),
+            Ok(Progress::Ended { status, .. }) => {
                 Some(format!("QEMU ended with {}", std::process::ExitStatus::from_raw(status)))
             }
             Ok(Progress::NotStarted { errno }) => {
@@ -261,6 +261,7 @@ impl Bridge {
                 Event::Changing(_) => outer.send(&self.owner_of_changes(), &[])?,
                 // What QEMU tries as it starts is no command's doing.
                 _ if !self.is_ready.load(Relaxed) => {}
+                Event::Noticed { .. } => {}
                 // It can't know for which command QEMU asked.
                 Event::Denied { denial, .. } => self.tell(&Event::Denied { denial, session: 0 }),
                 event => self.tell(&event),
@@ -309,6 +310,9 @@ impl Bridge {
                 ToHost::Progress(id, progress) => self.pass_progress(id, progress),
                 ToHost::Denied { denial, session } => {
                     lock(&self.events).send(&Event::Denied { denial, session }, &[]).ok()
+                }
+                ToHost::Noticed { sign, session } => {
+                    lock(&self.events).send(&Event::Noticed { sign, session }, &[]).ok()
                 }
                 ToHost::Connect { flow, destination } => self.tunnels.connect(flow, destination),
                 ToHost::Lookup { asker, bytes } => self.tunnels.look_up(asker, bytes),

@@ -98,6 +98,10 @@ pub enum ToHost {
         denial: FileDenial,
         session: i32,
     },
+    Noticed {
+        sign: sandpen_policy::Sign,
+        session: i32,
+    },
     /// Answered with `Routed`.
     Connect {
         flow: u64,

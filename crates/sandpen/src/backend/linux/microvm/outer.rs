@@ -87,6 +87,7 @@ pub fn start(setup: &Setup, parts: &Parts, caches: Option<OwnedFd>, history: Opt
             UnixStream::pair().and_then(|port| Ok((port, io::pipe()?))).doing("make QEMU's streams")?;
         let argv = arguments(&setup.plan, &sandpen_policy::resolve(&parts.qemu).path, &kernel, &runtime, kvm);
         let spec = Spec {
+            is_last: false,
             argv,
             env: vec![("PATH".into(), "/usr/bin:/bin".into())],
             cwd: "/".into(),

@@ -45,7 +45,7 @@ impl Process for Command {
                 Ok(Progress::Stopped { signal }) => {
                     self.foreground.iter().for_each(|job| job.stopped(signal, &self.remote))
                 }
-                Ok(Progress::Ended { status }) => {
+                Ok(Progress::Ended { status, .. }) => {
                     let status = ExitStatus::from_raw(status);
                     self.foreground.iter().for_each(|job| job.ended(status.signal()));
                     return Ok(Some(status));

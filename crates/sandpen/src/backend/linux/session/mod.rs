@@ -159,7 +159,13 @@ impl backend::Session for Session {
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         let heard = self.shared.watch(id, job.entry, &job.argv)?;
         let program = job.argv.first().cloned().unwrap_or_default();
-        let spec = Spec { argv: job.argv, env: job.env.into_iter().collect(), cwd: job.cwd.clone().into(), attachment };
+        let spec = Spec {
+            argv: job.argv,
+            env: job.env.into_iter().collect(),
+            cwd: job.cwd.clone().into(),
+            attachment,
+            is_last: job.foreground,
+        };
         // Unless the order itself is at fault, the sandbox is ending, and the wait below says why.
         let ordered = self.shared.order(&Order::Spawn { id, spec }, &job.streams);
         if let Some(cause) = ordered
@@ -198,6 +204,10 @@ impl backend::Session for Session {
 
     fn end_background_steps(&self) {
         lock(&self.later).iter().chain([&self.shared]).for_each(|shared| shared.end_steps(None));
+    }
+
+    fn has_entry(&self, path: &std::path::Path) -> bool {
+        self.shared.fetch(&Wanted::Entry(path.into())).is_ok()
     }
 
     fn widen(&self, plan: &mut Plan) -> Result<Box<dyn backend::Session>, Error> {

@@ -12,7 +12,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use sandpen_confine::channel::Channel;
 use sandpen_confine::protocol::{Attempt, Event, Order, Owner, Progress, Route, Wanted};
 use sandpen_history::{Parting, line_of, shell_line};
-use sandpen_policy::{Backend, FileDenial};
+use sandpen_policy::{Backend, FileDenial, Sign};
 
 use crate::backend::linux::host_processes;
 use crate::backend::linux::launch::Started;
@@ -122,6 +122,11 @@ impl Shared {
                 lock(&self.unplaced).push((session, denial));
                 self.place_denials();
             }
+            Event::Noticed { sign, session } => {
+                let is_it = |command: &&Watched| command.pid == session;
+                let command = lock(&self.watched).iter().flat_map(HashMap::values).find(is_it).map(|it| it.entry);
+                self.journal.noticed(sign, command);
+            }
             Event::StartupFileChanged(path) => self.journal.startup_file_changed(path.into()),
             Event::Connecting(attempt) => self.events.send(&self.route(attempt), &[])?,
             Event::Replacing(file) => self.events.send(&host_processes::is_running(&file), &[])?,
@@ -187,6 +192,9 @@ impl Shared {
         let ((id, progress), _) = self.commands.receive::<(u64, Progress)>()?;
         if let Some(watched) = lock(&self.watched).as_mut() {
             let command = watched.get_mut(&id).ok_or(io::ErrorKind::InvalidData)?;
+            if let Progress::Ended { left_running, .. } = &progress {
+                self.journal.noticed(Sign::LeftRunning(left_running.clone()), Some(command.entry));
+            }
             let (shared, entry, news, told) = (self.clone(), command.entry, command.news.clone(), progress.clone());
             // Apart, since the broker may be waiting for this thread. One command's steps end with its sandbox.
             let end_steps = move || {

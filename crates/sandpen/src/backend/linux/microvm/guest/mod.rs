@@ -131,6 +131,7 @@ impl Guest {
             match ready.iter().position(|fd| !fd.revents().is_empty()) {
                 Some(0) => match self.events.receive()?.0 {
                     Event::Denied { denial, session } => self.link.send(&ToHost::Denied { denial, session }),
+                    Event::Noticed { sign, session } => self.link.send(&ToHost::Noticed { sign, session }),
                     Event::Connecting(attempt) => self.events.send(&self.route(attempt), &[])?,
                     Event::Failed(failure) => self.link.send(&ToHost::Failed(failure)),
                     _ => {}
