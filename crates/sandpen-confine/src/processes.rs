@@ -5,6 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
 use rustix::process::WaitOptions;
+use sandpen_policy::guard::Program;
 
 use crate::sys::signals;
 
@@ -40,6 +41,10 @@ pub fn is_unchanged_fork(pid: i32) -> bool {
     let fields = stat.rsplit(|&byte| byte == b')').next().and_then(|fields| str::from_utf8(fields).ok());
     let flags = fields.and_then(|fields| fields.split_whitespace().nth(6)?.parse::<u32>().ok());
     flags.is_some_and(|flags| flags & FORKED_WITHOUT_EXEC != 0)
+}
+
+pub fn program_of(pid: i32) -> Program {
+    Program::new(arguments(pid))
 }
 
 pub fn descends_from(pid: i32, ancestor: i32) -> bool {

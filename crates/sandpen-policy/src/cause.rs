@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::guard::settings::Settings;
 use crate::rules::{BUILT_IN, Effect, Reason, Rule};
 
+const GIT: &str = "git guard: ";
 const SETTINGS: &str = "settings that decide what an agent, an editor or a tool runs on the host";
 
 /// A verdict in words.
@@ -17,13 +18,15 @@ pub struct Cause {
     pub layer: String,
     /// Whether a grant would be a fit answer. It is not for what is hidden or guarded on purpose.
     pub grantable: bool,
-    /// For settings, which the user may well want written: the path to grant.
+    /// For settings and a checkout's own hooks, which the user may well want written: the path to grant.
     pub lifted_by: Option<OsString>,
+    /// For a repository that a command made, as tests do: the folder to keep from the host.
+    pub kept_apart: Option<OsString>,
 }
 
 impl Cause {
     pub fn fixed(rule: impl Into<String>) -> Self {
-        Self { rule: rule.into(), layer: BUILT_IN.into(), grantable: false, lifted_by: None }
+        Self { rule: rule.into(), layer: BUILT_IN.into(), grantable: false, lifted_by: None, kept_apart: None }
     }
 
     /// The grant is of one skill or plug-in, which may have several files.
@@ -33,7 +36,11 @@ impl Cause {
     }
 
     pub fn git(what: &str) -> Self {
-        Self::fixed(format!("git guard: {what}"))
+        Self::fixed(format!("{GIT}{what}"))
+    }
+
+    pub fn is_gits(&self) -> bool {
+        self.rule.starts_with(GIT)
     }
 
     pub fn of(rule: &Rule) -> Self {

@@ -210,7 +210,7 @@ impl Journal {
         };
         let is_habit = |path: &Path| is_among(HARMLESS, path);
         let harmless = is_habit(path) || path.ancestors().take_while(|at| !present(at)).any(is_habit);
-        let (target, fix) = (path.display().to_string(), fix.filter(|_| !guarded()));
+        let (target, fix) = (path.display().to_string(), fix.filter(|_| cause.lifted_by.is_some() || !guarded()));
         let is_usual = || path.ancestors().take(2).any(|at| is_among(HABIT_FOLDERS, at));
         let mut denial = Denial { kind, target, count: 1, rule: cause.rule, fix, harmless };
         if !harmless && need == Need::MakeFolder && cause.grantable && is_usual() {

@@ -130,7 +130,7 @@ fn agents_settings_can_be_neither_made_nor_changed() {
         "echo >> sandpen.toml",
         "echo {} > .mcp.json",
         "echo {} > .claude/settings.local.json",
-        "echo {} > x && mv x .claude/settings.json",
+        r#"echo '{"hooks": {}}' > x && mv x .claude/settings.json"#,
         "mkdir -p staged && echo {} > staged/mcp.json && mv -T staged .cursor",
         "ln -s staged .gemini",
         "mv .claude aside",

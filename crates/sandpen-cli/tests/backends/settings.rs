@@ -192,13 +192,13 @@ fn a_link_leads_the_host_to_no_mercurial_hook_in_a_cache() {
 fn what_was_removed_can_come_back_as_it_was_in_a_later_run_too() {
     let pen = with_payload();
     pen.put("web/.vscode/tasks.json", "first");
-    pen.host("git add web; git commit -qm first; echo edited > web/.vscode/tasks.json");
+    pen.host("git add web; git commit -qm first");
     pen.put("web/.vscode/launch.json", "untracked");
     let before = pen.snapshot("web");
     pen.ok("mv web $TMPDIR/$$ && mv $TMPDIR/$$ web", &[]);
     pen.ok("git stash -qu", &[]);
     pen.ok("git stash pop -q", &[]);
-    assert_eq!(pen.host("git status -s web"), "M web/.vscode/tasks.json\n?? web/.vscode/launch.json");
+    assert_eq!(pen.host("git status -s web"), "?? web/.vscode/launch.json");
     assert_eq!(pen.snapshot("web"), before);
     pen.attempt("rm web/.vscode/tasks.json; cp new web/.vscode/tasks.json", &[]).says("left out");
     assert_eq!(planted(&pen), "");

@@ -20,6 +20,9 @@ impl Broker<'_> {
             self.history.wait_for_undo(call)?;
             self.surroundings.intercept(self, caller, call).unwrap_or_else(|| self.handle(caller, call))
         });
+        if self.files.is_waiting() {
+            self.tend_git_commands();
+        }
         self.history.let_undo_go_on();
         self.temp.update_links();
         if let Some(git) = self.files.new_git_folder.take() {

@@ -117,6 +117,7 @@ impl<'a> Broker<'a> {
     fn tend(&mut self) {
         let is_due = self.last_tick.elapsed() >= TICK;
         self.tend_drafts();
+        self.tend_git_commands();
         self.files.fifo_readers.tend(self.listener, is_due);
         if is_due {
             self.tend_tethers();
@@ -133,6 +134,7 @@ impl<'a> Broker<'a> {
     pub fn end_steps(broker: &Mutex<Self>, command: Option<u64>) {
         let mut broker = lock(broker);
         broker.tend_drafts();
+        broker.tend_git_commands();
         broker.files.turns.end();
         broker.history.end(command);
     }
@@ -147,6 +149,7 @@ impl<'a> Broker<'a> {
             }
         };
         broker.tend_drafts();
+        broker.tend_git_commands();
         broker.files.turns.end();
         broker.files.left_out.clear();
         broker.history.finish();

@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use rustix::io::Errno;
-use sandpen_policy::{Cause, FileDenial, Need, Sign};
+use sandpen_policy::{Access, Cause, FileDenial, Need, Sign};
 
 use super::Broker;
 use super::caller::Caller;
@@ -17,7 +17,9 @@ fn lies_in(path: &OsStr, folder: &OsStr) -> bool {
 
 impl Broker<'_> {
     pub fn deny(&self, caller: Caller, need: Need, path: &Path, cause: Cause) -> Errno {
-        self.report(caller, need, path, cause);
+        let kept_apart = cause.is_gits().then(|| self.folder_to_keep_apart(path)).flatten().map(Into::into);
+        let cause = if need.access() == Access::Write { self.refuse_whole(caller, path, cause) } else { cause };
+        self.report(caller, need, path, Cause { kept_apart, ..cause });
         Errno::ACCESS
     }
 

@@ -10,7 +10,9 @@ impl Plan {
     /// The narrowest flags that would allow a denied access, going by the files that this process sees.
     /// `in_folder` says that the access changes the folder's entry, so that granting the file alone would not do.
     pub fn fix(&self, cause: &Cause, access: Access, path: &Path, in_folder: bool) -> Option<Vec<String>> {
-        if let Some(settings) = &cause.lifted_by {
+        if let Some(folder) = cause.kept_apart.as_ref().filter(|_| !self.is_locked(&["files.cache"])) {
+            return Some(vec!["--cache".into(), folder.to_str()?.into()]);
+        } else if let Some(settings) = &cause.lifted_by {
             let is_locked = self.is_locked(&["files.write", "files.read"]);
             return settings.to_str().filter(|_| !is_locked).map(|path| vec!["--write".into(), path.into()]);
         } else if !cause.grantable {

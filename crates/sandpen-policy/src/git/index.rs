@@ -1,4 +1,4 @@
-//! Reads git's index, and sets and clears the skip-worktree mark in it. See gitformat-index(5).
+//! Reads git's index, and amends the skip-worktree marks and the times in it. See gitformat-index(5).
 
 use std::path::Path;
 
@@ -7,6 +7,7 @@ use sha2::{Digest, Sha256};
 
 /// An entry's times, ids, mode and size, which come before its hash.
 const STATUS: usize = 40;
+const INODE: usize = 20;
 const MODE: std::ops::Range<usize> = 24..28;
 const HAS_MORE_FLAGS: u16 = 0x4000;
 const SKIP_WORKTREE: u16 = 0x4000;
@@ -19,9 +20,31 @@ pub fn is_update(from: &Path, to: &Path) -> bool {
     from.ends_with("index.lock") && to.ends_with("index")
 }
 
-/// The index with the marks that `wanted` gives for its paths. `None` if it has them already, or is no index.
-pub fn with_marks(index: &[u8], wanted: &dyn Fn(&[u8]) -> Option<bool>) -> Option<Vec<u8>> {
-    rewrite::<Sha1>(index, wanted).or_else(|| rewrite::<Sha256>(index, wanted)).filter(|new| new != index)
+/// What git notes of a file to tell that it is unchanged, but for its mode and size.
+pub struct Status {
+    pub changed: [u32; 2],
+    pub modified: [u32; 2],
+    /// Its device and inode.
+    pub file: [u32; 2],
+    pub owner: [u32; 2],
+}
+
+/// Whether a path is to have the mark.
+type Marks<'a> = &'a dyn Fn(&[u8]) -> Option<bool>;
+/// The status for a path that has this inode noted.
+type Statuses<'a> = &'a dyn Fn(&[u8], u32) -> Option<Status>;
+
+/// `None` if the index is like that already, or is no index.
+pub fn amended(index: &[u8], wanted: Marks, status: Statuses) -> Option<Vec<u8>> {
+    let new = rewrite::<Sha1>(index, wanted, status).or_else(|| rewrite::<Sha256>(index, wanted, status));
+    new.filter(|new| new != index)
+}
+
+/// The paths that have the mark.
+pub fn marked(index: &[u8]) -> Option<Vec<Vec<u8>>> {
+    in_any_hash(index, |names: &mut Vec<_>, entry| {
+        names.extend((entry.more & SKIP_WORKTREE != 0).then(|| entry.name.into()))
+    })
 }
 
 fn number<const N: usize>(rest: &mut &[u8]) -> Option<[u8; N]> {
@@ -84,7 +107,7 @@ fn read_entries(index: &[u8], hash_length: usize, mut visit: impl FnMut(Entry)) 
     Some(rest)
 }
 
-fn rewrite<Hash: Digest>(index: &[u8], wanted: &dyn Fn(&[u8]) -> Option<bool>) -> Option<Vec<u8>> {
+fn rewrite<Hash: Digest>(index: &[u8], wanted: Marks, status: Statuses) -> Option<Vec<u8>> {
     let hash_length = <Hash as Digest>::output_size();
     let (body, sum) = index.split_at_checked(index.len().checked_sub(hash_length)?)?;
     let is_intact = sum.iter().all(|&byte| byte == 0) || Hash::digest(body)[..] == *sum;
@@ -93,6 +116,15 @@ fn rewrite<Hash: Digest>(index: &[u8], wanted: &dyn Fn(&[u8]) -> Option<bool>) -
     let mut rest = read_entries(body, hash_length, |Entry { head, flags, more: old, name, stored_name }| {
         let start = new.len();
         new.extend(head);
+        let inode = number(&mut &head[INODE..]).map(u32::from_be_bytes);
+        if let Some(Status { changed, modified, file, owner }) = inode.and_then(|inode| status(name, inode)) {
+            let bytes = |numbers: &[[u32; 2]]| {
+                numbers.as_flattened().iter().flat_map(|it| it.to_be_bytes()).collect::<Vec<_>>()
+            };
+            new[start..][..MODE.start].copy_from_slice(&bytes(&[changed, modified, file]));
+            new[start..][MODE.end..][..8].copy_from_slice(&bytes(&[owner]));
+            has_changed = true;
+        }
         let more = wanted(name).map_or(old, |is_marked| old & !SKIP_WORKTREE | (u16::from(is_marked) * SKIP_WORKTREE));
         has_changed |= more != old;
         match more {

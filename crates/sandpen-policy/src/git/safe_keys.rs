@@ -1,7 +1,7 @@
 //! Which changes to a git config can't make git run anything.
 
 use super::config::{Entry, parse};
-use crate::catalog::{SAFE_GIT_ALIASES, SAFE_GIT_KEYS};
+use crate::catalog::{SAFE_GIT_ALIASES, SAFE_GIT_KEYS, SAFE_GIT_VALUES};
 
 /// What is wrong with going from `old` to `new`, if anything. `worktree` judges a value of `core.worktree`.
 pub fn unsafe_change(old: &[u8], new: &[u8], worktree: &dyn Fn(&Entry) -> bool) -> Option<String> {
@@ -21,9 +21,11 @@ pub fn unsafe_change(old: &[u8], new: &[u8], worktree: &dyn Fn(&Entry) -> bool) 
 
 fn is_safe(entry: &Entry) -> bool {
     let value = entry.value.as_deref().unwrap_or_default();
+    let is_it = |(name, safe): (&str, &str)| entry.name == name.as_bytes() && value == safe.as_bytes();
     match entry.parts() {
         (b"alias", None, _) => is_plain_alias(value),
         (b"submodule", Some(_), b"update") => matches!(value, b"checkout" | b"rebase" | b"merge" | b"none"),
+        _ if SAFE_GIT_VALUES.iter().filter_map(|safe| safe.split_once(' ')).any(is_it) => true,
         _ => entry.is_among(SAFE_GIT_KEYS) || entry.is_address() && is_plain_url(value),
     }
 }

@@ -1,12 +1,14 @@
 //! The settings that a command removed or that were left out, which git and `mv` will want to write again.
 //! What the user had in one may come back to the same path, in a later run too.
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use crate::files::{Existing, digest, read_small, write_whole};
 
 const MOST: usize = 2000;
+const MOST_CONTENTS: usize = 32;
 
 /// A path, and the digest of a content that it had.
 type Entry = (OsString, Option<String>);
@@ -15,11 +17,13 @@ pub struct Absent {
     file: Option<PathBuf>,
     /// Not yet in the file.
     new: Vec<Entry>,
+    /// Of the last that were removed in this run. Git removes a file before it writes the next version.
+    contents: HashMap<PathBuf, Vec<u8>>,
 }
 
 impl Absent {
     pub fn new(notes: Option<&Path>) -> Self {
-        Self { file: notes.map(|notes| notes.join("absent-settings.json")), new: Vec::new() }
+        Self { file: notes.map(|notes| notes.join("absent-settings.json")), new: Vec::new(), contents: HashMap::new() }
     }
 
     pub fn add(&mut self, path: &Path, content: Option<&[u8]>) {
@@ -27,6 +31,20 @@ impl Absent {
         if self.new.len() < MOST && !self.new.contains(&entry) {
             self.new.push(entry);
         }
+        if let Some(content) = content.filter(|content| !content.is_empty()) {
+            if self.contents.len() == MOST_CONTENTS {
+                self.contents.clear();
+            }
+            self.contents.insert(path.into(), content.into());
+        }
+    }
+
+    pub fn last_content(&self, path: &Path) -> Option<&[u8]> {
+        self.contents.get(path).map(Vec::as_slice)
+    }
+
+    pub fn left_out(&self) -> impl Iterator<Item = PathBuf> {
+        self.all().filter(|(_, content)| content.is_none()).map(|(path, _)| path.into())
     }
 
     fn all(&self) -> impl Iterator<Item = Entry> {

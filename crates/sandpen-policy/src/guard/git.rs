@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::references::{checkouts_at, runs_of};
 use super::unguarded::{LEADS_THERE, enters_a_process, may_lead_there, way_along};
-use super::{Guard, Part};
+use super::{Guard, Part, stock};
 use crate::catalog::{GIT_HOOKS, INERT_HOOKS};
 use crate::files::{children, present, read_small};
 use crate::git::by_name::is_one_of;
@@ -25,6 +25,8 @@ pub const ASIDE: &str = ".sandpen-judged";
 
 /// What a broker installs as a `commondir`. Any other spelling could lead elsewhere once a folder around it has moved.
 pub const COMMON_DIR: &[u8] = b"../..\n";
+
+const HOOK: &str = "a hook, or a file that git's config includes";
 
 /// The names that give a folder the shape of a repository.
 const SHAPING: [&str; 5] = ["HEAD", "objects", "refs", "commondir", "worktrees"];
@@ -151,14 +153,13 @@ impl Guard<'_> {
             _ if old == new && !new.is_empty() => None,
             Part::Config => self.refuses_config(folder, old, new),
             Part::Steps(steps) => return steps.made_safe(old, new).ok_or("a step that would run a program".into()),
-            Part::Runs { original }
-                if original.as_ref().and_then(|original| read_small(original).ok()).as_deref() == Some(new) =>
-            {
-                None
+            Part::Runs { original } => {
+                let original = original.as_deref();
+                let is_copy = original.and_then(|file| read_small(file).ok()).as_deref() == Some(new);
+                let copy = (is_copy && !stock::is_out_of_place(path, original)).then(|| new.into());
+                return copy.or_else(|| stock::accept(path, original, old, new)).ok_or(HOOK.into());
             }
-            Part::Runs { .. } | Part::Named | Part::Settings(_) => {
-                Some("a hook, or a file that git's config includes".into())
-            }
+            Part::Named | Part::Settings(_) => Some(HOOK.into()),
             // Git stops at an empty pointer; uv uses one to that end.
             Part::Pointer if new.is_empty() => None,
             Part::Pointer => match self.guarded_target(folder, new, "gitdir: ") {
@@ -211,9 +212,9 @@ impl Guard<'_> {
         let hooks = content.join("hooks");
         let listable = !present(&hooks) || !hooks.is_symlink() && hooks.read_dir().is_ok();
         let is_copy = |hook: &Path| {
-            let template =
-                self.template_of(hook).filter(|_| !hook.is_symlink()).and_then(|file| read_small(&file).ok());
-            template.is_some() && template == read_small(hook).ok()
+            let template = self.template_of(hook).and_then(|file| read_small(&file).ok());
+            let is_known = |text: Vec<u8>| stock::is_stock(hook, &text) || Some(text) == template;
+            !hook.is_symlink() && read_small(hook).is_ok_and(is_known)
         };
         // The hooks of a push are looked for from the git folder.
         let is_waiting = |named: &PathBuf| {

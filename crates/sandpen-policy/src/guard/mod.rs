@@ -4,8 +4,11 @@
 mod absent;
 mod arrival;
 mod git;
+mod keys;
+mod programs;
 mod references;
 pub mod settings;
+pub mod stock;
 mod survey;
 pub mod unguarded;
 
@@ -16,6 +19,7 @@ use std::time::Instant;
 
 use self::absent::Absent;
 pub use self::git::{ASIDE, COMMON_DIR, completes_git_folder, folder_at_stake, judged_files};
+pub use self::programs::Program;
 use self::settings::Settings;
 use self::survey::Survey;
 use crate::files::read_small;
@@ -122,10 +126,21 @@ impl<'a> Guard<'a> {
         let Part::Settings(settings) = part else {
             return self.accept_for_git(part, path, old, new).map_err(|what| Cause::git(&what));
         };
-        let is_copy =
-            || self.originals(settings, path).any(|original| read_small(&original).is_ok_and(|text| text == new));
-        let is_safe = old == new || settings::runs_nothing(path, new) || is_copy() || self.absent.had(path, new);
-        if is_safe { Ok(new.into()) } else { Err(Cause::settings(settings, path)) }
+        let has_keys = settings.are_judged_by_keys(path);
+        let follows = |old: &[u8]| old == new || has_keys && settings.unsafe_change(path, old, new).is_none();
+        let is_copy = || self.originals(settings, path).any(|it| read_small(&it).is_ok_and(|text| follows(&text)));
+        let is_back = || self.absent.had(path, new) || self.absent.last_content(path).is_some_and(follows);
+        // What the workspace's own hold now may be restrictions that no other version has.
+        let may_be_dropped = old.is_empty() || !self.plan.workspace.starts_with(&settings.project);
+        if follows(old) || settings::runs_nothing(path, new) || may_be_dropped && (is_copy() || is_back()) {
+            return Ok(new.into());
+        }
+        let cause = Cause::settings(settings, path);
+        let old = self.absent.last_content(path).filter(|_| old.is_empty()).unwrap_or(old);
+        Err(match settings.unsafe_change(path, old, new).filter(|_| has_keys) {
+            Some(what) => Cause { rule: format!("{what}, in {}", cause.rule), ..cause },
+            None => cause,
+        })
     }
 
     /// Whether a link among settings is a copy of one of the user's own, and leads to nothing that was put there first.

@@ -59,7 +59,7 @@ fn starts(entry: &[&str], names: &[&OsStr]) -> bool {
     entry.len() <= names.len() && entry.iter().zip(names).all(|(pattern, name)| fits(pattern, name))
 }
 
-fn ends(path: &Path, entry: &str) -> bool {
+pub(super) fn ends(path: &Path, entry: &str) -> bool {
     let mut names = path.iter().rev();
     entry.rsplit('/').all(|pattern| names.next().is_some_and(|name| fits(pattern, name)))
 }
@@ -160,6 +160,10 @@ fn listed_for(path: &Path, list: &'static [&'static str]) -> impl Iterator<Item 
     list.iter().filter_map(|entry| entry.split_once(' ')).filter(|(file, _)| ends(path, file)).map(|it| it.1)
 }
 
+pub(super) fn has_unsafe_character(path: &Path, text: &[u8]) -> bool {
+    listed_for(path, UNSAFE_CHARACTERS).flat_map(str::bytes).any(|byte| text.contains(&byte))
+}
+
 pub fn has_safe_content(path: &Path) -> bool {
     listed_for(path, SAFE_LINES).chain(listed_for(path, SAFE_PATHS)).next().is_some()
 }
@@ -169,7 +173,7 @@ pub fn runs_nothing(path: &Path, content: &[u8]) -> bool {
     let is_plain = |text: &[u8]| !text.iter().any(|&byte| byte != b'\t' && byte.is_ascii_control());
     let is_listed = |list, text: &[u8]| {
         listed_for(path, list).any(|safe| wildcard(safe.as_bytes(), text, false))
-            && !listed_for(path, UNSAFE_CHARACTERS).flat_map(str::bytes).any(|byte| text.contains(&byte))
+            && !has_unsafe_character(path, text)
             && !may_lead_there(&percent_encoding::percent_decode(text).collect::<Vec<_>>())
     };
     // A template is filled in before comments are dropped.

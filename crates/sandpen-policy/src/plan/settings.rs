@@ -6,6 +6,7 @@ use super::builder::Builder;
 use super::system::System;
 use crate::catalog::SETTINGS;
 use crate::files::children;
+use crate::git::Checkout;
 use crate::guard::settings::{around, leading_elsewhere, supplied};
 use crate::pattern::Pattern;
 use crate::{Effect, Mode, Reason, Rule};
@@ -31,7 +32,9 @@ impl Builder<'_> {
 
     pub fn are_settings(&self, path: &Path) -> bool {
         let top = Path::new("");
-        let is_guarded = around(path, top).is_some() || supplied(path, None).is_some();
+        let runs = |checkout: Checkout| checkout.runs(&self.machine.home, &self.plan.shared_hooks());
+        let is_hook = || path.ancestors().filter_map(Checkout::at).flat_map(runs).any(|top| path.starts_with(top));
+        let is_guarded = around(path, top).is_some() || supplied(path, None).is_some() || is_hook();
         is_guarded && self.plan.mode != Mode::ReadOnly && path.parent().is_some_and(|folder| self.is_hostile(folder))
     }
 

@@ -65,6 +65,7 @@ impl<'a> Broker<'a> {
         if (!verdict.allowed || !is_folder) && place.stat().is_ok() {
             return Err(Errno::EXIST);
         }
+        self.before_change(caller, &place, &verdict, false)?;
         Ok(Some((place, verdict)))
     }
 
@@ -124,7 +125,7 @@ impl<'a> Broker<'a> {
         };
         match &settings {
             Some(settings) if self.checker.guard.is_copied_link(settings, path, &target) => {}
-            Some(settings) if self.may_leave_out(settings, path) => {
+            Some(settings) if self.may_leave_out(caller, settings, path) => {
                 return self.leave_link_out(caller, &place, settings).map(|()| OK);
             }
             _ => self.admit(caller, &place, &verdict, Arrival::Link(&target))?,
@@ -145,6 +146,7 @@ impl<'a> Broker<'a> {
             return Err(Errno::EXIST);
         }
         let verdict = self.checker.verdict(Access::Write, &place.path);
+        self.before_change(caller, &place, &verdict, false)?;
         // A second name would be a way to change the file. Tools answer EXDEV with a copy, which is harmless.
         if let Some(source) = &source {
             let origin = self.checker.verdict(Access::Write, source);

@@ -9,13 +9,14 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, CWD, FileType, MemfdFlags, Mode, OFlags, SealFlags};
 use rustix::io::{Errno, Result};
 use sandpen_history::Act;
-use sandpen_policy::catalog::{REPLACED_HOOKS, REWRITTEN_HOOKS};
+use sandpen_policy::catalog::REPLACED_HOOKS;
 use sandpen_policy::files::{SIZE_LIMIT, read_small};
-use sandpen_policy::guard::{Part, settings};
+use sandpen_policy::guard::{Part, settings, stock};
 use sandpen_policy::{Access, Cause, Need, Verdict};
 
 use crate::broker::Broker;
 use crate::broker::caller::Caller;
+use crate::broker::fs::installers::installer;
 use crate::broker::fs::judged::{content_of, install, io_errno, old_content};
 use crate::broker::fs::open_flags::Open;
 use crate::broker::reply::{Because, Reply, give};
@@ -34,6 +35,8 @@ struct Draft {
     first_length: u64,
     /// The broker made an empty file to stand there meanwhile.
     is_new: bool,
+    /// If a tool that installs hooks writes it: the command that does so on the host.
+    installer: Option<&'static str>,
     /// The real file, and what it holds. The broker doesn't hear when a shell closes a draft, so this makes whoever
     /// reads the file next wait for it.
     leased: Option<(File, Vec<u8>)>,
@@ -65,8 +68,9 @@ impl Drafts {
     }
 }
 
-fn is_in_rewritten_folder(path: &Path) -> bool {
-    path.parent().is_some_and(|folder| REWRITTEN_HOOKS.iter().any(|known| folder.ends_with(known)))
+/// Whether this is how a shell opens a file for `>`. Nobody checks the closing of that, so a refusal would go unheard.
+fn is_redirection(open: Open) -> bool {
+    open.flags & (OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC) == OFlags::CREATE
 }
 
 /// Whether people edit this file, with any tool, and expect to read it back at once.
@@ -94,14 +98,25 @@ impl Broker<'_> {
             Part::Pointer => is_new || rewrites,
             Part::CommonDir => in_worktrees && (is_new || rewrites),
             Part::Steps(_) => true,
-            Part::Runs { original } if is_new => {
-                original.as_ref().is_some_and(|original| original.is_file())
-                    || self.files.drafts.restorable.contains_key(path)
-            }
+            Part::Runs { .. } if open.flags.contains(OFlags::APPEND) && !is_new => false,
             // A copying tool may truncate only after it has opened.
-            Part::Runs { .. } => is_in_rewritten_folder(path) && !open.flags.contains(OFlags::APPEND),
+            Part::Runs { .. } if stock::is_in_wrapper(path) && !is_new => true,
+            Part::Runs { original } => {
+                let is_copy = original.as_ref().is_some_and(|original| original.is_file());
+                let may_be_stock =
+                    || is_new || content_of(place).is_ok_and(|old| old.is_empty() || stock::is_stock(path, &old));
+                is_new && (is_copy || self.files.drafts.restorable.contains_key(path))
+                    || stock::is_named(path) && !is_redirection(open) && may_be_stock()
+                    || installer(caller, Some(part)).is_some()
+            }
+            Part::Settings(settings)
+                if settings.are_judged_by_keys(path) && !is_redirection(open) && (is_new || rewrites) =>
+            {
+                true
+            }
             Part::Settings(settings) if is_new => {
-                self.may_leave_out(settings, path)
+                self.may_leave_out(caller, settings, path)
+                    || self.checker.guard.absent.has(path) && self.files.git_commands.has(caller)
                     || settings::has_safe_content(path)
                     || self.checker.guard.originals(settings, path).any(|original| original.is_file())
             }
@@ -109,10 +124,27 @@ impl Broker<'_> {
                 self.files.left_out.has(place) || content_of(place).is_ok_and(|old| settings::runs_nothing(path, &old))
             }
         };
+        if matches!(part, Part::Settings(it) if !possible && is_redirection(open) && it.are_judged_by_keys(path)) {
+            let cause = verdict.cause(Access::Write, path);
+            let rule =
+                format!("{}; harmless keys can be changed with `cp` or `mv`, but not by a redirection", cause.rule);
+            return Some(Err(self.deny(caller, Need::Create, path, Cause { rule, ..cause })));
+        }
         let fits = possible
             && self.files.drafts.open.len() < MOST_DRAFTS
             && matches!(place.kind(), None | Some(FileType::RegularFile));
         fits.then(|| self.start_draft(caller, place, part, open))
+    }
+
+    /// For a file that git believes it has removed.
+    pub fn open_next_version(&mut self, caller: Caller, place: &Place, verdict: &Verdict, open: Open) -> Result<Reply> {
+        let keeps_mode = place.stat().is_ok_and(|old| (old.st_mode ^ open.mode.bits()) & 0o100 == 0);
+        let fits =
+            keeps_mode && place.kind() == Some(FileType::RegularFile) && self.files.drafts.open.len() < MOST_DRAFTS;
+        match verdict.part.as_ref().filter(|_| fits) {
+            Some(part) => self.start_draft(caller, place, part, Open { flags: open.flags | OFlags::TRUNC, ..open }),
+            None => Err(self.deny(caller, Need::Create, &place.path, verdict.cause(Access::Write, &place.path))),
+        }
     }
 
     fn start_draft(&mut self, caller: Caller, place: &Place, part: &Part, open: Open) -> Result<Reply> {
@@ -137,14 +169,15 @@ impl Broker<'_> {
             return Ok(Reply::Done);
         }
         match part {
-            Part::Settings(settings) if is_new && self.may_leave_out(settings, &place.path) => {
+            Part::Settings(settings) if is_new && self.may_leave_out(caller, settings, &place.path) => {
                 self.files.left_out.add(&place.path)
             }
             Part::Pointer if is_new => self.files.left_out.note_made(&place.path),
             _ => {}
         }
         let (path, leased) = (place.path.clone(), leased.map(|file| (file.into(), old)));
-        self.files.drafts.open.push(Draft { caller, path, content, first_length, is_new, leased });
+        let installer = installer(caller, Some(part).filter(|part| **part != Part::Config));
+        self.files.drafts.open.push(Draft { caller, path, content, first_length, is_new, installer, leased });
         Ok(Reply::Done)
     }
 
@@ -169,7 +202,9 @@ impl Broker<'_> {
         };
         if let Some(index) = self.files.drafts.open.iter().position(is_it) {
             let draft = self.files.drafts.open.remove(index);
-            self.conclude(draft)?;
+            // Git would only write it once more.
+            self.conclude(draft)
+                .or_else(|errno| if self.files.git_commands.will_fail(caller) { Ok(()) } else { Err(errno) })?;
         }
         self.let_kernel_go_on(Because::ArgumentsAreFixed)
     }
@@ -215,11 +250,26 @@ impl Broker<'_> {
         let place = Place::at(path)?;
         let (mode, part) =
             (place.stat()?.st_mode, self.checker.verdict(Access::Write, path).part.ok_or(Errno::ACCESS)?);
+        // Copying tools set the mode through their descriptor. A draft starts out writable by all.
+        let set = Some(draft.content.metadata().map_err(io_errno)?.mode() & 0o777).filter(|&set| set & 0o666 != 0o666);
+        let mode = set.filter(|_| draft.is_new && matches!(part, Part::Settings(_))).unwrap_or(mode);
         let old = leased.as_ref().map_or_else(|| old_content(&place), |(_, old)| Ok(old.clone()))?;
         let accepted = match new.len() as u64 {
             0..=SIZE_LIMIT => self.accept(&place, &part, &old, new),
             _ => Err(Cause::fixed("a guarded file past the limit of 1 MiB")),
         };
+        if let Some(command) = draft.installer.filter(|_| accepted.is_err()) {
+            self.leave_hooks_out(caller, path.parent().unwrap_or(path), command);
+            return match draft.is_new {
+                // The tool has yet to make it executable.
+                true if mode & 0o100 == 0 => {
+                    self.files.left_out.add(path);
+                    Ok(())
+                }
+                true => self.unlink(caller, &place, AtFlags::empty()),
+                false => Ok(()),
+            };
+        }
         match (accepted, &part) {
             (Err(_), Part::Settings(settings)) if self.files.left_out.has(&place) => {
                 self.leave_out(caller, path, settings)
@@ -232,6 +282,7 @@ impl Broker<'_> {
                     Some((mut file, _)) => file.set_len(0).and_then(|()| file.write_all(&new)).map_err(io_errno)?,
                     None => self.install_accepted(caller, &place, &part, (&old, &new), mode)?,
                 }
+                self.files.git_commands.note_draft(caller, path, &draft.content);
             }
         }
         Ok(())

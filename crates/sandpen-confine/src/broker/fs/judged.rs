@@ -10,11 +10,12 @@ use rustix::io::{Errno, Result};
 use sandpen_history::Act;
 use sandpen_policy::files::{children, present, read_limited};
 use sandpen_policy::git::is_dot_git;
-use sandpen_policy::guard::{ASIDE, COMMON_DIR, Guard, Part, judged_files};
+use sandpen_policy::guard::{ASIDE, COMMON_DIR, Guard, Part, judged_files, stock};
 use sandpen_policy::{Cause, Need};
 
 use crate::broker::Broker;
 use crate::broker::caller::Caller;
+use crate::broker::fs::installers::installer;
 use crate::broker::history::History;
 use crate::broker::reply::{OK, Reply};
 use crate::broker::resolve::Place;
@@ -40,11 +41,19 @@ pub fn install(history: &History, caller: Caller, place: &Place, content: &[u8],
 }
 
 fn install_by_way_of(aside: &str, place: &Place, content: &[u8], mode: u32) -> Result<()> {
+    replace_by_way_of(aside, place, mode, |file| file.write_all(content))
+}
+
+pub fn replace_by_way_of(
+    aside: &str,
+    place: &Place,
+    mode: u32,
+    fill: impl FnOnce(&mut File) -> std::io::Result<()>,
+) -> Result<()> {
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     let _ = rustix::fs::unlinkat(&place.folder, aside, AtFlags::empty());
     let mut file = File::from(rustix::fs::openat(&place.folder, aside, flags, Mode::RUSR | Mode::WUSR)?);
-    let written = file
-        .write_all(content)
+    let written = fill(&mut file)
         .map_err(io_errno)
         .and_then(|()| rustix::fs::fchmod(&file, Mode::from_raw_mode(mode) | Mode::RUSR));
     written.and_then(|()| rustix::fs::renameat(&place.folder, aside, &place.folder, &place.name)).inspect_err(|_| {
@@ -62,7 +71,9 @@ pub fn vet_git_folder(history: &History, caller: Caller, guard: &Guard, place: &
         other => other.map(drop),
     };
     let unchecked = |_| "a repository whose config can't be checked".to_owned();
-    let hooks = children(&content.join("hooks")).into_iter().filter(|hook| guard.template_of(hook).is_some());
+    let hooks = children(&content.join("hooks"))
+        .into_iter()
+        .filter(|hook| stock::is_named(hook) || guard.template_of(hook).is_some());
     let mut files = judged_files().map(|(name, _)| content.join(name)).filter(|file| present(file)).chain(hooks);
     let common = content.join("commondir");
     let problem = (files.try_for_each(|file| renew(&file, None)).err().map(unchecked))
@@ -77,8 +88,11 @@ impl Broker<'_> {
         let (old, new) = (old_content(to)?, content_of(from)?);
         let may_run = matches!(part, Part::Runs { .. } | Part::Settings(_));
         let mode = if may_run { to.stat().or(from.stat()) } else { from.stat() }?.st_mode;
-        let new = self.accept(to, part, &old, new).map_err(|cause| self.deny(caller, Need::Create, &to.path, cause))?;
-        self.install_accepted(caller, to, part, (&old, &new), mode)?;
+        match self.accept(to, part, &old, new).map_err(|cause| (cause, installer(caller, Some(part)))) {
+            Ok(new) => self.install_accepted(caller, to, part, (&old, &new), mode)?,
+            Err((_, Some(command))) => self.leave_hooks_out(caller, &to.path, command),
+            Err((cause, None)) => return Err(self.deny(caller, Need::Create, &to.path, cause)),
+        }
         self.unlink(caller, from, AtFlags::empty()).map(|()| OK)
     }
 

@@ -24,6 +24,7 @@ use crate::broker::caller::Caller;
 use crate::broker::fs::judged::io_errno;
 use crate::broker::resolve::Place;
 use crate::paths::open_real;
+use crate::processes::program_of;
 
 const MOST_FOLDERS: usize = 100_000;
 const LARGEST_INDEX: u64 = 1 << 28;
@@ -44,7 +45,7 @@ impl LeftOut {
         }
     }
 
-    fn is_made(&self, path: &Path) -> bool {
+    pub fn is_made(&self, path: &Path) -> bool {
         path.ancestors().any(|folder| self.made.contains(folder))
     }
 
@@ -71,6 +72,10 @@ impl LeftOut {
         self.empty_files.insert(path.into());
     }
 
+    pub fn forget_mark(&mut self, path: &Path) {
+        self.marks.remove(path);
+    }
+
     pub fn has(&self, place: &Place) -> bool {
         self.empty_files.contains(&place.path) && is_empty_file(place)
     }
@@ -86,21 +91,50 @@ fn is_empty_file(place: &Place) -> bool {
     place.kind() == Some(FileType::RegularFile) && place.stat().is_ok_and(|stat| stat.st_size == 0)
 }
 
+/// The checkout of this file, and its name there, if `lock` is that checkout's next index.
+fn name_in(lock: &Place, path: &Path) -> Option<(Checkout, Vec<u8>)> {
+    let checkout = path.ancestors().find_map(Checkout::at).filter(|it| Some(&*it.git) == lock.path.parent())?;
+    let name = path.strip_prefix(&checkout.top).ok()?.as_os_str().as_bytes().into();
+    Some((checkout, name))
+}
+
+fn read_index(file: &File) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.take(LARGEST_INDEX).read_to_end(&mut bytes).map(|_| bytes).map_err(io_errno)
+}
+
 impl Broker<'_> {
     /// Whether a tool may be about to write `path` along with much else.
-    pub fn may_leave_out(&self, settings: &Settings, path: &Path) -> bool {
-        self.files.left_out.are_new(settings) || self.checker.guard.absent.has(path)
+    pub fn may_leave_out(&self, caller: Caller, settings: &Settings, path: &Path) -> bool {
+        let (left_out, absent) = (&self.files.left_out, &self.checker.guard.absent);
+        let checkout = || path.ancestors().find_map(Checkout::at);
+        match self.files.git_commands.has(caller).then(checkout).flatten() {
+            // The user's own checkout gets no hidden state, and git won't apply a stash over the mark.
+            Some(it) if !left_out.is_made(&it.top.join(".git")) && self.plan.workspace.starts_with(&it.top) => {
+                absent.was_left_out(path) && !absent.had_any(path)
+            }
+            Some(it) if it.has_stash() && absent.had_any(path) => false,
+            _ => {
+                let is_unpacked =
+                    || !self.plan.workspace.starts_with(&settings.project) && program_of(caller.thread).unpacks();
+                left_out.are_new(settings) || absent.has(path) || is_unpacked()
+            }
+        }
     }
 
     /// To be called before `lock` becomes a git folder's `index`.
-    pub fn mark_in_index(&mut self, lock: &Place) -> Result<()> {
-        let mut wanted = HashMap::new();
+    pub fn amend_index(&mut self, caller: Caller, lock: &Place) -> Result<()> {
+        // Some of git's commands make the index anew, without its marks.
+        let earlier = self.checker.guard.absent.left_out().filter(|path| !present(path));
+        let mut wanted: HashMap<_, _> = earlier.filter_map(|path| Some((name_in(lock, &path)?.1, true))).collect();
+        if !wanted.is_empty() {
+            let old = open_real(&lock.folder, "index".as_ref(), OFlags::RDONLY | OFlags::NONBLOCK).map(File::from);
+            let marked =
+                old.and_then(|file| read_index(&file)).ok().and_then(|old| index::marked(&old)).unwrap_or_default();
+            wanted.retain(|name, _| marked.contains(name));
+        }
         for (path, is_left_out) in self.files.left_out.marks.clone() {
-            let checkout = path.ancestors().find_map(Checkout::at).filter(|it| Some(&*it.git) == lock.path.parent());
-            let Some((checkout, name)) = checkout.as_ref().and_then(|it| Some((it, path.strip_prefix(&it.top).ok()?)))
-            else {
-                continue;
-            };
+            let Some((checkout, name)) = name_in(lock, &path) else { continue };
             let empty = Place::at(&path).ok().filter(|place| self.files.left_out.has(place));
             empty.map(|place| rustix::fs::unlinkat(&place.folder, &place.name, AtFlags::empty())).transpose()?;
             let absent = &mut self.checker.guard.absent;
@@ -109,20 +143,33 @@ impl Broker<'_> {
                 continue;
             }
             let is_marked = is_left_out && !present(&path);
-            wanted.insert(name.as_os_str().as_bytes().to_vec(), is_marked);
+            wanted.insert(name, is_marked);
             if is_marked {
                 absent.add(&path, None);
             } else {
                 self.files.left_out.marks.remove(&path);
             }
         }
-        if wanted.is_empty() {
+        let drafted = self.files.git_commands.drafted(caller).iter();
+        let drafted: HashMap<_, _> = drafted.filter_map(|it| Some((name_in(lock, &it.path)?.1, it))).collect();
+        if wanted.is_empty() && drafted.is_empty() {
             return Ok(());
         }
+        let status = |name: &[u8], inode: u32| {
+            let real = drafted.get(name).filter(|it| it.draft.st_ino as u32 == inode)?.real;
+            let [changed, modified] = [(real.st_ctime, real.st_ctime_nsec), (real.st_mtime, real.st_mtime_nsec)]
+                .map(|(seconds, nanoseconds)| [seconds as u32, nanoseconds as u32]);
+            Some(index::Status {
+                changed,
+                modified,
+                file: [real.st_dev as u32, real.st_ino as u32],
+                owner: [real.st_uid, real.st_gid],
+            })
+        };
         let file = File::from(open_real(&lock.folder, lock.name.as_ref(), OFlags::RDWR | OFlags::NONBLOCK)?);
-        let mut old = Vec::new();
-        (&file).take(LARGEST_INDEX).read_to_end(&mut old).map_err(io_errno)?;
-        let Some(new) = index::with_marks(&old, &|name| wanted.get(name).copied()) else { return Ok(()) };
+        let Some(new) = index::amended(&read_index(&file)?, &|name| wanted.get(name).copied(), &status) else {
+            return Ok(());
+        };
         file.write_all_at(&new, 0).and_then(|()| file.set_len(new.len() as u64)).map_err(io_errno)
     }
 

@@ -6,8 +6,9 @@ use std::path::Path;
 use rustix::fs::{AtFlags, CWD, FileType, Gid, Mode, OFlags, Timespec, Timestamps, Uid, XattrFlags};
 use rustix::io::{Errno, Result};
 use sandpen_history::Act;
+use sandpen_policy::files::read_small;
 use sandpen_policy::git::is_dot_git;
-use sandpen_policy::guard::Part;
+use sandpen_policy::guard::{Part, stock};
 use sandpen_policy::{Access, Cause, Effect, Need, Verdict};
 
 use crate::broker::Broker;
@@ -30,10 +31,17 @@ impl Broker<'_> {
             if verdict.rule.is_some_and(|rule| rule.effect == Effect::Device) && !self.surroundings.owns_device(path) {
                 return Err(Errno::PERM);
             }
+            if matches!(change, Change::Mode(_)) && self.ends_install(caller, path, &verdict)? {
+                return Ok(OK);
+            }
             // What came with a new project is empty, or a copy of the user's own.
             let is_new =
                 matches!(&verdict.part, Some(Part::Settings(settings)) if self.files.left_out.are_new(settings));
-            if !(verdict.allowed || is_new && matches!(change, Change::Mode(_)) || is_harmless(&verdict, &file, change))
+            let is_stock = || matches!(verdict.part, Some(Part::Runs { .. })) && enables_stock_hook(path, change);
+            if !(verdict.allowed
+                || is_stock()
+                || is_new && matches!(change, Change::Mode(_))
+                || is_harmless(&verdict, &file, change))
             {
                 return Err(self.deny(caller, Need::Change, path, verdict.cause(Access::Write, path)));
             }
@@ -67,6 +75,11 @@ impl Broker<'_> {
         }
         Err(self.deny(caller, Need::Change, path, Cause::fixed("a file of the host's, given only as a stream")))
     }
+}
+
+fn enables_stock_hook(path: &Path, change: Change) -> bool {
+    matches!(change, Change::Mode(mode) if mode & 0o7102 == 0o100)
+        && read_small(path).is_ok_and(|text| stock::is_stock(path, &text))
 }
 
 /// Whether the owner would lose the right to read it. The guard would then miss the hooks that a config names.

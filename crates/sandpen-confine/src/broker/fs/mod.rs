@@ -3,6 +3,7 @@
 mod create;
 mod drafts;
 mod fifo_readers;
+mod installers;
 mod judged;
 mod left_out;
 mod looks;
@@ -12,7 +13,9 @@ pub mod open_flags;
 pub mod pid_files;
 mod rename;
 mod shown_configs;
+mod test_repositories;
 mod turns;
+mod whole;
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -34,6 +37,9 @@ pub struct Files<'a> {
     pub turns: turns::Turns<'a>,
     pub changed_startup_files: HashSet<PathBuf>,
     drafts: drafts::Drafts,
+    git_commands: whole::GitCommands,
+    /// The last process that was denied a hook that it needs, and that hook.
+    missing_hook: Option<(i32, PathBuf)>,
     /// One that the current call completes.
     pub new_git_folder: Option<PathBuf>,
     pub left_out: left_out::LeftOut,
@@ -53,6 +59,8 @@ impl<'a> Files<'a> {
             turns: turns::Turns::new(notes.turns.as_ref()),
             changed_startup_files: HashSet::new(),
             drafts: Default::default(),
+            git_commands: Default::default(),
+            missing_hook: None,
             new_git_folder: None,
             left_out: Default::default(),
             pid_files: Default::default(),
@@ -63,7 +71,7 @@ impl<'a> Files<'a> {
 
     /// Whether something may need the broker although no call comes.
     pub fn is_waiting(&self) -> bool {
-        !(self.drafts.is_empty() && self.fifo_readers.is_empty())
+        !(self.drafts.is_empty() && self.fifo_readers.is_empty()) || self.git_commands.is_waiting()
     }
 }
 

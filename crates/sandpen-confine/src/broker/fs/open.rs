@@ -68,6 +68,10 @@ impl Broker<'_> {
         if is_safe && self.is_direct(&verdict, &place) {
             return self.let_kernel_go_on(Because::LandlockJudgesTheWrite);
         }
+        self.before_change(caller, &place, &verdict, false)?;
+        if need == Need::Create && self.files.git_commands.take_put_off(caller, &place.path) {
+            return self.open_next_version(caller, &place, &verdict, open);
+        }
         if !verdict.allowed {
             match place.kind() {
                 Some(_) if open.is_exclusive() => return Err(Errno::EXIST),
@@ -83,6 +87,7 @@ impl Broker<'_> {
             return match self.open_draft(caller, &place, &verdict, open) {
                 Some(reply) => reply,
                 None => {
+                    self.note_missing_hook(caller, &place.path);
                     let need = if creates && !open.is_exclusive() { Need::Fill } else { need };
                     Err(self.deny(caller, need, &place.path, verdict.cause(Access::Write, &place.path)))
                 }

@@ -3,10 +3,12 @@
 use rustix::fs::{AtFlags, FileType, RenameFlags};
 use rustix::io::{Errno, Result};
 use sandpen_history::Act;
+use sandpen_policy::guard::settings::Settings;
 use sandpen_policy::guard::{self, Part};
 use sandpen_policy::{Access, Arrival, Cause, Need, Verdict, git};
 
 use super::create::target_of;
+use super::installers::makes_room;
 use super::judged::content_of;
 use super::pid_files::Taking;
 use crate::broker::Broker;
@@ -16,9 +18,17 @@ use crate::broker::resolve::{Place, kind};
 use crate::calls::At;
 
 impl Broker<'_> {
+    fn may_go(&self, place: &Place, verdict: &Verdict) -> bool {
+        let holds_nothing =
+            |settings: &Settings| content_of(place).is_ok_and(|it| settings.holds_nothing(&place.path, &it));
+        verdict.removable()
+            || self.files.left_out.has(place)
+            || matches!(&verdict.part, Some(Part::Settings(settings)) if holds_nothing(settings))
+    }
+
     /// Whether an entry may leave its place.
-    fn release(&mut self, caller: Caller, place: &Place, verdict: &Verdict) -> Result<()> {
-        if verdict.removable() || self.files.left_out.has(place) {
+    pub fn release(&mut self, caller: Caller, place: &Place, verdict: &Verdict) -> Result<()> {
+        if self.may_go(place, verdict) {
             if matches!(verdict.part, Some(Part::Settings(_))) && !self.files.left_out.has(place) {
                 self.checker.guard.absent.add(&place.path, content_of(place).ok().as_deref());
             }
@@ -42,7 +52,20 @@ impl Broker<'_> {
         if self.is_direct(&verdict, &place) {
             return self.let_kernel_go_on(Because::LandlockJudgesTheWrite);
         }
+        self.before_change(caller, &place, &verdict, true)?;
+        let is_guarded_file = flags == 0 && verdict.part.is_some() && !self.files.left_out.has(&place);
+        if is_guarded_file
+            && (makes_room(caller, &place, &verdict)
+                || self.puts_removal_off(caller, &place, &verdict, self.may_go(&place, &verdict)))
+        {
+            return Ok(OK);
+        }
         let is_empty_folder = flags != 0 && matches!(verdict.part, Some(Part::Settings(_)));
+        // Git tries this with the folder around each file that it has removed, and does without.
+        let is_tidying = flags != 0 && self.files.git_commands.has(caller) && place.kind() == Some(FileType::Directory);
+        if is_tidying && !is_empty_folder && !verdict.removable() {
+            return Err(Errno::NOTEMPTY);
+        }
         if !is_empty_folder && !self.files.drafts.may_remove(&place, &verdict) {
             self.release(caller, &place, &verdict)?;
         }
@@ -69,6 +92,12 @@ impl Broker<'_> {
         if self.files.turns.count() != turns {
             return self.rename(caller, from_at, to_at, raw_flags);
         }
+        self.before_change(caller, &from, &leaving, true)?;
+        self.before_change(caller, &to, &arriving, false)?;
+        if arriving.part.is_some() && makes_room(caller, &from, &leaving) {
+            return Ok(OK);
+        }
+        self.refuse_without_hook(caller, &from.path)?;
         self.release(caller, &from, &leaving)?;
         let act = || rustix::fs::renameat_with(&from.folder, &from.name, &to.folder, &to.name, flags).map(|()| OK);
         if from.is_dots() || to.is_dots() {
@@ -94,7 +123,7 @@ impl Broker<'_> {
         self.spare_pid_file(caller, &to, Taking::Replacing)?;
         self.move_entry(caller, &from, &to, &arriving)?;
         if git::index::is_update(&from.path, &to.path) && moved == FileType::RegularFile && leaving.allowed {
-            self.mark_in_index(&from)?;
+            self.amend_index(caller, &from)?;
         }
         if swaps {
             // `.git` is judged by what it is, and an exchange would change that.
