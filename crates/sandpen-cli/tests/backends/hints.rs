@@ -201,6 +201,10 @@ for host in '127.0.0.2', '127.0.0.200', socket.gethostname():
     pen.attempt(&python(&fetch), &["--allow-host", "a.test"]).exits(1).says("--allow-host 127.0.0.2:");
     hosts.set_nonblocking(true).unwrap();
     assert!(hosts.accept().is_err());
+    // A client may come before the server inside has started.
+    let early = "import socket, urllib.request as u
+s = socket.socket(); s.bind(('127.0.0.3', 0)); u.urlopen('http://%s:%d/' % s.getsockname())";
+    assert!(!pen.attempt(&python(early), &["--allow-host", "a.test"]).says("502").shows("denied"));
 }
 
 #[test]

@@ -39,6 +39,7 @@ pub(crate) async fn dial(context: &Context, destination: &Destination, purpose: 
         return Err(context.deny(destination, "too many connections at once".to_owned(), None));
     };
     if let Some(stream) = inside::connect(context, destination).await {
+        let stream = stream.map_err(|cause| Refusal::unreachable(destination, cause))?;
         return Ok(Server { stream, forwarder: None, slot });
     }
     context.authorize(destination)?;
