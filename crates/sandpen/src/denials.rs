@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, OnceLock};
 
-use sandpen_policy::catalog::{HABIT_FOLDERS, HARMLESS, HARMLESS_HOSTS};
+use sandpen_policy::catalog::{HABIT_FOLDERS, HARMLESS, HARMLESS_HOSTS, HARMLESS_LOOKUPS};
 use sandpen_policy::files::present;
 use sandpen_policy::pattern::wildcard;
 use sandpen_policy::{Access, FileDenial, Need, Plan, ServerSocket, Sign};
@@ -58,7 +59,7 @@ impl Page {
         self.places = self.denials.iter().map(key_of).zip(0..).collect();
     }
 
-    /// True if it is listed for the first time.
+    /// True if it is listed, or matters, for the first time.
     fn add(&mut self, denial: &Denial) -> bool {
         let key = key_of(denial);
         if let Some(&place) = self.places.get(&key) {
@@ -67,6 +68,10 @@ impl Page {
             // A host that was granted meanwhile can be refused for its address.
             if denial.kind == DenialKind::Connect {
                 (known.rule, known.fix) = (denial.rule.clone(), denial.fix.clone());
+            }
+            if known.harmless && !denial.harmless {
+                known.harmless = false;
+                return true;
             }
         } else if self.denials.len() < MOST_DENIALS && !(denial.harmless && self.harmless == MOST_HARMLESS) {
             self.harmless += usize::from(denial.harmless);
@@ -93,6 +98,8 @@ pub struct Journal {
     watcher: OnceLock<Watcher>,
     hint_watcher: OnceLock<Watcher<Hint>>,
     loopback: Mutex<Loopback>,
+    /// The last process to look a name up can do without the answer.
+    is_idle_lookup: AtomicBool,
     /// The plan with what has been granted since.
     widened: Mutex<Option<Plan>>,
 }
@@ -107,6 +114,7 @@ impl Journal {
             watcher: OnceLock::new(),
             hint_watcher: OnceLock::new(),
             loopback: Mutex::default(),
+            is_idle_lookup: false.into(),
             widened: Mutex::default(),
         }
     }
@@ -230,7 +238,10 @@ impl Journal {
     }
 
     pub fn connection_denied(&self, target: String, rule: String, fix: Option<Vec<String>>) {
-        let harmless = is_among(HARMLESS_HOSTS, target.split(':').next().unwrap_or_default());
+        let harmless = match target.split_once(':') {
+            Some((host, _)) => is_among(HARMLESS_HOSTS, host),
+            None => self.is_idle_lookup.load(Ordering::SeqCst) || is_among(HARMLESS_HOSTS, &target),
+        };
         let denial = Denial { kind: DenialKind::Connect, target, count: 1, rule, fix, harmless };
         self.denied(&denial, None);
     }
@@ -260,6 +271,7 @@ impl Journal {
                 explain::left_running(&lines)
                     .inspect(|hint| self.write(command, |page| page.left_running = Some(hint.clone())));
             }
+            Sign::LookingUp(line) => self.is_idle_lookup.store(is_among(HARMLESS_LOOKUPS, line), Ordering::SeqCst),
             Sign::Listening { port, socket } => {
                 let mistaken = lock(&self.loopback).listening(port, socket, command);
                 if !mistaken.is_empty() {

@@ -233,6 +233,14 @@ fn a_denied_host_is_said_while_the_command_runs() {
 }
 
 #[test]
+fn a_lookup_for_a_newer_version_is_not_told_unless_another_program_needs_the_host() {
+    let pen = Pen::new();
+    let check = "bash -c 'exec -a \"npm run build\" getent ahosts a.test'";
+    pen.is_quiet(&format!("{check}; true"), &[]);
+    pen.run(&format!("{check}; getent ahosts a.test"), &[]).says("--allow-host a.test");
+}
+
+#[test]
 fn what_is_killed_with_the_run_is_named() {
     let pen = Pen::new();
     let (done, report) =

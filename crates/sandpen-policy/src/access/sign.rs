@@ -15,6 +15,8 @@ pub enum Sign {
     ForeignProgram(String),
     /// A set-user-id program has found that it got no privileges.
     NoPrivileges(String),
+    /// The process with this command line is about to look a name up.
+    LookingUp(String),
     /// A TCP server has started.
     Listening {
         port: u16,

@@ -5,6 +5,7 @@ use std::os::fd::OwnedFd;
 
 use rustix::io::{Errno, Result};
 use rustix::net::{AddressFamily, sockopt};
+use sandpen_policy::Sign;
 
 use crate::broker::Broker;
 use crate::broker::caller::Caller;
@@ -13,10 +14,12 @@ use crate::broker::net::alive::{self, Own};
 use crate::broker::net::shared_ports;
 use crate::broker::reply::{OK, Reply};
 use crate::calls::Span;
+use crate::processes;
 use crate::protocol::{Attempt, Event, Route};
 use crate::sys::net;
 
 const DNS_PORT: u16 = 53;
+const LONGEST_LINE: usize = 100;
 
 /// The socket's port. One is picked if it has none yet.
 fn local_port(socket: &OwnedFd, family: AddressFamily) -> Result<u16> {
@@ -71,6 +74,10 @@ impl Broker<'_> {
             if local && self.is_served(destination, datagram) {
                 return Ok(Some(encode(destination, family)));
             }
+        }
+        if datagram && destination.port() == DNS_PORT {
+            let line = processes::arguments(caller.thread).join(" ".as_ref());
+            self.notice(caller, Sign::LookingUp(line.to_string_lossy().chars().take(LONGEST_LINE).collect()));
         }
         let route = match datagram && destination.port() != DNS_PORT {
             // Programs connect datagram sockets just to learn their own address, so this is no denial.
