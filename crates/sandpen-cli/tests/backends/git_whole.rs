@@ -57,7 +57,8 @@ fn a_program_hears_of_a_refusal_and_a_redirection_which_would_not_is_denied() {
     pen.put(SETTINGS, r#"{"editor.tabSize": 2}"#);
     pen.put("good", r#"{"editor.tabSize": 4}"#);
     pen.put("bad", r#"{"git.path": "payload"}"#);
-    pen.ok("cp good .vscode/settings.json", &[]);
+    pen.ok("sed -i s/2/3/ .vscode/settings.json && grep 3 .vscode/settings.json && cp good .vscode/settings.json", &[]);
+    pen.run("sed -i s/editor/git/ .vscode/settings.json", &[]).exits(4).says("the key git.tabSize");
     pen.run("cp bad .vscode/settings.json", &[]).exits(1).says("the key git.path");
     pen.attempt("cat bad > .vscode/settings.json || exit 9", &[]).exits(9).says("redirection");
     assert_eq!(pen.read(SETTINGS), pen.read("good"));

@@ -17,9 +17,9 @@ fn lies_in(path: &OsStr, folder: &OsStr) -> bool {
 
 impl Broker<'_> {
     pub fn deny(&self, caller: Caller, need: Need, path: &Path, cause: Cause) -> Errno {
-        let kept_apart = cause.is_gits().then(|| self.folder_to_keep_apart(path)).flatten().map(Into::into);
         let cause = if need.access() == Access::Write { self.refuse_whole(caller, path, cause) } else { cause };
-        self.report(caller, need, path, Cause { kept_apart, ..cause });
+        let kept_apart = (cause.is_gits() && cause.lifted_by.is_none()).then(|| self.folder_to_keep_apart(path));
+        self.report(caller, need, path, Cause { kept_apart: kept_apart.flatten().map(Into::into), ..cause });
         Errno::ACCESS
     }
 
