@@ -10,9 +10,19 @@ use toml::{Table, Value};
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=catalog");
     let mut code = String::new();
-    for name in
-        ["environment", "git", "hints", "history", "macos", "places", "secrets", "settings", "toolchains", "windows"]
-    {
+    for name in [
+        "browsers",
+        "environment",
+        "git",
+        "hints",
+        "history",
+        "macos",
+        "places",
+        "secrets",
+        "settings",
+        "toolchains",
+        "windows",
+    ] {
         let table: Table = fs::read_to_string(format!("catalog/{name}.toml"))?.parse()?;
         for (key, value) in &table {
             if let Value::Table(lists) = value {

@@ -137,6 +137,10 @@ pub enum Event {
     Connecting(Attempt),
     /// Answered with whether that process still runs.
     Replacing(PidFile),
+    /// Answered with an `ErrandDone`.
+    Errand(Errand),
+    /// A process in this folder has asked for core dumps.
+    WantsCores(OsString),
     /// A process is about to change the host's files. It has these ids, or descends from one that has. Answered with
     /// its `Owner`, if a running command is that.
     Changing([i32; 3]),
@@ -151,6 +155,52 @@ pub enum Event {
         why: String,
         command: Option<u64>,
     },
+}
+
+/// What the broker has judged, and only a process outside the sandbox can do.
+#[derive(Serialize, Deserialize)]
+pub enum Errand {
+    /// With the file. The group is that of a second file, if there is one.
+    SetGroup(u32),
+    /// With the file.
+    ReadAcl(Acl),
+    WriteAcl {
+        acl: Acl,
+        value: Vec<u8>,
+        flags: u32,
+    },
+    ListGroups,
+    /// With a pidfd. The thread's id is the one inside. Answered with the file.
+    OpenProcessSetting {
+        thread: Option<i32>,
+        name: String,
+        reads: bool,
+    },
+}
+
+/// The bytes that were asked for, or an error's number.
+pub type ErrandDone = Result<Vec<u8>, i32>;
+
+/// The files in a process's folder in /proc that set nothing but that process.
+pub const PROCESS_SETTINGS: [&str; 5] = ["comm", "oom_score_adj", "oom_adj", "coredump_filter", "clear_refs"];
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Acl {
+    Access,
+    Default,
+}
+
+impl Acl {
+    pub fn named(name: &[u8]) -> Option<Self> {
+        [Self::Access, Self::Default].into_iter().find(|acl| acl.name().as_bytes() == name)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Access => "system.posix_acl_access",
+            Self::Default => "system.posix_acl_default",
+        }
+    }
 }
 
 /// The command that a change belongs to.

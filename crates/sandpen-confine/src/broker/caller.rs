@@ -4,6 +4,7 @@ use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 
+use rustix::fs::ResolveFlags;
 use rustix::io::{Errno, Result};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 
@@ -20,6 +21,8 @@ pub struct Caller {
     pub thread: i32,
     /// `None` only for this process itself, in fuzzing.
     pub listener: Option<&'static Listener>,
+    /// Present in a call of `openat2`: what it forbids on the way to the file.
+    pub resolve: Option<ResolveFlags>,
 }
 
 /// The value on a `Name:` line, as /proc's files have them.
@@ -88,6 +91,12 @@ impl Caller {
 
     pub fn process(self) -> i32 {
         field(&self.status(), "Tgid:").and_then(|id| id.parse().ok()).unwrap_or(self.thread)
+    }
+
+    /// The longest that it may make a file, if it has such a limit.
+    pub fn longest_file(self) -> Option<i64> {
+        let limits = std::fs::read(format!("/proc/{}/limits", self.thread)).ok()?;
+        field(&limits, "Max file size")?.split_whitespace().next()?.parse().ok()
     }
 
     pub fn session(self) -> i32 {

@@ -12,7 +12,7 @@ use crate::sys::seccomp::Trapped;
 
 impl Broker<'_> {
     pub fn answer(&mut self, trapped: &Trapped) {
-        let caller = Caller { id: trapped.id, thread: trapped.thread, listener: Some(self.listener) };
+        let caller = Caller { id: trapped.id, thread: trapped.thread, listener: Some(self.listener), resolve: None };
         if let Some(errno) = self.refusal(caller, trapped) {
             return send(self.listener, caller, Err(errno));
         }
@@ -34,6 +34,7 @@ impl Broker<'_> {
     fn handle(&mut self, caller: Caller, call: Call) -> Result<Reply> {
         match call {
             Call::Open { at, flags, mode } => self.open(caller, at, flags, mode),
+            Call::OpenHow { at, how } => self.open_how(caller, at, how),
             Call::MakeFolder { at, mode } => self.make_folder(caller, at, mode),
             Call::MakeNode { at, mode, device } => self.make_node(caller, at, mode, device),
             Call::Symlink { target, at } => self.symlink(caller, target, at),
@@ -43,6 +44,9 @@ impl Broker<'_> {
             Call::Change { at, flags, change } => self.change(caller, at, flags, change),
             Call::Status { at, follows, into } => self.status(caller, at, follows, into),
             Call::Access { at, follows, rights } => self.access(caller, at, follows, rights),
+            Call::Attribute { at, follows, name, into } => self.read_acl(caller, at, follows, name, into),
+            Call::Groups { room, into } => self.list_groups(caller, room, into),
+            Call::LimitCores { limit } => self.limit_cores(caller, limit),
             Call::Run { at } => self.look(caller, at, true),
             Call::Close { fd } => self.close(caller, fd),
             Call::CloseFrom { .. } => self.let_kernel_go_on(Because::ArgumentsAreFixed),

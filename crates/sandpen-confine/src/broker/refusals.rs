@@ -23,9 +23,12 @@ impl Broker<'_> {
         }
         let (row, action) = self.refusing.iter().find(|(row, _)| row.number == trapped.number)?;
         let errno = action.refusal(&trapped.args)?;
-        let call = row.name.trim_start_matches("SYS_").into();
-        self.notice(caller, Sign::RefusedCall { program: program_of(caller), call });
-        Some(Errno::from_raw_os_error(errno))
+        Some(self.refuse_call(caller, row.name.trim_start_matches("SYS_"), Errno::from_raw_os_error(errno)))
+    }
+
+    pub fn refuse_call(&self, caller: Caller, call: &str, errno: Errno) -> Errno {
+        self.notice(caller, Sign::RefusedCall { program: program_of(caller), call: call.into() });
+        errno
     }
 
     /// A set-user-id program asks whether privileges are barred once it finds that it has none.

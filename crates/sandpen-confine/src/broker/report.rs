@@ -1,6 +1,7 @@
 //! What the broker tells the launcher.
 
 use std::ffi::{OsStr, OsString};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use rustix::io::Errno;
@@ -8,7 +9,7 @@ use sandpen_policy::{Access, Cause, FileDenial, Need, Sign};
 
 use super::Broker;
 use super::caller::Caller;
-use crate::protocol::Event;
+use crate::protocol::{Errand, ErrandDone, Event};
 
 /// For real paths. Comparing them name by name would slow every change.
 fn lies_in(path: &OsStr, folder: &OsStr) -> bool {
@@ -38,6 +39,14 @@ impl Broker<'_> {
     /// If the launcher is gone, the init is about to end everything.
     pub fn tell(&self, event: &Event) {
         let _ = self.handles.events.send(event, &[]);
+    }
+
+    /// Has the launcher do something, and waits for what that gives.
+    pub fn send_on(&self, errand: Errand, fds: &[BorrowedFd]) -> Result<(Vec<u8>, Option<OwnedFd>), Errno> {
+        let events = &self.handles.events;
+        let answer = events.send(&Event::Errand(errand), fds).and_then(|()| events.receive::<ErrandDone>());
+        let (done, mut fds) = answer.or(Err(Errno::IO))?;
+        Ok((done.map_err(Errno::from_raw_os_error)?, fds.pop()))
     }
 
     pub fn note_change(&mut self, path: &Path) {

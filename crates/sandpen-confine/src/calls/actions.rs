@@ -58,6 +58,29 @@ pub fn open_file(mediation: &Mediation, flags: u32, at_a_link: Action) -> Action
     has(O_PATH, stopping_at_a_link(O_DIRECTORY), has(O_WRONLY | O_RDWR | O_CREAT | O_TRUNC, Trap, reading))
 }
 
+/// Its flags are out of the filter's sight.
+pub fn open_how(mediation: &Mediation) -> Action {
+    if mediation.files { Trap } else { fail_if(mediation.metadata && mediation.kernel.landlock < 3, ENOSYS) }
+}
+
+/// The room for an ACL is a multiple of four bytes. `ls -l` offers none, or for a label 255, and so goes free.
+pub fn may_read_acl(mediation: &Mediation) -> Action {
+    only_if(mediation.own_ids_only, || Action::if_bits(3, 0b11, Allow, Action::if_null(3, Allow, Trap)))
+}
+
+/// Their number is right as it is.
+pub fn list_groups(mediation: &Mediation) -> Action {
+    only_if(mediation.own_ids_only, || Action::switch(0, [(0, Allow)], Trap))
+}
+
+/// Another process may be the host's. And whoever asks for core dumps is to hear that there will be none.
+pub fn limit_process(mediation: &Mediation) -> Action {
+    #[allow(clippy::unnecessary_cast, reason = "its type depends on the C library")]
+    let cores = [(RLIMIT_CORE as u32, Action::if_null(2, Allow, Trap))];
+    let own = only_if(mediation.files, || Action::switch(1, cores, Allow));
+    only_if(mediation.kernel.listener, || Action::switch(0, [(0, own)], Trap))
+}
+
 pub fn look(mediation: &Mediation, flags: Option<u32>) -> Action {
     match flags {
         Some(flags) if mediation.shared_host && !mediation.looks => {

@@ -20,6 +20,7 @@ pub struct Span {
 #[derive(Clone, Copy, Debug)]
 pub enum Call {
     Open { at: At, flags: i32, mode: u32 },
+    OpenHow { at: At, how: Span },
     MakeFolder { at: At, mode: u32 },
     MakeNode { at: At, mode: u32, device: u64 },
     Symlink { target: u64, at: At },
@@ -29,6 +30,9 @@ pub enum Call {
     Change { at: At, flags: i32, change: Change },
     Status { at: At, follows: bool, into: Status },
     Access { at: At, follows: bool, rights: u32 },
+    Attribute { at: At, follows: bool, name: u64, into: Span },
+    Groups { room: i32, into: u64 },
+    LimitCores { limit: u64 },
     Run { at: At },
     Close { fd: u32 },
     CloseFrom { fd: u32 },
@@ -48,6 +52,7 @@ impl Call {
     pub fn may_change_files(self) -> bool {
         match self {
             Self::Open { flags, .. } => flags & (libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC) != 0,
+            Self::OpenHow { .. } => true,
             Self::MakeFolder { .. } | Self::MakeNode { .. } | Self::Symlink { .. } | Self::Link { .. } => true,
             Self::Remove { .. } | Self::Rename { .. } | Self::Change { .. } | Self::Bind { .. } => true,
             _ => false,

@@ -58,6 +58,7 @@ pub fn decode(number: i64, arguments: Arguments) -> Option<Call> {
 #[rustfmt::skip]
 const TRAPPED: &[&[Row]] = rows! {
     SYS_openat => |m| open_file(m, 2, from_no_descriptor()), |[a, b, c, d, ..]| opening(at(a, b), c as i32, d);
+    SYS_openat2 => open_how, |[a, b, c, d, ..]| Call::OpenHow { at: at(a, b), how: span(c, d) };
     SYS_mkdirat => files, |[a, b, c, ..]| Call::MakeFolder { at: at(a, b), mode: c as u32 };
     SYS_mknodat => files, |[a, b, c, d, ..]| Call::MakeNode { at: at(a, b), mode: c as u32, device: d };
     SYS_symlinkat => files, |[a, b, c, ..]| Call::Symlink { target: a, at: at(b, c) };
@@ -84,6 +85,10 @@ const TRAPPED: &[&[Row]] = rows! {
     SYS_statx => |m| look(m, Some(2)), |[a, b, c, d, e, _]| status(at(a, b), c as i32, e, Some(d as u32));
     SYS_faccessat => |m| may_write(m, 2), |[a, b, c, ..]| asking(at(a, b), 0, c);
     SYS_faccessat2 => |m| may_write(m, 2), |[a, b, c, d, ..]| asking(at(a, b), d as i32, c);
+    SYS_getxattr => may_read_acl, |all| attribute(cwd(all[0]), true, all);
+    SYS_lgetxattr => may_read_acl, |all| attribute(cwd(all[0]), false, all);
+    SYS_fgetxattr => may_read_acl, |all| attribute(At { folder: all[0] as i32, path: 0 }, true, all);
+    SYS_getgroups => list_groups, |[a, into, ..]| Call::Groups { room: a as i32, into };
     SYS_execve => run, |[a, ..]| Call::Run { at: cwd(a) };
     SYS_execveat => run, |[a, b, ..]| Call::Run { at: at(a, b) };
     SYS_close => watched_descriptors, |[a, ..]| Call::Close { fd: a as u32 };
@@ -104,7 +109,7 @@ const TRAPPED: &[&[Row]] = rows! {
     SYS_tgkill | SYS_rt_tgsigqueueinfo => unscoped_signal, |[_, b, ..]| reaching(b);
     SYS_prctl => process_options, |_| Call::AskForPrivileges;
     SYS_fcntl => signal_owner, |[_, _, c, ..]| reaching(c);
-    SYS_prlimit64 => |m| unless_own(m.kernel.listener, 0), |[a, ..]| reaching(a);
+    SYS_prlimit64 => limit_process, |[a, _, limit, ..]| if a as u32 == 0 { Call::LimitCores { limit } } else { reaching(a) };
     SYS_sched_setaffinity | SYS_sched_setparam => |m| unless_own(m.shared_host, 0), |[a, ..]| reaching(a);
     SYS_sched_setscheduler | SYS_sched_setattr => |m| unless_own(m.shared_host, 0), |[a, ..]| reaching(a);
     SYS_setpriority => |m| priority(m, PRIO_PROCESS as _), |[_, b, ..]| reaching(b);
@@ -143,7 +148,6 @@ const REFUSED: &[&[Row]] = rows! {
     // Their arguments are out of the filter's sight. Programs fall back to older calls.
     SYS_clone3 => |_| Action::Fail(ENOSYS);
     SYS_io_uring_setup => |m| refuse(m, ENOSYS);
-    SYS_openat2 => |m| fail_if(m.files || m.metadata && m.kernel.landlock < 3, ENOSYS);
     SYS_clone | SYS_unshare => |m| Action::if_bits(0, CLONE_NEWUSER, refuse(m, EPERM), Action::Allow);
     SYS_ioctl => device_requests;
     SYS_seccomp => no_second_listener;
@@ -187,6 +191,10 @@ fn change_times(folder: u64, path: u64, flags: i32, times: Change) -> Call {
 
 fn set_attribute([_, name, value, size, flags, _]: Arguments) -> Change {
     Change::SetAttribute { name, value: span(value, size), flags: flags as u32 }
+}
+
+fn attribute(at: At, follows: bool, [_, name, value, size, ..]: Arguments) -> Call {
+    Call::Attribute { at, follows, name, into: span(value, size) }
 }
 
 fn status(at: At, flags: i32, address: u64, mask: Option<u32>) -> Call {

@@ -5,9 +5,9 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use sandpen_policy::{Access, Effect, Found, Plan, Rule};
+use sandpen_policy::{Access, Backend, Effect, Found, Plan, Rule};
 
-use super::mediation::{Mediation, is_direct, sealed};
+use super::mediation::{Mediation, granted_terminals, is_direct, sealed};
 use crate::sys::landlock::{
     CHANGE, FILE_RIGHTS, MAKE_BLOCK, MAKE_CHAR, MAKE_SYM, READ_DIR, READ_FILE, REMOVE_DIR, REMOVE_FILE, RESOLVE_UNIX,
     SCOPES, TCP, TRUNCATE, WRITE_FILE,
@@ -15,6 +15,9 @@ use crate::sys::landlock::{
 
 pub const WRITE: u64 = (CHANGE | TRUNCATE) & !(MAKE_CHAR | MAKE_BLOCK);
 pub const READ: u64 = READ_FILE | READ_DIR;
+
+/// In sandpen's own folder: the host's granted pseudo-terminals. `bwrap` can't mount them among the sandbox's own.
+pub const HOST_TERMINALS: &str = "/dev/.sandpen/pts";
 
 #[derive(Clone, Copy, Debug)]
 pub struct Rights {
@@ -115,6 +118,9 @@ impl<'a> Domains<'a> {
         let (both, coarse) = (|all| Rights { coarse: all, strict: all }, |coarse| Rights { coarse, strict: 0 });
         let mut grant = |path, rights, is_optional| self.add(Grant { path, rights, is_optional, is_split: false });
         grant(own, both(READ | RESOLVE_UNIX), false);
+        if plan.backend == Backend::Bubblewrap && granted_terminals(&plan.rules).next().is_some() {
+            grant(HOST_TERMINALS.as_ref(), coarse(WRITE_FILE), true);
+        }
         if !mediation.shared_host {
             return plan.shown_files.iter().for_each(|file| grant(&file.path, both(READ_FILE), true));
         }

@@ -22,6 +22,8 @@ pub struct Mediation {
     pub metadata: bool,
     /// It says whether a path may be written, where mounts don't.
     pub access: bool,
+    /// The user namespace has no id but the user's own and the main group's, so the launcher handles the others.
+    pub own_ids_only: bool,
     /// It makes every connection, and sends every message that can carry an address.
     pub sockets: bool,
     /// The sandbox shares the host's network, but may reach only its own servers and the gateway.
@@ -47,6 +49,7 @@ impl Mediation {
         let reads = looks
             || rules.patterns().iter().any(|rule| rule.effect == Effect::Hide)
             || sealed(rules).any(needs_broker)
+            || plan.backend == Backend::Bubblewrap && granted_terminals(rules).next().is_some()
             || shared_host && plan.shown_files.iter().any(|file| file.differs);
         let asked =
             rules.literal().chain(rules.patterns()).any(|rule| rule.reason == Reason::Asked && rule.effect.denies());
@@ -59,6 +62,7 @@ impl Mediation {
             times: asked || shared_host || plan.files_as_streams,
             metadata: plan.broker || kernel.listener && plan.files_as_streams,
             access: plan.broker && (shared_host || plan.link_caches.iter().any(|link_cache| link_cache.in_use)),
+            own_ids_only: plan.broker && matches!(plan.backend, Backend::Namespaces | Backend::Bubblewrap),
             // Landlock takes a socket that the broker has made for one of the host's.
             sockets: kernel.listener && (kernel.landlock < 9 || guarded_network || !kernel.takes_fds),
             guarded_network,
@@ -109,7 +113,7 @@ pub fn is_direct(rules: &Rules, rule: &Rule, shared_host: bool) -> bool {
         rules.within(&pattern.path, &rule.path) || rules.progress(pattern, &rule.path).is_some_and(|at| !at.hopeless())
     };
     match rule.effect {
-        Effect::Device => !(shared_host && is_terminal(&rule.path)),
+        Effect::Device => !(shared_host && is_terminal(&rule.path)) || granted_terminal(rule).is_some(),
         effect => {
             effect.is_private()
                 && !rule.is_guarded()
@@ -121,4 +125,14 @@ pub fn is_direct(rules: &Rules, rule: &Rule, shared_host: bool) -> bool {
 
 pub fn is_terminal(path: &Path) -> bool {
     path.starts_with("/dev/pts") || path == Path::new("/dev/ptmx")
+}
+
+/// The number of the host's pseudo-terminal that this rule grants.
+pub fn granted_terminal(rule: &Rule) -> Option<u32> {
+    let name = (rule.effect == Effect::Device).then(|| rule.path.strip_prefix("/dev/pts").ok())??;
+    name.to_str()?.parse().ok()
+}
+
+pub fn granted_terminals(rules: &Rules) -> impl Iterator<Item = u32> {
+    rules.literal().filter_map(granted_terminal)
 }

@@ -6,6 +6,7 @@ mod layers;
 mod mounts;
 mod spawner;
 pub mod start;
+mod terminals;
 mod tree;
 
 use std::fs::File;
@@ -19,10 +20,11 @@ use rustix::fs::{Mode, OFlags};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{DumpableBehavior, PidfdFlags, Resource};
 use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
-use sandpen_policy::{STATUS_SOCKET, link_caches};
+use sandpen_policy::{Backend, STATUS_SOCKET, link_caches};
 
 use crate::broker::Broker;
 use crate::channel::Channel;
+use crate::compile::mediation::granted_terminals;
 use crate::notes::Notes;
 use crate::protocol::{Event, Handles, Setup, Wanted};
 use crate::sys::process::{self, SingleThreaded};
@@ -60,6 +62,10 @@ fn serve(setup: &Setup, handles: &Handles, parent: Option<Channel>, single: Sing
         Some(parent) => enter_namespaces(setup, &parent, &mut notices)?,
         None => (furnish(setup, Path::new("/"))?, None),
     };
+    if setup.plan.backend == Backend::Bubblewrap && granted_terminals(&setup.plan.rules).next().is_some() {
+        let folder = File::open("/dev/pts").doing("open /dev/pts")?;
+        terminals::reserve(folder, &setup.plan.rules).doing("make room for the host's terminal")?;
+    }
     std::env::set_current_dir("/").doing("leave the current directory")?;
     rustix::thread::set_no_new_privs(true).doing("give up new privileges")?;
     let notes = handles.caches.as_ref().map(|caches| Notes::open(caches, &setup.plan)).unwrap_or_default();
@@ -85,8 +91,13 @@ fn serve(setup: &Setup, handles: &Handles, parent: Option<Channel>, single: Sing
     announce(setup, handles, notices, status).doing("answer the launcher")?;
     process::replace_fd(handles.commands.as_fd(), null.as_fd());
     let spawner_ended = rustix::process::pidfd_open(spawner, PidfdFlags::empty()).doing("watch the spawner")?;
-    let limit = rustix::process::getrlimit(Resource::Nofile);
-    let _ = rustix::process::setrlimit(Resource::Nofile, rustix::process::Rlimit { current: limit.maximum, ..limit });
+    // The broker acts for commands, which may raise their own.
+    for resource in [Resource::Nofile, Resource::Fsize] {
+        let limit = rustix::process::getrlimit(resource);
+        if limit.current != limit.maximum {
+            let _ = rustix::process::setrlimit(resource, rustix::process::Rlimit { current: limit.maximum, ..limit });
+        }
+    }
     let (confined, mut fds) = ours.receive::<Step>().doing("hear from the spawner")?;
     confined?;
     let listener = fds.pop().map(seccomp::Listener::new);

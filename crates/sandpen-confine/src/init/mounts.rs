@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::Write;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixListener;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags};
 use rustix::io::{Errno, Result};
@@ -92,8 +92,8 @@ pub fn build(
     let status = furnish(setup, Path::new("."))?;
     view.sealed
         .iter()
-        .chain([&view.root])
-        .try_for_each(|mount| set_mount_flags(mount, READ_ONLY, false))
+        .try_for_each(|path| set_mount_flags(view.folder(path, false)?, READ_ONLY, false))
+        .and_then(|()| set_mount_flags(&view.root, READ_ONLY, false))
         .doing("seal the new root")?;
     rustix::process::pivot_root(".", ".").doing("switch to the new root").map_err(forbidden)?;
     rustix::mount::unmount(".", UnmountFlags::DETACH).doing("let go of the old root").map_err(forbidden)?;
@@ -110,8 +110,8 @@ fn show_terminal(view: &Tree, setup: &Setup) {
 
 struct Tree {
     root: OwnedFd,
-    /// Empty folders, which become read-only once the mount points in them are made.
-    sealed: Vec<OwnedFd>,
+    /// Empty folders, which become read-only once the mount points in them are made. There may be more than descriptors.
+    sealed: Vec<PathBuf>,
     files: usize,
 }
 
@@ -136,7 +136,11 @@ impl Tree {
                 None => new_file_system("tmpfs", &[("mode", "1777")])?,
             },
             View::Private | View::Cache => cache(mount)?,
-            View::Terminals => new_file_system("devpts", &[("ptmxmode", "666"), ("mode", "620")])?,
+            View::Terminals => {
+                let folder = new_file_system("devpts", &[("ptmxmode", "666"), ("mode", "620")])?;
+                super::terminals::reserve(&folder, &setup.plan.rules)?;
+                folder
+            }
             View::Processes => {
                 // Root may write most of /proc/sys without any capability.
                 let processes = new_file_system("proc", &[])?;
@@ -146,7 +150,7 @@ impl Tree {
             View::Empty if mount.is_folder => {
                 let empty = new_file_system("tmpfs", &[("mode", "755")])?;
                 self.put(&empty, path, true, mount.over)?;
-                self.sealed.push(empty);
+                self.sealed.push(path.clone());
                 return Ok(());
             }
             View::ShownFile(index) if mount.over == View::Empty => {

@@ -18,6 +18,7 @@ use crate::broker::reply::{OK, Reply};
 use crate::broker::resolve::{Place, kind};
 use crate::calls::{At, Change, Span};
 use crate::paths::by_fd;
+use crate::sys::signals;
 
 impl Broker<'_> {
     pub fn change(&mut self, caller: Caller, at: At, flags: i32, change: Change) -> Result<Reply> {
@@ -61,11 +62,17 @@ impl Broker<'_> {
             let writes = matches!(change, Change::Length(_));
             self.history.before(caller, path, |it| if writes { Act::Write(it) } else { Act::Alter(it) })?;
         }
-        let attempt = move || apply(caller, &file, change).map(|()| OK);
-        match attempt() {
+        match apply(caller, &file, change) {
             // Someone has a lease on the file.
-            Err(Errno::AGAIN) => self.until_not(caller, Errno::AGAIN, attempt),
-            reply => reply,
+            Err(Errno::AGAIN) => {
+                self.until_not(caller, Errno::AGAIN, move || apply(caller, &file, change).map(|()| OK))
+            }
+            Err(Errno::INVAL) if self.mediation.own_ids_only => {
+                let rule = path.and_then(|path| self.plan.rules.decide(Access::Write, &path).0);
+                let is_private = rule.is_some_and(|rule| rule.effect.is_private());
+                self.change_with_other_ids(caller, &file, change, is_private).map(|()| OK)
+            }
+            done => done.map(|()| OK),
         }
     }
 
@@ -132,6 +139,12 @@ fn apply(caller: Caller, file: &OwnedFd, change: Change) -> Result<()> {
         }
         Change::Length(length) => match kind(&rustix::fs::fstat(file)?) {
             FileType::Directory => Err(Errno::ISDIR),
+            FileType::RegularFile
+                if caller.longest_file().is_some_and(|most| length > most)
+                    && length > rustix::fs::fstat(file)?.st_size =>
+            {
+                signals::send(caller.vouch(caller.thread)?, libc::SIGXFSZ).and(Err(Errno::FBIG))
+            }
             FileType::RegularFile => rustix::fs::ftruncate(
                 rustix::fs::open(path, OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())?,
                 length as u64,

@@ -3,6 +3,7 @@
 mod create;
 mod drafts;
 mod fifo_readers;
+mod ids;
 mod installers;
 mod judged;
 mod left_out;
@@ -10,7 +11,9 @@ mod looks;
 mod metadata;
 mod open;
 pub mod open_flags;
+mod open_how;
 pub mod pid_files;
+mod process_settings;
 mod rename;
 mod shown_configs;
 mod test_repositories;

@@ -25,9 +25,12 @@ impl Broker<'_> {
     pub fn open(&mut self, caller: Caller, at: At, flags: i32, mode: u32) -> Result<Reply> {
         let open = Open::new(flags, mode);
         open.check()?;
-        let path = caller.path(at.path)?;
+        self.open_path(caller, at.folder, &caller.path(at.path)?, open)
+    }
+
+    pub fn open_path(&mut self, caller: Caller, folder: i32, path: &[u8], open: Open) -> Result<Reply> {
         for _ in 0..MOST_TRIES {
-            match self.open_once(caller, at.folder, &path, open) {
+            match self.open_once(caller, folder, path, open) {
                 Err(CHANGED) => {}
                 reply => return reply,
             }
@@ -73,6 +76,9 @@ impl Broker<'_> {
             return self.open_next_version(caller, &place, &verdict, open);
         }
         if !verdict.allowed {
+            if let Some(file) = self.open_process_setting(&place, open) {
+                return file.map(|file| Reply::File(open.given(file, true)));
+            }
             match place.kind() {
                 Some(_) if open.is_exclusive() => return Err(Errno::EXIST),
                 Some(FileType::Symlink) => return Err(Errno::LOOP),

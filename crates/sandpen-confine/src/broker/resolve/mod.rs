@@ -2,6 +2,7 @@
 //!
 //! That folder is opened by its real path with links forbidden, so what is judged is what is acted on.
 
+mod bounds;
 mod place;
 mod walk;
 
@@ -13,6 +14,7 @@ use std::path::{Path, PathBuf};
 use rustix::io::{Errno, Result};
 use sandpen_policy::{Access, Need, guard};
 
+use self::bounds::Bounds;
 pub use self::place::{Held, Place, Target, kind};
 pub use self::walk::{Locator, leads_to};
 use self::walk::{Lost, bad_fd};
@@ -111,12 +113,12 @@ impl Broker<'_> {
         follow: bool,
         need: Need,
     ) -> std::result::Result<Target, Lost> {
-        let mut tries = 0;
+        let (path, mut tries) = (&*Bounds::within(caller.resolve, path)?, 0);
         loop {
             let (start, rest) = self.start_of(caller, folder, path)?;
             let is_start = |missing: &PathBuf| Path::new(OsStr::from_bytes(&start)).starts_with(missing);
             let full = if start.is_empty() { rest.to_vec() } else { [&start, &b"/"[..], rest].concat() };
-            match self.locate_whole(caller, full, follow, need) {
+            match self.locate_whole(caller, full, rest, follow, need) {
                 // The caller stands in that folder, so someone has just renamed it.
                 Err(Lost { errno: Errno::NOENT, missing: Some(at), .. }) if is_start(&at) && tries < MOST_TRIES => {
                     tries += 1
@@ -133,7 +135,7 @@ impl Broker<'_> {
             Some(b'/') => Ok((Vec::new(), path)),
             Some(_) => match (self.locator.folder_of(&descriptor_link(caller, folder)), path.strip_prefix(b"../")) {
                 // A folder that has been removed still has a way up.
-                (Err(Errno::NOENT), Some(rest)) => {
+                (Err(Errno::NOENT), Some(rest)) if caller.resolve.is_none_or(|flags| flags.is_empty()) => {
                     let above = Held::open(format!("/proc/{}/..", descriptor_link(caller, folder)).into())?;
                     caller.vouch((above.path.ok_or(Errno::NOENT)?.into_os_string().into_vec(), rest))
                 }
@@ -146,6 +148,7 @@ impl Broker<'_> {
         &mut self,
         caller: Caller,
         mut full: Vec<u8>,
+        rest: &[u8],
         follow: bool,
         need: Need,
     ) -> std::result::Result<Target, Lost> {
@@ -153,18 +156,26 @@ impl Broker<'_> {
             return Err(Lost { errno: Errno::ACCESS, path: Some(name), missing: None });
         }
         let mut redirected = self.temp.redirect(&mut full) || self.plan.lead_to_alias(&mut full);
-        let mut target = self.locator.resolve(caller, &full, follow, need)?;
+        let start = full.strip_suffix(rest).filter(|_| !rest.starts_with(b"/")).unwrap_or_default();
+        let bounds = Bounds::new(caller.resolve, OsStr::from_bytes(start).as_ref());
+        let is_bounded = bounds.is_some();
+        let mut target = match bounds {
+            // It was redirected to another folder than the one that it starts from.
+            Some(_) if start.is_empty() && !rest.starts_with(b"/") => return Err(Errno::XDEV.into()),
+            None => self.locator.resolve(caller, &full, follow, need)?,
+            bounds => self.locator.walk(caller, &full, follow, need, bounds)?,
+        };
         // A link, `..` or a doubled slash may have led to the top of a temp folder.
         if let Target::Entry(place) = &target
             && self.temp.is_in_use()
         {
             let mut real = place.real_spelling();
             if real != full && self.temp.redirect(&mut real) {
-                (target, redirected) = (self.locator.resolve(caller, &real, follow, need)?, true);
+                (target, redirected) = (self.locator.resolve(caller, &real, follow && !is_bounded, need)?, true);
             }
         }
         if let Target::Entry(place) = &mut target {
-            place.redirected = redirected;
+            place.redirected = redirected || caller.resolve.is_some();
         }
         Ok(target)
     }

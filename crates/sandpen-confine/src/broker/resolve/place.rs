@@ -25,7 +25,7 @@ pub struct Place {
     pub folder: OwnedFd,
     /// As the caller ended the path: it may be `.` or `..`, or end in a slash, and the kernel has an answer for each.
     pub name: OsString,
-    /// The caller's own path would lead the kernel elsewhere.
+    /// The caller's own path would lead the kernel elsewhere, or its call can't be left to the kernel.
     pub redirected: bool,
     /// No link or `..` was on the way.
     pub plain: bool,

@@ -10,6 +10,7 @@ use rustix::fs::{AtFlags, CWD, FileType, OFlags};
 use rustix::io::{Errno, Result};
 use sandpen_policy::{Access, Need, Plan, link_caches};
 
+use super::bounds::Bounds;
 use super::place::{DELETED, Held, Place, Target, kind};
 use crate::broker::caller::Caller;
 use crate::paths::open_real;
@@ -45,7 +46,7 @@ pub struct Locator<'a> {
 
 /// For fuzzing: where the broker takes an absolute path of this process's to lead, unless it is through a descriptor.
 pub fn leads_to(plan: &Plan, path: &Path, follow: bool) -> std::io::Result<Option<PathBuf>> {
-    let caller = Caller { id: 0, thread: std::process::id() as i32, listener: None };
+    let caller = Caller { id: 0, thread: std::process::id() as i32, listener: None, resolve: None };
     let found = Locator::new(plan)?.resolve(caller, path.as_os_str().as_bytes(), follow, Need::Change);
     Ok(if let Target::Entry(place) = found.map_err(|lost| lost.errno)? { Some(place.path) } else { None })
 }
@@ -61,7 +62,7 @@ impl<'a> Locator<'a> {
                 place.plain = true;
                 Ok(Target::Entry(place))
             }
-            _ => self.walk(caller, full, follow, need),
+            _ => self.walk(caller, full, follow, need, None),
         }
     }
 
@@ -81,14 +82,28 @@ impl<'a> Locator<'a> {
         Ok(path)
     }
 
-    fn walk(&self, caller: Caller, full: &[u8], follow: bool, need: Need) -> std::result::Result<Target, Lost> {
+    pub fn walk(
+        &self,
+        caller: Caller,
+        full: &[u8],
+        follow: bool,
+        need: Need,
+        mut bounds: Option<Bounds>,
+    ) -> std::result::Result<Target, Lost> {
         let mut pending: VecDeque<OsString> = names(full).map(Into::into).collect();
         let (mut at, mut slash, mut links) = (PathBuf::from("/"), full.ends_with(b"/"), 0);
         loop {
-            let name = pending.pop_front().unwrap_or_else(|| ".".into());
+            let mut name = pending.pop_front().unwrap_or_else(|| ".".into());
+            if let Some(bounds) = &mut bounds {
+                bounds.reach(&at)?;
+                if name == ".." && !bounds.may_leave(&at)? {
+                    name = ".".into();
+                }
+            }
             let last = pending.is_empty();
             let next = at.join(&name);
             if at == Path::new("/proc") && self.enter_process(caller, &name, &mut pending)? {
+                bounds.iter().try_for_each(|bounds| bounds.follow_link(false))?;
                 continue;
             }
             let is_dots = name == "." || name == "..";
@@ -104,6 +119,7 @@ impl<'a> Locator<'a> {
                 }
                 Ok(FileType::Symlink) => {
                     let is_magic = at.starts_with("/proc") && at != Path::new("/proc");
+                    bounds.iter().try_for_each(|bounds| bounds.follow_link(is_magic))?;
                     let target = match (is_magic, last && !slash) {
                         (true, true) => return Ok(Target::Held(Held::open(next)?)),
                         (true, false) => self.folder_of(next.to_str().ok_or(Errno::NOENT)?)?,
@@ -120,10 +136,11 @@ impl<'a> Locator<'a> {
                     slash |= last && target.ends_with(b"/");
                     names(&target).rev().for_each(|name| pending.push_front(name.into()));
                     if target.starts_with(b"/") {
-                        at = "/".into();
+                        at = bounds.as_ref().map_or_else(|| Ok("/".into()), Bounds::root)?;
                     }
                 }
                 _ if last => {
+                    bounds.iter_mut().try_for_each(|bounds| bounds.reach(&next))?;
                     let lost = |errno| Lost { errno, path: None, missing: Some(at.clone()) };
                     return Place::new(&at, &name, slash).map(Target::Entry).map_err(lost);
                 }

@@ -9,7 +9,7 @@ use std::path::Path;
 use rustix::fs::{AtFlags, CWD, FileType, OFlags, Stat, StatxFlags};
 use rustix::io::{Errno, Result};
 use sandpen_policy::guard::ASIDE;
-use sandpen_policy::{Backend, Effect, Plan, Rule, Verdict};
+use sandpen_policy::{Access, Backend, Effect, Plan, Rule, Verdict};
 
 pub use self::no_namespaces::SharedTemp;
 use super::Broker;
@@ -18,7 +18,8 @@ use super::fs::open_flags::Open;
 use super::reply::Reply;
 use super::resolve::Place;
 use crate::calls::Call;
-use crate::compile::mediation::is_terminal;
+use crate::compile::landlock::HOST_TERMINALS;
+use crate::compile::mediation::{granted_terminal, is_terminal};
 use crate::paths::open_real;
 use crate::protocol::Setup;
 
@@ -27,6 +28,15 @@ pub fn of(setup: &Setup) -> &'static dyn Surroundings {
         Backend::Landlock => &no_namespaces::NoNamespaces,
         Backend::Microvm => &guest::Guest,
         _ => &Namespaces,
+    }
+}
+
+impl Broker<'_> {
+    /// Its number, if this is a pseudo-terminal of the host's that may be opened so.
+    fn granted_terminal(&self, place: &Place, open: Open) -> Option<u32> {
+        let rules = &self.plan.rules;
+        let rule = is_terminal(&place.path).then(|| rules.decide(Access::Read, &place.path).0)??;
+        granted_terminal(rule).filter(|_| !open.changes() || rules.allows(Access::Write, &place.path))
     }
 }
 
@@ -43,6 +53,12 @@ pub trait Surroundings: Sync {
 
     /// The answer, if `place` is a terminal that can't simply be opened. The launcher's is mounted as /dev/console.
     fn open_terminal(&self, broker: &mut Broker, caller: Caller, place: &Place, open: Open) -> Option<Result<Reply>> {
+        if broker.plan.backend == Backend::Bubblewrap
+            && let Some(number) = broker.granted_terminal(place, open)
+        {
+            let mounted = Place::at(&Path::new(HOST_TERMINALS).join(number.to_string()));
+            return Some(mounted.and_then(|mounted| broker.open_existing(caller, &mounted, open)));
+        }
         let is_console = open.changes() && place.path == Path::new("/dev/console") && broker.setup.terminal.is_some();
         is_console.then(|| broker.open_own_terminal(caller, open))
     }

@@ -88,6 +88,10 @@ pub fn fit(backend: Backend, context: &Context) -> Result<Result<Fitted, Unavail
     } else {
         caches::make_scratch(&mut plan);
     }
+    super::browsers::set_variables(&mut plan);
+    if matches!(backend, Backend::Namespaces | Backend::Bubblewrap) && !rustix::process::geteuid().is_root() {
+        super::owners::show_checked_files(&mut plan, context.machine);
+    }
     #[cfg(feature = "container")]
     super::container::adapt(&mut plan);
     let streams = if context.shares_streams { standard_streams() } else { Vec::new() };

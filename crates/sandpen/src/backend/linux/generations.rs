@@ -47,6 +47,7 @@ impl Generations {
             plan.without_overlays();
         }
         caches::make_scratch(plan);
+        super::owners::show_again(plan, &self.first.plan);
         if let Some(run) = &setup.run_folder {
             plan.with_temp_at(&Path::new(run).join("tmp"));
             setup.files.clear();

@@ -5,11 +5,14 @@
     allow(dead_code, reason = "parts of the shared code serve only the container and the VM")
 )]
 
+mod browsers;
 mod bubblewrap;
 mod cgroup;
 #[cfg(feature = "container")]
 mod container;
+mod cores;
 mod entry;
+mod errands;
 mod fit;
 mod foreground;
 mod gaps;
@@ -18,6 +21,7 @@ mod host_processes;
 mod launch;
 #[cfg(feature = "microvm")]
 mod microvm;
+mod owners;
 pub mod recording;
 mod relay;
 mod restarted;

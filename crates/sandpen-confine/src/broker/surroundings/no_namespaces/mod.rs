@@ -67,6 +67,9 @@ impl Broker<'_> {
             self.network.own.add(&leader, Own::Terminal(name.to_string_lossy().into_owned().into()))?;
             return Ok(Reply::File(open.given(leader, false)));
         }
+        if self.granted_terminal(place, open).is_some() {
+            return self.open_existing(caller, place, open);
+        }
         let device = place.stat()?.st_rdev;
         if processes::look_up(caller.thread).is_some_and(|member| member.terminal == device)
             && !self.network.own.has(&|own| *own == Own::Terminal(place.path.clone()))

@@ -8,13 +8,19 @@ use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use sandpen_confine::compile::landlock::HOST_TERMINALS;
 use sandpen_confine::compile::layout::{Layout, Mount, View};
-use sandpen_confine::compile::mediation::shows_host;
+use sandpen_confine::compile::mediation::{granted_terminals, shows_host};
 use sandpen_confine::protocol::{OWN_FOLDER, Setup};
 use sandpen_policy::{Effect, Link, Reason};
 
 /// bwrap's own limit, less those on its command line.
 const MOST_ARGUMENTS: usize = 9000 - 13;
+
+/// Each takes a descriptor, of which a process often may have only 1,024.
+const MOST_FILES: usize = 128;
+
+const MANY_MOUNTS: usize = 200;
 
 pub struct Arguments<'a> {
     setup: &'a Setup,
@@ -94,6 +100,9 @@ impl<'a> Arguments<'a> {
         if let Some(binary) = &setup.plan.binary {
             self.add("--ro-bind", &[binary, &Path::new(OWN_FOLDER).join("sandpen")]);
         }
+        for number in granted_terminals(&setup.plan.rules) {
+            self.add("--dev-bind", &[&format!("/dev/pts/{number}"), &format!("{HOST_TERMINALS}/{number}")]);
+        }
         if let Some(terminal) = &setup.terminal {
             self.add("--dev-bind", &[terminal, &"/dev/console"]);
         }
@@ -109,8 +118,17 @@ impl<'a> Arguments<'a> {
         if is_in(home) && (home.is_dir() || !home.parent().is_some_and(|folder| shows_host(&plan.rules, folder))) {
             self.add("--dir", &[home]);
         }
+        // For each seal bwrap reads the whole mount table. Commands have no right to write in what the policy hides.
+        let is_left_to_landlock = |mount: &Mount| {
+            let is_asked = plan
+                .rules
+                .around(&mount.path)
+                .next()
+                .is_some_and(|rule| (rule.effect, rule.reason) == (Effect::Hide, Reason::Asked));
+            mediation.files && layout.mounts.len() > MANY_MOUNTS && is_asked
+        };
         let is_sealed = |mount: &&Mount| match mount.view {
-            View::Empty => mount.is_folder,
+            View::Empty => mount.is_folder && !is_left_to_landlock(mount),
             // For any other user, Landlock does it sooner.
             View::Processes => rustix::process::geteuid().is_root() || !mediation.files,
             _ => false,
@@ -123,6 +141,7 @@ impl<'a> Arguments<'a> {
         match mount.view {
             View::ReadOnly | View::Cache => self.add("--ro-bind", &[path, path]),
             View::Writable => self.add("--bind", &[path, path]),
+            View::Device if path.parent() == Some(Path::new("/dev/pts")) => {}
             View::Device if setup.plan.rules.around(path).any(|rule| rule.reason == Reason::Asked) => {
                 self.add("--dev-bind", &[path, path]);
             }
@@ -135,6 +154,8 @@ impl<'a> Arguments<'a> {
             View::Processes => self.add("--proc", &[path]),
             View::ShownFile(index) => self.file("0644", &setup.plan.shown_files[index].content, mount),
             View::Empty if mount.is_folder => self.add("--tmpfs", &[path]),
+            // On a mount without devices it can't be opened either.
+            View::Empty if self.files.len() >= MOST_FILES => self.add("--ro-bind /dev/null", &[path]),
             View::Empty => self.file("0000", b"", mount),
         }
     }

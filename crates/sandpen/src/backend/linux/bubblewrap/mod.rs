@@ -10,6 +10,7 @@ use std::process::Command;
 
 use rustix::fs::MemfdFlags;
 use sandpen_confine::channel::Channel;
+use sandpen_confine::compile::mediation::granted_terminals;
 use sandpen_confine::paths::by_fd;
 use sandpen_confine::protocol::Setup;
 use sandpen_confine::{Doing, Failure, Step};
@@ -71,6 +72,10 @@ impl Drop for Bwrap {
 }
 
 pub fn start(setup: &Setup, loaded: Option<Bwrap>, network: Option<&OwnedFd>) -> Step<Restarted> {
+    if !setup.mediation.files && granted_terminals(&setup.plan.rules).next().is_some() {
+        let message = "only the broker can give it a terminal of the host's; leave the broker on".into();
+        return Err(Failure { message, unavailable: true });
+    }
     let arguments = Arguments::of(setup);
     let files = arguments.files.len();
     let bwrap = loaded.filter(|bwrap| bwrap.files.len() >= files).map_or_else(|| Bwrap::load(files, network), Ok)?;

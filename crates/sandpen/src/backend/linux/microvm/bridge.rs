@@ -254,7 +254,9 @@ impl Bridge {
     fn pass_denials(&self) -> io::Result<()> {
         let outer = lock(&self.outer.events);
         while is_readable(&*outer, Timespec::default()) {
-            match outer.receive()?.0 {
+            let (event, fds) = outer.receive()?;
+            match event {
+                Event::Errand(errand) => crate::backend::linux::errands::answer(&outer, errand, &fds)?,
                 Event::Connecting(_) => outer.send(&Route::Refused, &[])?,
                 Event::Replacing(file) => outer.send(&crate::backend::linux::host_processes::is_running(&file), &[])?,
                 Event::Failed(failure) => self.end(End::Fault(failure.message)),

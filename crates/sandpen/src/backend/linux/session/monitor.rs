@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
+use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::time::Duration;
 
@@ -14,8 +15,8 @@ use sandpen_confine::protocol::{Attempt, Event, Order, Owner, Progress, Route, W
 use sandpen_history::{Parting, line_of, shell_line};
 use sandpen_policy::{Backend, FileDenial, Sign};
 
-use crate::backend::linux::host_processes;
 use crate::backend::linux::launch::Started;
+use crate::backend::linux::{cores, errands, host_processes};
 use crate::denials::Journal;
 use crate::egress::{Egress, Way};
 use crate::{Error, lock};
@@ -117,7 +118,8 @@ impl Shared {
     }
 
     fn hear_broker(self: &Arc<Self>) -> io::Result<()> {
-        match self.events.receive()?.0 {
+        let (event, fds) = self.events.receive()?;
+        match event {
             Event::Denied { denial, session } => {
                 lock(&self.unplaced).push((session, denial));
                 self.place_denials();
@@ -130,6 +132,8 @@ impl Shared {
             Event::StartupFileChanged(path) => self.journal.startup_file_changed(path.into()),
             Event::Connecting(attempt) => self.events.send(&self.route(attempt), &[])?,
             Event::Replacing(file) => self.events.send(&host_processes::is_running(&file), &[])?,
+            Event::Errand(errand) => errands::answer(&self.events, errand, &fds)?,
+            Event::WantsCores(folder) => self.deny_cores(folder.as_ref(), None),
             Event::Changing(ids) => self.events.send(&self.owner(ids), &[])?,
             Event::Began { step, command } => self.journal.steps.add(step, command),
             Event::Unsaved { path, why, command } => self.journal.change_unsaved(path.as_ref(), &why, command),
@@ -137,6 +141,12 @@ impl Shared {
             Event::Ready { .. } => return Err(io::ErrorKind::InvalidData.into()),
         }
         Ok(())
+    }
+
+    fn deny_cores(&self, folder: &Path, command: Option<u64>) {
+        cores::denial(&self.journal.plan, folder)
+            .into_iter()
+            .for_each(|denial| self.journal.file_denied(denial, command));
     }
 
     /// The running command whose process has one of these ids. With none given, the oldest.
@@ -194,6 +204,9 @@ impl Shared {
             let command = watched.get_mut(&id).ok_or(io::ErrorKind::InvalidData)?;
             if let Progress::Ended { left_running, .. } = &progress {
                 self.journal.noticed(Sign::LeftRunning(left_running.clone()), Some(command.entry));
+            }
+            if matches!(progress, Progress::Ended { status, .. } if cores::is_missing(status)) {
+                self.deny_cores(&self.journal.plan.cwd, Some(command.entry));
             }
             let (shared, entry, news, told) = (self.clone(), command.entry, command.news.clone(), progress.clone());
             // Apart, since the broker may be waiting for this thread. One command's steps end with its sandbox.
