@@ -133,14 +133,16 @@ pub struct Patch {
     pub notices: Vec<String>,
 }
 
-/// Many files that a step deleted, and that git can't bring back.
+/// What a step destroyed that the user should hear of: many files that git can't bring back, or any that were not kept.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Loss {
-    /// How many.
+    /// How many files it deleted that git can't bring back.
     pub files: u64,
     /// The git folders that lost all their commits.
     pub repositories: Vec<PathBuf>,
+    /// The files whose old content an undo can't restore, apart from those that a build makes again.
+    pub unkept: Vec<PathBuf>,
 }
 
 fn as_text<S: Serializer>(path: &Path, to: S) -> Result<S::Ok, S::Error> {

@@ -49,7 +49,7 @@ pub struct Facts {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct State {
     pub facts: Facts,
-    /// A link's.
+    /// A link's, or a device's number.
     pub target: Vec<u8>,
     pub attributes: Attributes,
     /// For a file that is rewritten without being changed: see `git::meaning`.
@@ -106,10 +106,17 @@ impl Facts {
 }
 
 impl State {
+    pub fn device(&self) -> u64 {
+        self.target[..].try_into().map_or(0, u64::from_le_bytes)
+    }
+
     /// Without its attributes.
     pub fn read(folder: impl AsFd, name: &OsStr, path: &Path, facts: Facts) -> Result<Self> {
         let target = match facts.kind() {
             FileType::Symlink => rustix::fs::readlinkat(&folder, name, Vec::new())?.into_bytes(),
+            FileType::CharacterDevice | FileType::BlockDevice => {
+                rustix::fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW)?.st_rdev.to_le_bytes().into()
+            }
             _ => Vec::new(),
         };
         let is_index = facts.is_file() && crate::git::is_index(path);

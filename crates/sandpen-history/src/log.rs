@@ -13,6 +13,10 @@ use crate::facts::{FileId, State, Time};
 /// Nanoseconds since 1970. They order the records of steps that ran side by side.
 pub type Moment = u64;
 
+pub fn time_of(moment: Moment) -> Time {
+    ((moment / 1_000_000_000) as i64, (moment % 1_000_000_000) as u32)
+}
+
 pub fn now() -> Moment {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as Moment)
 }
@@ -37,6 +41,8 @@ pub enum Record {
     Left(#[serde(with = "raw_path")] PathBuf, Left),
     /// The content that this step kept turned out to be the same still, and was let go.
     Unchanged(FileId),
+    /// Someone else changed it between a step's being cut off and the end of its log.
+    Disturbed(#[serde(with = "raw_path")] PathBuf),
 }
 
 /// The order in which kept content is dropped.
@@ -66,6 +72,11 @@ pub struct Kept {
 }
 
 impl Kept {
+    /// It may still have other names, through which it can be changed.
+    pub fn is_exposed(&self) -> bool {
+        self.class == Class::Rebuildable && self.modified.is_some()
+    }
+
     pub fn name(&self) -> String {
         format!("{}{}", self.class.prefix(), self.number)
     }

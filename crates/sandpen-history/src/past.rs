@@ -85,7 +85,8 @@ impl Past {
 
     pub(crate) fn named(&self, id: &str) -> io::Result<&Summary> {
         let whose = if self.own.is_some() { "this sandbox" } else { "this workspace" };
-        let found = self.listed().find(|step| id.parse() == Ok(step.id));
+        let repairs = self.steps.iter().filter(|step| step.header.kind == Kind::Repair && self.own.is_none());
+        let found = self.listed().chain(repairs).find(|step| id.parse() == Ok(step.id));
         found.ok_or_else(|| nothing(format!("{whose} has no step {id}")))
     }
 

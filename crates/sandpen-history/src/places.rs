@@ -3,12 +3,21 @@
 use std::ffi::OsStr;
 use std::path::Path;
 
-use sandpen_policy::catalog::{HANDMADE, REBUILDABLE, REBUILDABLE_UNLESS_HANDMADE};
+use sandpen_policy::catalog::{HANDMADE, HANDMADE_ENDINGS, REBUILDABLE, REBUILDABLE_UNLESS_HANDMADE};
 use sandpen_policy::git::is_dot_git;
 
 /// The outermost `.git` that is or holds this path.
 pub fn git_folder_around(path: &Path) -> Option<&Path> {
     path.ancestors().filter(|folder| is_dot_git(folder)).last()
+}
+
+/// Whether a build or an install makes this file again.
+pub fn is_rebuildable(file: &Path, workspace: &Path) -> bool {
+    let is_handmade = |top: &Path| {
+        REBUILDABLE_UNLESS_HANDMADE.iter().any(|name| top.ends_with(name))
+            && HANDMADE_ENDINGS.iter().any(|ending| file.as_os_str().as_encoded_bytes().ends_with(ending.as_bytes()))
+    };
+    file.parent().and_then(|folder| rebuildable_around(folder, workspace)).is_some_and(|top| !is_handmade(top))
 }
 
 /// The outermost folder that a build or an install makes again, and that is or holds `path`. The names that it shares with the workspace don't count.

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use crate::facts::{FileId, State, Time};
 use crate::log::{self, Kept, Moment, Record, Seen};
-use crate::store::summary::Summary;
+use crate::store::summary::{Kind, Summary};
 use crate::store::{LOG, Store};
 use crate::tree::{NodeIndex, Tree};
 
@@ -30,6 +30,8 @@ pub struct Later {
     pub changed: HashMap<FileId, Option<Time>>,
     /// The file that an undo put in another's place.
     pub restored: HashMap<FileId, FileId>,
+    /// The paths from which commands that are not undone have moved something.
+    pub moved_from: HashSet<PathBuf>,
     /// By the file and its time.
     kept: HashMap<(FileId, Time), (u64, Kept)>,
 }
@@ -94,6 +96,10 @@ impl<'a> Span<'a> {
         }
     }
 
+    pub fn start(&self) -> Time {
+        log::time_of(self.steps.first().map_or(0, |step| step.header.time))
+    }
+
     pub fn covers(&self, path: &Path) -> bool {
         self.paths.is_empty() || self.paths.iter().any(|wanted| path.starts_with(wanted))
     }
@@ -116,6 +122,9 @@ impl<'a> Span<'a> {
                             times.get(&id).map(|&time| later.kept.entry((id, time)).or_insert((other.id, kept)));
                         }
                         Record::Restored(old, new) => _ = later.restored.insert(old, new),
+                        Record::Moved(from, ..) if other.header.kind == Kind::Command && !other.is_undone => {
+                            later.moved_from.insert(from);
+                        }
                         _ => {}
                     }
                 }

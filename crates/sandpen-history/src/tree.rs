@@ -71,7 +71,9 @@ impl Tree {
     pub fn apply(&mut self, step: u64, moment: Moment, record: Record) {
         match record {
             Record::Found(path, state) => self.found(&path, *state, moment),
-            Record::Kept(id, kept) => self.change(id, |original| _ = original.kept.get_or_insert((step, kept))),
+            Record::Kept(id, kept) => self.change(id, |original| {
+                original.kept = original.kept.filter(|(_, first)| !first.is_exposed()).or(Some((step, kept)));
+            }),
             Record::Unchanged(id) => self.change(id, |original| _ = original.kept.take_if(|(its, _)| *its == step)),
             Record::Made(path) => {
                 let slot = self.slot_at(&path);
@@ -99,6 +101,7 @@ impl Tree {
                 self.shared.insert(id, Seen::Unknown);
             }
             Record::Restored(..) => {}
+            Record::Disturbed(path) => self.find(&path).into_iter().for_each(|it| self.nodes[it].is_disturbed = true),
             Record::Left(path, left) => self.left(&path, left),
         }
     }

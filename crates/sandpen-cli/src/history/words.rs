@@ -35,6 +35,15 @@ pub fn path(path: &Path, workspace: &Path) -> String {
 }
 
 pub fn loss(loss: &Loss, step: &Step, workspace: &Path) -> String {
+    if let Some(first) = loss.unkept.first() {
+        let others = (loss.unkept.len() > 1).then(|| format!(" and {} more", loss.unkept.len() - 1));
+        return format!(
+            "the old content of {}{} is gone for good: too large for `history.max_size`, or another user's; \
+             `sandpen undo` restores the rest",
+            path(first, workspace),
+            others.unwrap_or_default()
+        );
+    }
     let commits = loss.repositories.first().map(|git| format!(", with every commit in {}", path(git, workspace)));
     let how = if step.complete { "restores them" } else { "restores those that were kept" };
     format!(
@@ -49,6 +58,7 @@ pub fn summary(done: &Undone, is_done: bool) -> String {
     let [created, modified, removed] = tally(&done.changes);
     let [restore, remove] = if is_done { ["restored", "removed"] } else { ["would restore", "remove"] };
     let what = match (created + modified, removed) {
+        (0, 0) => format!("{} nothing", if is_done { "changed" } else { "would change" }),
         (0, 1..) => format!("{}{remove} {}", if is_done { "" } else { "would " }, count(removed, "file")),
         (restored, 0) => format!("{restore} {}", count(restored, "file")),
         (restored, _) => format!("{restore} {} and {remove} {removed}", count(restored, "file")),

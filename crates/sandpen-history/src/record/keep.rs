@@ -17,6 +17,8 @@ use crate::tree::NodeIndex;
 
 /// Copies leave this much of the disk, and some for each file, so that the step can still end and be undone.
 const LEFT_FREE: u64 = 16 * BLOCK;
+/// A file that holds more room than this beyond its content is copied.
+const SPARE_ROOM: u64 = 16 * BLOCK;
 const LEASE_TRIES: usize = 2500;
 
 impl Recorder {
@@ -29,16 +31,19 @@ impl Recorder {
         removal: Option<&mut Pending>,
     ) -> io::Result<()> {
         let original = self.original_of(node, facts).map(|original| &self.tree.originals[original]);
-        let Some(original) = original.filter(|original| original.kept.is_none()) else { return Ok(()) };
-        // A further name that the step gave it takes nothing along.
-        if removal.is_some() && self.tree.nodes[node].is_made {
+        let Some(original) = original.filter(|it| it.kept.is_none_or(|(_, kept)| kept.is_exposed())) else {
+            return Ok(());
+        };
+        let is_made = self.tree.nodes[node].is_made;
+        let is_cheap = !is_made && self.rebuildable.holds(&self.tree.first_path(node));
+        // A further name that the step gave it takes nothing along, nor does a second cheap one.
+        if removal.is_some() && (is_made || is_cheap && original.kept.is_some()) {
             return Ok(());
         }
-        let (id, bytes) = (original.state.facts.id, facts.room.max(BLOCK));
+        // Room can be set aside beyond a file's end.
+        let (id, bytes) = (original.state.facts.id, facts.room.min(facts.size.next_multiple_of(BLOCK)).max(BLOCK));
         let class = match () {
-            () if !self.tree.nodes[node].is_made && self.rebuildable.holds(&self.tree.first_path(node)) => {
-                Class::Rebuildable
-            }
+            () if is_cheap => Class::Rebuildable,
             () if bytes > large_from(self.store.limits.max_size) => Class::Large,
             () => Class::Small,
         };
@@ -63,7 +68,8 @@ impl Recorder {
             }
             // Whoever can still change a file would change what is kept. Build tools link much, and change nothing.
             let is_safe = |file: &File| class == Class::Rebuildable || facts.links == 1 && (self.host.is_alone)(file);
-            if let Some(pending) = removal.filter(|_| file.as_ref().map_or(true, is_safe))
+            let is_lean = facts.room <= bytes + SPARE_ROOM;
+            if let Some(pending) = removal.filter(|_| file.as_ref().map_or(true, |file| is_lean && is_safe(file)))
                 && self.link(entry, facts, &kept)?
             {
                 pending.linked = Some(kept.name());

@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::places::rebuildable_around;
+use crate::places::is_rebuildable;
 use crate::store::room::SAFE_FOR;
 use crate::store::{Store, open_file};
 
@@ -42,8 +42,8 @@ impl Rebuildable {
 
     /// A plain file may have such a name too.
     pub fn holds(&self, path: &Path) -> bool {
-        let top = path.parent().and_then(|folder| rebuildable_around(folder, &self.workspace));
-        top.is_some() && self.exceptions().is_some_and(|known| !path.ancestors().any(|at| known.contains(at)))
+        is_rebuildable(path, &self.workspace)
+            && self.exceptions().is_some_and(|known| !path.ancestors().any(|at| known.contains(at)))
     }
 
     /// Whether this move would make files cheap to drop that were not, as `mv src node_modules/` would.

@@ -50,7 +50,7 @@ impl Recorder {
 
     /// Ends a step whose recorder was killed. `log` is locked.
     pub(crate) fn recover(store: &Store, host: &Host, summary: &Summary, mut log: File) -> io::Result<()> {
-        let mut bytes = Vec::new();
+        let (mut bytes, last_written) = (Vec::new(), facts::Facts::of(&log)?.modified);
         log.read_to_end(&mut bytes)?;
         let (mut records, mut length) = log::decode(&bytes);
         // Only the last act can have been logged and not done.
@@ -74,7 +74,29 @@ impl Recorder {
             recorder.clock = moment;
             recorder.apply(record);
         }
+        if summary.header.kind != Kind::Command {
+            recorder.note_edits_after(last_written);
+        }
         recorder.give_up()
+    }
+
+    /// An undo finishes each file before it logs the next, so only its last can be newer than its log.
+    fn note_edits_after(&mut self, time: facts::Time) {
+        let mut known: Vec<_> = (0..self.tree.nodes.len()).filter(|&node| self.tree.is_known(node)).collect();
+        known.sort_by_key(|&node| self.tree.nodes[node].first_touched);
+        known.pop();
+        let mut folders = Folders::default();
+        for path in known.into_iter().filter_map(|node| self.tree.path(node)).collect::<Vec<_>>() {
+            let is_edited = |facts: facts::Facts| facts.is_file() && facts.modified.min(facts.changed) > time;
+            if folders.facts(&path).ok().flatten().is_some_and(is_edited) {
+                self.note(Record::Disturbed(path));
+            }
+        }
+    }
+
+    /// For a folder whose time is set only since entries came and went in it. That is no change of its own.
+    pub(crate) fn excuse_time(&mut self, folder: &Path) {
+        self.tree.find(folder).into_iter().for_each(|node| self.tree.nodes[node].has_held_any = true);
     }
 
     fn seal_nodes(&mut self, nodes: Vec<NodeIndex>, goes_on: bool, is_cut_off: bool) -> io::Result<()> {

@@ -1,14 +1,16 @@
-//! Whether a step deleted much that git can't bring back.
+//! Whether a step deleted much that git can't bring back, or anything that an undo can't.
 
 use std::collections::HashSet;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use sandpen_policy::git::{Checkout, index};
 
 use crate::folders::Folders;
-use crate::places::{self, rebuildable_around};
+use crate::log::Class;
+use crate::places::{self, is_rebuildable};
 use crate::span::Span;
+use crate::tree::Original;
 use crate::{Loss, git};
 
 pub const MANY: u64 = 10;
@@ -29,12 +31,23 @@ pub fn of(span: &Span) -> Option<Loss> {
         Some(git) => repositories.iter().any(|known| known == git),
         None => {
             let name = checkout.as_ref().and_then(|checkout| path.strip_prefix(&checkout.top).ok());
-            path.parent().and_then(|folder| rebuildable_around(folder, workspace)).is_none()
+            !is_rebuildable(path, workspace)
                 && !name.is_some_and(|name| name.ancestors().any(|name| tracked.contains(name.as_os_str().as_bytes())))
         }
     };
     let files = gone.iter().filter(is_lost).count() as u64;
-    (files >= MANY).then_some(Loss { files, repositories })
+    let is_unkept = |node: &usize| {
+        let is_precious = |it: &Original| it.kept.is_some_and(|(_, kept)| kept.class != Class::Rebuildable);
+        tree.original(*node).is_some_and(|it| is_precious(it) && (it.is_rewritten || tree.path(*node).is_none()))
+            && !span.has_content(*node)
+    };
+    let is_whole = span.steps.iter().all(|step| step.is_complete);
+    let changed = differences.values().filter(|_| !is_whole).filter_map(|(old, _)| *old);
+    // Git drops a pack only when it has made a better one.
+    let is_repacked = |path: &PathBuf| places::git_folder_around(path).is_some() && repositories.is_empty();
+    let unkept = changed.filter(is_unkept).map(|node| tree.first_path(node)).filter(|path| !is_repacked(path));
+    let unkept: Vec<_> = unkept.collect();
+    (files >= MANY || !unkept.is_empty()).then_some(Loss { files, repositories, unkept })
 }
 
 /// The names in the index at the step's start.

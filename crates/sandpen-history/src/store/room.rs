@@ -113,6 +113,8 @@ fn make_room(store: &Store, own: &Path, class: Class, bytes: u64) -> u64 {
     let mut used: u64 = steps.iter().flat_map(|step| step.bytes).sum();
     let may_drop = |step: &Measured, dropped: Class| match dropped {
         Class::Small => class == dropped && step.last_change.elapsed().is_ok_and(|age| age > SAFE_FOR),
+        // An undo has just promised that a redo brings these back.
+        Class::Large if bytes == 0 => step.folder != own,
         _ => dropped < class || dropped == class && step.folder != own,
     };
     let droppable = |step: &Measured| -> u64 {
@@ -179,11 +181,12 @@ impl Store {
     }
 
     /// After an undo, which may store past the limit. Returns what is then in use.
-    pub(crate) fn shrink(&self) -> io::Result<u64> {
+    pub(crate) fn shrink(&self, undo: Option<u64>) -> io::Result<u64> {
         let mut usage = Numbers::lock(&self.root.join(USAGE))?;
         let [used, aged] = usage.values;
         if used > self.limits.max_size {
-            usage.store([make_room(self, Path::new(""), Class::Small, 0), aged])?;
+            let own = undo.map(|id| self.step_folder(id)).unwrap_or_default();
+            usage.store([make_room(self, &own, Class::Small, 0), aged])?;
         }
         Ok(usage.values[0])
     }

@@ -95,7 +95,10 @@ impl Summary {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             bytes => bytes?,
         };
-        let mut summary = None;
+        // Its log still tells what it did.
+        let header = Header::new(Kind::Command, "(a step whose summary is damaged)", Duration::from_secs(7 * 86_400));
+        let damaged = Self { id, header, end: None, is_complete: true, is_undone: false };
+        let mut summary = Some(damaged).filter(|_| !bytes.is_empty());
         for line in bytes.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()) {
             match (line, &mut summary) {
                 (Line::Began(header), _) if header.version > VERSION => {

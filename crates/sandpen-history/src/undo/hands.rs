@@ -219,7 +219,7 @@ impl<'a> Hands<'a> {
         if kind != FileType::RegularFile {
             self.act(make, || match kind {
                 FileType::Symlink => rustix::fs::symlinkat(target, &folder, name),
-                _ => rustix::fs::mknodat(&folder, name, kind, Mode::RUSR | Mode::WUSR, 0),
+                _ => rustix::fs::mknodat(&folder, name, kind, Mode::RUSR | Mode::WUSR, state.device()),
             })?;
             return self.set_state(path, state, true);
         }
@@ -320,6 +320,7 @@ impl<'a> Hands<'a> {
             }
             if let Some((state, is_whole)) = last.state {
                 self.set_state(path, state, is_whole)?;
+                (!is_whole).then(|| self.recorder.excuse_time(path));
             }
             if let Some(mode) = last.mode.filter(|_| !last.state.is_some_and(|(_, is_whole)| is_whole)) {
                 rustix::fs::chmod(by_fd(self.folders.open(path)?), Mode::from_raw_mode(mode))?;

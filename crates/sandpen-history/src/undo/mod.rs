@@ -1,9 +1,10 @@
 //! Taking steps back. An undo is recorded like any command, so it can be taken back too, also when it was cut off.
 
+mod companions;
 mod hands;
 mod links;
-mod objects;
 mod plan;
+mod repositories;
 mod restore;
 
 use std::io;
@@ -77,7 +78,7 @@ impl Undoer<'_> {
         let steps = choose(&mut self.past)?;
         // An undo may store past the limit, and a sandbox could repeat it without end.
         let most = self.past.store.limits.max_size;
-        if self.permit.is_some() && self.past.store.shrink()? / 2 > most {
+        if self.permit.is_some() && self.past.store.shrink(None)? / 2 > most {
             return Err(io::Error::other(format!("the store is far past its {}; only the user can undo", size(most))));
         }
         let done = self.take_back(kind, steps, selection).map_err(|cause| match self.repair() {
@@ -87,7 +88,8 @@ impl Undoer<'_> {
             }
             _ => io::Error::other(format!("{cause}; it is half done, and the next undo or redo mends that")),
         });
-        let _ = (!self.how.dry_run).then(|| self.past.store.shrink());
+        let id = done.as_ref().ok().and_then(|done| done.step.as_ref()?.id.parse().ok());
+        let _ = id.is_some().then(|| self.past.store.shrink(id));
         done.map(|done| Undone { notices: [notices, done.notices].concat(), ..done })
     }
 
@@ -102,11 +104,17 @@ impl Undoer<'_> {
         self.permit = permit;
         let mut done = done?;
         done.notices.insert(0, format!("step {id} was cut off halfway, so that is taken back first"));
+        if let Some(step) = done.step.as_ref().filter(|_| !done.conflicts.is_empty()) {
+            let (first, id) = (std::mem::take(&mut done.conflicts).remove(0), &step.id);
+            let how = format!("`sandpen undo {id} --force -- PATH` brings one back");
+            done.notices.push(format!("that overwrote later edits, as to {}; {how}", first.display()));
+        }
         Ok(Some((kind, done)))
     }
 
     fn take_back(&mut self, kind: Kind, steps: Vec<Summary>, selection: &Selection) -> io::Result<Undone> {
-        let from: Vec<_> = steps.iter().filter(|step| step.is_listed()).map(Summary::step).collect();
+        let is_named = |step: &&Summary| step.is_listed() && !(step.header.is_partial && steps.len() > 1);
+        let from: Vec<_> = steps.iter().filter(is_named).map(Summary::step).collect();
         let span = self.past.span(steps, selection)?;
         let plan = Plan::of(&span)?;
         let mut done = Undone { conflicts: plan.conflicts.clone(), lost: plan.lost.clone(), ..Undone::default() };
@@ -137,6 +145,10 @@ impl Undoer<'_> {
                  `sandpen redo` brings back all that this replaced"
                     .into(),
             );
+        }
+        if let Some(path) = plan.still_open.first() {
+            let whose = "so later edits to it can't be told from the step's own; `sandpen redo` brings them back";
+            done.notices.push(format!("the step's processes still had {} open, {whose}", path.display()));
         }
         done.changes = recorder.changes();
         drop(recorder);

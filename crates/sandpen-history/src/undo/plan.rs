@@ -4,11 +4,11 @@ use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::objects;
+use super::{companions, repositories};
 use crate::content;
 use crate::facts::State;
 use crate::folders::Folders;
-use crate::log::Seen;
+use crate::log::{Left, Seen};
 use crate::past::nothing;
 use crate::span::Span;
 use crate::tree::{NodeIndex, Tree, is_as_left};
@@ -34,6 +34,10 @@ pub struct Plan {
     pub displace: HashSet<NodeIndex>,
     /// Folders that the step made, and that are expected to stay.
     pub staying: HashSet<NodeIndex>,
+    /// Later files that would damage what comes back, and have to go.
+    pub strays: Vec<PathBuf>,
+    /// Files that the step's processes may still be writing.
+    pub still_open: Vec<PathBuf>,
     pub conflicts: Vec<PathBuf>,
     pub lost: Vec<PathBuf>,
     pub is_partial: bool,
@@ -54,15 +58,16 @@ impl Plan {
         let all: Vec<_> = (0..tree.nodes.len()).map(|node| deed(tree, node)).collect();
         let deeds = if span.paths.is_empty() { all.clone() } else { chosen(span, &all)? };
         let is_partial = deeds.iter().zip(&all).any(|(some, all)| some != all && *all != Deed::Retime);
-        let (displace, staying, conflicts, lost) = Default::default();
-        let plan = Self { deeds, displace, staying, conflicts, lost, is_partial };
+        let (displace, staying, strays, still_open, conflicts, lost) = Default::default();
+        let plan = Self { deeds, displace, staying, strays, still_open, conflicts, lost, is_partial };
         let mut planner = Planner { span, tree, folders: Folders::default(), plan, heirs: HashMap::new() };
         planner.drop_second_claims();
         (0..tree.nodes.len()).for_each(|node| planner.spare(node));
         (0..tree.nodes.len()).for_each(|node| planner.check_entry(node));
-        objects::keep_those_in_use(span, &mut planner.plan);
+        repositories::keep_whole(span, &mut planner.plan);
         (0..tree.nodes.len()).for_each(|node| planner.check_first_place(node));
         let mut plan = planner.plan;
+        companions::find_strays(span, &mut plan);
         for paths in [&mut plan.conflicts, &mut plan.lost] {
             paths.sort();
             paths.dedup();
@@ -186,7 +191,15 @@ impl Planner<'_> {
             Seen::There(now) => kind.is_some_and(|kind| kind != now.facts.kind()),
         };
         match (deed, now.state()) {
-            (Deed::Remove, None) => self.plan.deeds[node] = Deed::Nothing,
+            (Deed::Remove, None) => {
+                self.plan.deeds[node] = Deed::Nothing;
+                let moved = path.ancestors().find(|at| self.span.later().moved_from.contains(*at));
+                self.plan.conflicts.extend(moved.map(Path::to_owned));
+            }
+            // Git gives an object a new time when it is used again, and may have packed it since.
+            (Deed::Mend, None) if repositories::holding_object(&path).is_some() && !self.is_rewritten(node) => {
+                self.plan.deeds[node] = Deed::Nothing
+            }
             (Deed::Retime, now) => {
                 if is_gone || left.zip(now).is_some_and(|(left, now)| left.facts.modified != now.facts.modified) {
                     self.plan.deeds[node] = Deed::Nothing;
@@ -194,7 +207,16 @@ impl Planner<'_> {
             }
             (_, Some(now)) if !is_gone => {
                 let old = self.tree.original(node).map(|_| node).or_else(|| self.tree.predecessor(node));
-                let is_untouched = left.is_none_or(|left| self.is_untouched(deed, left, now));
+                let is_untouched = match (left, &self.tree.nodes[node].left) {
+                    (Some(left), _) => self.is_untouched(deed, left, now),
+                    (None, Some(Left { is_open: true, seen: Seen::There(open), .. })) => {
+                        let is_restored = || self.span.later().restored.values().any(|id| *id == now.facts.id);
+                        let is_it = open.facts.id.has_number_of(now.facts.id);
+                        self.plan.still_open.extend(is_it.then(|| path.clone()));
+                        is_it || is_restored()
+                    }
+                    (None, _) => true,
+                };
                 if !is_untouched && !old.is_some_and(|old| self.is_back(old, &path, now)) {
                     self.plan.conflicts.push(path);
                 }
@@ -209,6 +231,10 @@ impl Planner<'_> {
                 self.plan.conflicts.push(path);
             }
         }
+    }
+
+    fn is_rewritten(&self, node: NodeIndex) -> bool {
+        self.tree.original(node).is_some_and(|original| original.is_rewritten)
     }
 
     fn is_untouched(&self, deed: Deed, left: &State, now: &State) -> bool {

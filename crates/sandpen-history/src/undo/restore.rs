@@ -49,6 +49,9 @@ pub fn carry_out<'a>(
     let old = sorted(&[Deed::Move, Deed::Recreate, Deed::Mend, Deed::Retime], &|node| plan.destination(tree, node));
     let all = leaving.len() + old.len();
     let mut ticks = (0..all).map(|done| progress(done, all));
+    for path in &plan.strays {
+        hands.remove(path).map_err(naming(path))?;
+    }
     for (path, node) in leaving.into_iter().rev() {
         ticks.next();
         if plan.deeds[node] == Deed::Move {

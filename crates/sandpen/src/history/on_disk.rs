@@ -61,7 +61,8 @@ impl OnDisk {
                 Some(match (Kernel::probe().broker_obstacle(), recording::open_store(machine)) {
                     (Some(obstacle), _) => format!("the broker records it, and can't run here: {obstacle}"),
                     (_, Ok(Some(_))) => format!(
-                        "no command has changed {} yet, but for any that ran with --no-history or --no-broker",
+                        "none was recorded for {}; steps are filed under the workspace in which the command ran, by its \
+                         path at that time (--workspace DIR), and --no-history and --no-broker record none",
                         self.workspace().display()
                     ),
                     _ => format!("{} can't be written", machine.history_dir().display()),

@@ -1,7 +1,7 @@
 //! The user's later work is never lost, and other commands' changes stay apart.
 
 use super::project;
-use crate::common::Pen;
+use crate::common::{Finish, Pen};
 
 #[test]
 fn a_path_that_has_changed_since_stops_the_undo_and_force_keeps_it_for_a_redo() {
@@ -86,4 +86,49 @@ fn commands_that_run_side_by_side_have_steps_apart() {
     assert_eq!(pen.host("echo *; cat both"), "b both made\nfirst");
     pen.undo(&["1"]).ok();
     assert_eq!(pen.host("echo *; cat both"), "a b both\nold");
+}
+
+#[test]
+fn work_that_rests_on_the_step_stops_the_undo() {
+    let pen = project();
+    for (line, work, path) in [
+        ("git branch new", "git worktree add -q ../linked new", ".git/worktrees/linked/HEAD"),
+        ("git init -q inner; git -C inner commit -qm x --allow-empty", "git -C inner branch mine", "inner/.git"),
+        ("echo agent >> dev.db", "echo rows > dev.db-wal", "dev.db-wal"),
+    ] {
+        pen.ok(line, &[]);
+        pen.host(&format!("sleep 0.02; {work}"));
+        let worked = pen.tree();
+        pen.undo(&[]).exits(1).says(&format!("{path} has changed since"));
+        pen.tree().must_be(&worked, line);
+    }
+    pen.undo(&["--force"]).ok();
+    assert_eq!(pen.host("cat dev.db*"), "rows");
+    pen.redo().ok();
+    assert_eq!(pen.host("cat dev.db*"), "rows\nagent\nrows");
+}
+
+#[test]
+fn what_a_later_step_has_moved_is_a_conflict() {
+    let pen = Pen::new();
+    pen.ok("mkdir first; touch first/file", &[]);
+    pen.ok("mv first second", &[]);
+    pen.undo(&["1"]).exits(1).says("first has changed since");
+    pen.undo(&["2"]).ok();
+    assert!(pen.undo(&["1"]).ok().starts_with("removed 1 file,"));
+}
+
+#[test]
+fn an_edit_after_a_killed_undo_is_a_conflict_and_can_be_brought_back() {
+    let pen = Pen::new();
+    pen.host("mkdir files; echo old > files/a; head -c 300000 /dev/zero > files/z");
+    pen.ok("rm -r files", &[]);
+    // The limit on a file's size kills it at the second file.
+    pen.shell(&format!("ulimit -c 0; ulimit -f 200; exec {:?} undo", pen.sandpen(&[]).get_program())).finish();
+    pen.host("sleep 0.02; echo mine >> files/a");
+    pen.undo(&[]).exits(1).says("files/a has changed since");
+    pen.undo(&["--force"]).says("`sandpen undo 3 --force -- PATH`").ok();
+    assert_eq!(pen.read("files/a"), "old\n");
+    pen.undo(&["3", "--force", "--", "files/a"]).ok();
+    assert_eq!(pen.read("files/a"), "old\nmine\n");
 }

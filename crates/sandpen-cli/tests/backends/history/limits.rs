@@ -115,3 +115,53 @@ fn a_project_turns_history_off_only_once_it_is_trusted() {
     pen.undo(&[]).ok();
     pen.undo(&[]).exits(1).says("history.enabled = false");
 }
+
+#[test]
+fn no_trick_makes_a_small_file_one_that_is_not_kept() {
+    let pen = limited("4MiB");
+    pen.put("src/file", SECRET);
+    for (first, second) in [
+        ("cp -al src node_modules", "rm -r node_modules; echo gone > src/file"),
+        ("cp -al src node_modules", "rm -r node_modules src"),
+        ("fallocate -n -l 5M src/file", "rm src/file"),
+    ] {
+        pen.ok(first, &[]);
+        pen.ok(second, &[]);
+        pen.host(&format!("rm -f {STORE}/*/*/rebuildable-*"));
+        pen.undo(&[]).ok();
+        assert_eq!(pen.read("src/file"), SECRET, "{second}");
+        pen.host("rm -rf node_modules");
+    }
+}
+
+#[test]
+fn a_file_that_is_too_large_to_keep_is_named_at_once_but_an_undo_keeps_it() {
+    let pen = limited("4MiB");
+    fill(&pen, "large", 2, 5000);
+    pen.run("rm large/0", &[]).says("large/0 is gone for good").ok();
+    assert!(pen.undo(&[]).exits(1).shows("changed nothing"));
+    pen.put("file", "old");
+    pen.ok("echo new > file", &[]);
+    pen.host("mv large/1 file");
+    pen.undo(&["--force"]).ok();
+    pen.redo().ok();
+    assert_eq!(pen.read("file").len(), 5000 << 10);
+}
+
+#[test]
+fn new_objects_stay_where_old_ones_are_lost() {
+    let pen = super::project();
+    pen.host("git gc -q");
+    pen.ok("git commit -qam more; git gc -q --prune=now", &[]);
+    pen.host(&format!("grep -l ^PACK {STORE}/*/1/small-* | xargs rm -f"));
+    pen.undo(&[]).exits(1).says(".pack was not kept");
+    assert_eq!(pen.host("git show HEAD:src/deep/file 2>/dev/null"), "deep");
+}
+
+#[test]
+fn a_step_whose_summary_is_damaged_can_still_be_undone() {
+    let pen = super::project();
+    pen.ok("rm notes.md", &[]);
+    pen.host(&format!("echo junk | tee {STORE}/*/1/step.jsonl"));
+    assert!(pen.undo(&[]).ok().contains("damaged") && pen.exists("notes.md"));
+}
