@@ -1,6 +1,10 @@
 """`sandpen mcp`, driven by the official Python client."""
 
+import contextlib
+import os
+import signal
 import socket
+from pathlib import Path
 
 import anyio
 import pytest
@@ -155,8 +159,23 @@ async def test_cancelling_a_call_ends_its_processes(connect, home, mode):
         assert (await call(client, "run", command="flock -w 60 held true"))["exit_code"] == 0
 
 
-async def test_a_sandbox_that_a_command_brings_down_gives_way_to_a_new_one(connect):
+def kill_parent_of_holder(fifo: Path) -> None:
+    """From the host, once a command has opened this FIFO."""
+    with fifo.open() as held:
+        marker = held.readline().strip()
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if (process / "cmdline").read_bytes().split(b"\0")[:1] == [marker.encode()]:
+                os.kill(int((process / "stat").read_text().rsplit(")")[-1].split()[1]), signal.SIGKILL)
+
+
+async def test_no_command_brings_the_sandbox_down_and_one_that_dies_gives_way_to_a_new_one(connect, home):
+    os.mkfifo(home / "app/fifo")
     async with connect() as client:
-        assert "a new one" in (await call(client, "run", command="kill -KILL $PPID; sleep 1000"))["stderr"]
+        assert (await call(client, "run", command="kill -KILL $PPID"))["exit_code"] == 1
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(anyio.to_thread.run_sync, kill_parent_of_holder, home / "app/fifo")
+            line = 'exec -a "$PWD" sh -c \'echo "$PWD" > fifo; sleep 1000; :\''
+            assert "a new one" in (await call(client, "run", command=line))["stderr"]
         again = await call(client, "run", command="echo back; touch ../other/new")
         assert (again["stdout"], len(again["denials"])) == ("back\n", 1)

@@ -3,7 +3,7 @@
 use anyhow::Context;
 use sandpen::inside::Status;
 
-use crate::output::{show, show_json};
+use crate::output::{say, show, show_json};
 
 #[derive(clap::Args)]
 pub struct Denials {
@@ -16,11 +16,16 @@ impl Denials {
     pub fn run(self) -> anyhow::Result<u8> {
         let status =
             Status::read().context("this works inside a sandbox; from outside, give `sandpen run` --report FILE")?;
-        let denials = status.context("cannot ask the sandbox around this process")?.denials;
+        let Status { denials, plan, .. } = status.context("cannot ask the sandbox around this process")?;
         match &denials[..] {
             _ if self.json => show_json(&serde_json::json!({ "version": 1, "denials": denials }))?,
             [] => show("Nothing has been denied.")?,
-            _ => denials.iter().try_for_each(show)?,
+            _ => {
+                denials.iter().try_for_each(show)?;
+                // A run that began with no host allowed has no gateway to tell.
+                let name = plan.name.as_ref().filter(|_| plan.lasts || !plan.egress.hosts.is_empty());
+                name.and_then(|name| crate::named::offer(name, &denials, &[])).map(say);
+            }
         }
         Ok(0)
     }

@@ -15,6 +15,7 @@ mod import;
 mod init;
 mod man;
 mod mcp;
+mod named;
 mod network_options;
 mod options;
 mod output;
@@ -52,6 +53,12 @@ enum Cli {
     Diff(history::Diff),
     /// Name this moment, for `undo --since` and `diff --since`
     Checkpoint(history::Checkpoint),
+    /// List the running sandboxes
+    Ps(named::Ps),
+    /// End a sandbox, and all that it started
+    Stop(named::Stop),
+    /// Give a running sandbox what a denial's fix names
+    Allow(named::Allow),
     /// Print the effective policy, in a few lines fit for a model's prompt
     Describe(describe::Describe),
     /// Say whether an access is allowed, by which rule, and the narrowest fix
@@ -92,6 +99,8 @@ enum Cli {
 #[derive(Parser)]
 enum OnlyRun {
     Run(run::Run),
+    /// What `run --name` starts to hold a new sandbox
+    Keep(run::Run),
 }
 
 fn parse() -> Result<Cli, clap::Error> {
@@ -100,7 +109,10 @@ fn parse() -> Result<Cli, clap::Error> {
         return Ok(Cli::Run(run));
     }
     OnlyRun::try_parse_from(&arguments)
-        .map(|OnlyRun::Run(run)| Cli::Run(run))
+        .map(|only| match only {
+            OnlyRun::Run(run) => Cli::Run(run),
+            OnlyRun::Keep(run) => Cli::Run(run.as_keeper()),
+        })
         .or_else(|_| Cli::try_parse_from(&arguments))
 }
 
@@ -130,6 +142,9 @@ fn carry_out(command: Cli) -> anyhow::Result<u8> {
         Cli::History(list) => list.run(),
         Cli::Diff(diff) => diff.run(),
         Cli::Checkpoint(checkpoint) => checkpoint.run(),
+        Cli::Ps(ps) => ps.run(),
+        Cli::Stop(stop) => stop.run(),
+        Cli::Allow(allow) => allow.run(),
         Cli::Describe(describe) => describe.run(),
         Cli::Why(why) => why.run(),
         Cli::Denials(denials) => denials.run(),
@@ -164,7 +179,7 @@ mod tests {
             [&["--"], &["--", "ls", "-l"], &["--", "--", "--quiet"], &["-c", "ls -l"], &["-c", ""]];
         for form in forms {
             let words: Vec<_> = ["sandpen", "run"].iter().chain(form).map(std::ffi::OsString::from).collect();
-            let OnlyRun::Run(parsed) = OnlyRun::parse_from(&words);
+            let (OnlyRun::Run(parsed) | OnlyRun::Keep(parsed)) = OnlyRun::parse_from(&words);
             assert!(run::Run::without_flags(&words[1..]) == Some(parsed), "{form:?}");
         }
     }

@@ -60,9 +60,21 @@ impl ReportFile {
         let file = if path.starts_with("/dev") && !path.starts_with("/dev/shm") {
             File::options().append(true).open(&path)
         } else {
-            File::create(&path)
+            create_without_links(&path)
         };
         Ok(Self(path.clone(), file.with_context(|| format!("cannot write the report {}", path.display()))?))
+    }
+
+    /// A named sandbox was started before this file was known, and so doesn't guard it.
+    fn reclaim(&self) -> anyhow::Result<()> {
+        #[cfg(target_os = "linux")]
+        if !self.0.starts_with("/dev") {
+            use std::os::unix::fs::MetadataExt;
+            let (held, named) = (self.1.metadata()?, self.0.symlink_metadata()?);
+            anyhow::ensure!((held.dev(), held.ino()) == (named.dev(), named.ino()), "another file has taken its place");
+            (held.is_file() && held.len() > 0).then(|| self.1.set_len(0)).transpose()?;
+        }
+        Ok(())
     }
 
     pub fn write(self, report: &Report) -> anyhow::Result<()> {
@@ -73,12 +85,28 @@ impl ReportFile {
             report: &'a Report,
         }
         let text = serde_json::to_string(&Versioned { version: 1, report })? + "\n";
+        self.reclaim().with_context(|| format!("cannot write the report {}", self.0.display()))?;
         let written = append_whole(&self.1, text.as_bytes());
         if written.is_err() && self.0.symlink_metadata().is_ok_and(|entry| entry.is_file()) {
             let _ = std::fs::remove_file(&self.0);
         }
         written.with_context(|| format!("cannot write the report {}", self.0.display()))
     }
+}
+
+/// The path is real, but a sandbox that is running could put a link on its way.
+fn create_without_links(path: &Path) -> std::io::Result<File> {
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::CLOEXEC;
+        match openat2(CWD, path, flags, Mode::from_raw_mode(0o666), ResolveFlags::NO_SYMLINKS) {
+            // As inside a sandbox, or on an old kernel.
+            Err(rustix::io::Errno::NOSYS | rustix::io::Errno::PERM) => {}
+            opened => return Ok(opened?.into()),
+        }
+    }
+    File::create(path)
 }
 
 /// A caller that asked for a report gets one, even if the other flags can't be read.

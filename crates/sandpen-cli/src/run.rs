@@ -9,6 +9,7 @@ use sandpen_policy::text::shell_words;
 
 use crate::FAILED;
 use crate::history::words;
+use crate::named;
 use crate::options::Options;
 use crate::output::say;
 use crate::report::{Report, ReportFile};
@@ -21,6 +22,9 @@ pub struct Run {
     /// Run this shell line
     #[arg(short = 'c', value_name = "LINE", conflicts_with = "program", allow_hyphen_values = true)]
     line: Option<OsString>,
+    /// Run in this workspace's sandbox of that name, and start it if there is none. Temp files, servers and grants last
+    #[arg(long, value_name = "NAME")]
+    name: Option<String>,
     /// Write how the run ended, and what was denied, as JSON
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
@@ -32,6 +36,8 @@ pub struct Run {
     program: Vec<OsString>,
     #[command(flatten)]
     options: Options,
+    #[arg(skip)]
+    is_keeper: bool,
 }
 
 impl Run {
@@ -48,8 +54,29 @@ impl Run {
         }
     }
 
+    pub fn as_keeper(self) -> Self {
+        Self { is_keeper: true, ..self }
+    }
+
+    /// This process's arguments without the command, which a keeper must not be found by.
+    fn flags(&self) -> Vec<OsString> {
+        let mut flags: Vec<_> = std::env::args_os().skip(2).collect();
+        flags.truncate(flags.len().saturating_sub(self.program.len()));
+        flags.pop_if(|last| last == "--");
+        if let Some(line) = &self.line {
+            let pair = flags.windows(2).position(|pair| pair[0] == "-c" && pair[1] == *line);
+            pair.map(|at| flags.drain(at..at + 2));
+            flags.retain(|flag| !flag.as_encoded_bytes().starts_with(b"-c"));
+        }
+        flags
+    }
+
     pub fn run(self) -> anyhow::Result<u8> {
+        let flags = if self.name.is_some() { self.flags() } else { Vec::new() };
         let mut request = self.options.request();
+        if self.is_keeper {
+            return Err(named::keep(&self.name.unwrap_or_default(), request));
+        }
         request.outputs.extend(self.report.clone());
         let file = self.report.map(|path| ReportFile::create(&path, &request)).transpose()?;
         let mut report = Report::default();
@@ -58,7 +85,16 @@ impl Run {
             None if self.program.is_empty() => vec![std::env::var_os("SHELL").unwrap_or_else(shell::program)],
             None => self.program,
         };
-        let status = confined(request, &argv, self.quiet, &mut report);
+        let status = match &self.name {
+            None => confined(request, &argv, self.quiet, &mut report),
+            Some(name) => {
+                let telling = (!self.quiet).then(Telling::default);
+                let outcome = named::join(name, (request, flags), &argv, telling.as_ref(), &mut report);
+                let status = conclude(outcome, telling.as_ref(), &mut report);
+                named::offer(name, &report.denials, &report.hints).filter(|_| !self.quiet).map(say);
+                status
+            }
+        };
         file.map_or(Ok(()), |file| file.write(&report))?;
         if report.signal == Some(INTERRUPT) {
             sandpen::pass_on_interrupt();
@@ -74,7 +110,7 @@ pub fn confined(request: Request, argv: &[OsString], quiet: bool, report: &mut R
 
 /// The same; `ready` gets the sandbox before the command starts.
 pub fn confined_with(
-    request: Request,
+    mut request: Request,
     argv: &[OsString],
     quiet: bool,
     report: &mut Report,
@@ -86,7 +122,7 @@ pub fn confined_with(
         ready(&sandbox);
         let child = sandbox.command(&argv[0]).args(&argv[1..]).foreground(true).spawn();
         report.started = child.is_ok();
-        let outcome = child.and_then(|mut child| child.wait());
+        let outcome = child.and_then(|mut child| named::wait(&sandbox, &mut child));
         sandbox.end();
         report.denials = sandbox.denials();
         let (step, loss) = sandbox.last_step();
@@ -98,12 +134,15 @@ pub fn confined_with(
             outcome
         })
     };
+    request.name = cfg!(target_os = "linux").then(|| std::process::id().to_string());
     let (builder, telling) = (Builder::from(request).for_one_command(argv), Telling::default());
     let builder = if quiet { builder } else { telling.watch(builder) };
     let outcome = builder.build().and_then(|sandbox| run(sandbox, report));
-    if !quiet {
-        closing_lines(&telling, &report.denials, outcome.as_ref().ok());
-    }
+    conclude(outcome.map_err(Into::into), Some(&telling).filter(|_| !quiet), report)
+}
+
+fn conclude(outcome: anyhow::Result<Outcome>, telling: Option<&Telling>, report: &mut Report) -> u8 {
+    telling.map(|telling| closing_lines(telling, &report.denials, outcome.as_ref().ok()));
     match outcome {
         Ok(outcome) => {
             report.record(&outcome);
@@ -112,9 +151,9 @@ pub fn confined_with(
         Err(error) => {
             say(&error);
             report.error = Some(error.to_string());
-            match error.kind() {
-                ErrorKind::NotFound => 127,
-                ErrorKind::NotExecutable => 126,
+            match error.downcast_ref().map(sandpen::Error::kind) {
+                Some(ErrorKind::NotFound) => 127,
+                Some(ErrorKind::NotExecutable) => 126,
                 _ => FAILED,
             }
         }

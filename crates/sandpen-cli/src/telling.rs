@@ -20,12 +20,17 @@ impl Telling {
     /// A program may retry a host for minutes, and a server waits for ever.
     pub fn watch(&self, builder: Builder) -> Builder {
         let (denials, hints) = (self.clone(), self.clone());
-        let tell_host = move |denial: &Denial| {
-            if denial.kind == DenialKind::Connect && !denial.harmless && !Path::new(&denial.target).is_absolute() {
-                denials.say_now(denial.to_string());
-            }
-        };
-        builder.on_denial(tell_host).on_hint(move |hint| hints.say_now(hint.to_string()))
+        builder.on_denial(move |denial| denials.tell_denial(denial)).on_hint(move |hint| hints.tell_hint(hint))
+    }
+
+    pub fn tell_denial(&self, denial: &Denial) {
+        if denial.kind == DenialKind::Connect && !denial.harmless && !Path::new(&denial.target).is_absolute() {
+            self.say_now(denial.to_string());
+        }
+    }
+
+    pub fn tell_hint(&self, hint: &Hint) {
+        self.say_now(hint.to_string());
     }
 
     fn say_now(&self, line: String) {

@@ -10,6 +10,7 @@ pub mod channel;
 pub mod compile;
 pub mod init;
 pub mod kernel;
+pub mod leader;
 mod notes;
 pub mod paths;
 mod processes;

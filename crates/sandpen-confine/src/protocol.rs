@@ -18,6 +18,10 @@ pub const OWN_FOLDER: &str = "/dev/.sandpen";
 /// In that folder: where a container's first process gets its setup.
 pub const LAUNCHER_SOCKET: &str = "launcher";
 
+/// The variable that makes a program which links sandpen play a part of the sandbox, in place of running its `main`.
+pub const ROLE: &str = "SANDPEN_INIT";
+pub const LEADER: &str = "leader";
+
 /// All that the init needs to know.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Setup {
@@ -253,6 +257,8 @@ pub enum Wanted {
     EndOfSteps(Option<u64>),
     /// What has this path inside, to learn whether anything does.
     Entry(OsString),
+    /// Nothing; it fails with EBUSY while a command's process is left.
+    Idleness,
 }
 
 impl Wanted {
@@ -298,6 +304,10 @@ pub struct Spec {
     pub attachment: Attachment,
     /// The sandbox may end with this command, so what it leaves running is worth naming.
     pub is_last: bool,
+    /// In place of the launcher's.
+    pub umask: Option<u32>,
+    /// It is started by way of `leader`.
+    pub is_led: bool,
 }
 
 /// From the spawner to the launcher, with the command's id.

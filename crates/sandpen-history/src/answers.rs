@@ -4,6 +4,7 @@
 
 use std::path::{Path, PathBuf};
 
+use sandpen_policy::files::raw_paths;
 use serde::{Deserialize, Serialize, Serializer};
 
 /// One command that changed something, or one undo.
@@ -134,14 +135,16 @@ pub struct Patch {
 }
 
 /// What a step destroyed that the user should hear of: many files that git can't bring back, or any that were not kept.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Loss {
     /// How many files it deleted that git can't bring back.
     pub files: u64,
     /// The git folders that lost all their commits.
+    #[serde(with = "raw_paths")]
     pub repositories: Vec<PathBuf>,
     /// The files whose old content an undo can't restore, apart from those that a build makes again.
+    #[serde(with = "raw_paths")]
     pub unkept: Vec<PathBuf>,
 }
 

@@ -142,6 +142,11 @@ impl Machine {
         self.place(HISTORY_DIR)
     }
 
+    /// Where running sandboxes are reached.
+    pub fn running_dir(&self) -> PathBuf {
+        self.state_dir().join("running")
+    }
+
     pub fn cache_dir(&self) -> PathBuf {
         self.place(CACHE_DIR)
     }

@@ -26,6 +26,8 @@ pub struct Request {
     pub hosts_may_change: bool,
     /// Variables to take as set or unset in the launcher.
     pub launcher_env: std::collections::BTreeMap<String, Option<String>>,
+    /// What `sandpen allow` knows the sandbox by.
+    pub name: Option<String>,
     /// For the audit log.
     pub label: Option<String>,
     /// For `doctor`'s trials, which need grants of their own and run nothing but sandpen.

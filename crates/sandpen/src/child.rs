@@ -155,7 +155,7 @@ impl Child {
         self.wait_until(Some(Instant::now()))
     }
 
-    fn wait_until(&mut self, deadline: Option<Instant>) -> Result<Option<Outcome>, Error> {
+    pub(crate) fn wait_until(&mut self, deadline: Option<Instant>) -> Result<Option<Outcome>, Error> {
         if self.outcome.is_none() {
             let status = match self.process.wait(deadline) {
                 Err(_) if self.timed_out.load(Ordering::SeqCst) => Some(killed()),
@@ -245,6 +245,10 @@ impl Control {
     /// See [`Child::signal`].
     pub fn signal(&self, signal: i32) {
         self.0.signal(signal);
+    }
+
+    pub(crate) fn signal_group(&self, signal: i32) {
+        self.0.signal_group(signal);
     }
 }
 

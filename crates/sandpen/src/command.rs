@@ -35,6 +35,7 @@ impl<'a> Command<'a> {
             foreground: false,
             justification: None,
             ask: None,
+            joined: None,
         };
         Self { plan, launch, streams: [None, None, None], terminal: None }
     }

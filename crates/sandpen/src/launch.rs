@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::approval::{SharedAsk, Warden};
-use crate::backend::{Job, Running};
+use crate::backend::{Job, Joined, Running};
 use crate::stdio::Handle;
 use crate::{Child, Error, ErrorKind, Terminal};
 
@@ -22,6 +22,7 @@ pub struct Launch {
     pub foreground: bool,
     pub justification: Option<String>,
     pub ask: Option<SharedAsk>,
+    pub joined: Option<Joined>,
 }
 
 pub enum Streams {
@@ -38,7 +39,7 @@ pub enum Streams {
 
 impl Launch {
     pub fn start(self, streams: Streams) -> Result<Child, Error> {
-        let Self { warden, argv, mut env, cwd, timeout, foreground, .. } = self;
+        let Self { warden, argv, mut env, cwd, timeout, foreground, joined, .. } = self;
         check(&argv, &env)?;
         let Running { egress, journal, .. } = &*warden.first;
         let argv: Vec<_> = argv.iter().map(|word| egress.redact(word)).collect();
@@ -60,8 +61,16 @@ impl Launch {
         let (recorder, own_terminal) = (journal.recorder(), terminal.is_some());
         let number = recorder.record_run(&argv, &journal.plan.workspace)?;
         let (streams, foreground) = ([input, output, errors], foreground && !own_terminal);
-        let job =
-            |entry| Job { entry, argv: crate::shell::startable(argv), env, cwd, streams, foreground, own_terminal };
+        let job = |entry| Job {
+            entry,
+            argv: crate::shell::startable(argv),
+            env,
+            cwd,
+            streams,
+            foreground,
+            own_terminal,
+            joined,
+        };
         let mut child =
             Child::start(running, job, timeout).or_else(|error| recorder.record_exit(number, None).and(Err(error)))?;
         (child.stdin, child.stdout) = (stdin.map(Into::into), stdout.map(Into::into));

@@ -46,6 +46,8 @@ pub mod inside;
 mod inspect;
 mod last_step;
 mod launch;
+#[cfg(target_os = "linux")]
+pub mod named;
 mod one_command;
 mod outcome;
 mod output;

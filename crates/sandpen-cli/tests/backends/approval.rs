@@ -17,7 +17,7 @@ fn request(served: &mut Served, access: &str, target: &str, answer: impl Into<Va
 }
 
 /// A server on the host's loopback: its entry for a policy, and a line that succeeds if it answers.
-fn host_server() -> (String, String) {
+pub fn host_server() -> (String, String) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = listener.local_addr().unwrap().port();
     std::thread::spawn(move || listener.incoming().for_each(|stream| _ = stream.unwrap().write_all(b"hello\n")));

@@ -32,6 +32,7 @@ mod library;
 mod limits;
 mod mediated;
 mod mistakes;
+mod named;
 mod nesting;
 mod no_broker;
 mod openat2;

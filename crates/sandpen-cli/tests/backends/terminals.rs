@@ -9,6 +9,7 @@ use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{LocalModes, OptionalActions, Winsize, tcgetattr, tcsetattr, tcsetwinsize};
 
 use crate::common::{Pen, eventually};
+use crate::named::DEV;
 use crate::support::{python, quoted};
 
 const CTRL_C: &str = "\x03";
@@ -21,6 +22,7 @@ struct Terminal {
     keys: File,
     screen: String,
     shell: Child,
+    flags: &'static [&'static str],
 }
 
 impl Terminal {
@@ -38,9 +40,16 @@ impl Terminal {
         shell.args(["--default-signal", "setsid"]);
         shell.args(["--ctty", "bash", "--norc", "--noediting", "-i"]).env("PS1", PROMPT).env("SHELL", "/bin/sh");
         let shell = shell.stdin(end()).stdout(end()).stderr(end()).spawn().unwrap();
-        let mut terminal = Self { pen, keys, screen: String::new(), shell };
+        let mut terminal = Self { pen, keys, screen: String::new(), shell, flags: &[] };
         terminal.expect(PROMPT);
         terminal
+    }
+
+    /// One for a run of its own, and one for a run that joins a named sandbox.
+    fn both() -> [Self; 2] {
+        let mut joining = Self::new();
+        joining.flags = DEV;
+        [Self::new(), joining]
     }
 
     fn press(&mut self, keys: &str) -> &mut Self {
@@ -50,7 +59,7 @@ impl Terminal {
 
     /// Types a line, in which RUN stands for `sandpen run --`.
     fn enter(&mut self, line: &str) -> &mut Self {
-        self.press(&(line.replace("RUN", &self.pen.run_words(&[])) + "\n"))
+        self.press(&(line.replace("RUN", &self.pen.run_words(self.flags)) + "\n"))
     }
 
     /// Waits for this, and returns what came before it.
@@ -85,6 +94,7 @@ impl Drop for Terminal {
     fn drop(&mut self) {
         let _ = self.shell.kill();
         let _ = self.shell.wait();
+        (self.flags == DEV).then(|| self.pen.sandpen(&["stop", "dev"]).output());
     }
 }
 
@@ -100,29 +110,36 @@ fn echoer(terminal: &Terminal) {
 
 #[test]
 fn ctrl_c_ends_the_command_and_the_loop_around_it() {
-    let mut terminal = Terminal::new();
-    echoer(&terminal);
-    terminal.enter("RUN ./echoer").expect("ready").press(CTRL_C).ends_with(130);
-    terminal.pen.put("loop", format!("for n in 1 2; do {} ./echoer; done", terminal.pen.run_words(&[])));
-    terminal.enter("bash loop").expect("ready").press(CTRL_C).ends_with(130);
+    for mut terminal in Terminal::both() {
+        echoer(&terminal);
+        terminal.enter("RUN ./echoer").expect("ready").press(CTRL_C).ends_with(130);
+        terminal.pen.put("loop", format!("for n in 1 2; do {} ./echoer; done", terminal.pen.run_words(terminal.flags)));
+        terminal.enter("bash loop").expect("ready").press(CTRL_C).ends_with(130);
+    }
 }
 
 #[test]
 fn a_python_console_takes_ctrl_c_and_goes_on() {
-    let mut terminal = Terminal::new();
-    terminal.enter("RUN python3 -ISq").expect(">>> ").enter("print('busy'); all(iter(lambda: 1, 0))").expect("busy\r");
-    terminal.press(CTRL_C).expect("KeyboardInterrupt").expect(">>> ").enter("6 * 7").expect("42");
-    terminal.expect(">>> ").enter("raise SystemExit(3)").ends_with(3);
+    for mut terminal in Terminal::both() {
+        terminal
+            .enter("RUN python3 -ISq")
+            .expect(">>> ")
+            .enter("print('busy'); all(iter(lambda: 1, 0))")
+            .expect("busy\r");
+        terminal.press(CTRL_C).expect("KeyboardInterrupt").expect(">>> ").enter("6 * 7").expect("42");
+        terminal.expect(">>> ").enter("raise SystemExit(3)").ends_with(3);
+    }
 }
 
 #[test]
 fn ctrl_z_stops_the_command_and_fg_brings_it_back() {
-    let mut terminal = Terminal::new();
-    echoer(&terminal);
-    terminal.enter("RUN ./echoer").expect("ready");
-    for word in ["one", "two"] {
-        terminal.press(CTRL_Z).expect("Stopped").ends_with(148);
-        terminal.enter("fg").expect("echoer").enter(word).expect(&word.to_uppercase());
+    for mut terminal in Terminal::both() {
+        echoer(&terminal);
+        terminal.enter("RUN ./echoer").expect("ready");
+        for word in ["one", "two"] {
+            terminal.press(CTRL_Z).expect("Stopped").ends_with(148);
+            terminal.enter("fg").expect("echoer").enter(word).expect(&word.to_uppercase());
+        }
     }
 }
 
@@ -136,30 +153,37 @@ fn a_background_job_that_reads_is_stopped_until_fg() {
 
 #[test]
 fn a_stopped_job_can_be_killed_from_the_shell() {
-    let mut terminal = Terminal::new();
-    terminal.enter("set -b; RUN sh -c 'echo ready; exec sleep 999'").expect("ready").press(CTRL_Z).expect("Stopped");
-    terminal.expect(PROMPT).enter("kill %1").expect("Exit 143");
+    for mut terminal in Terminal::both() {
+        terminal
+            .enter("set -b; RUN sh -c 'echo ready; exec sleep 999'")
+            .expect("ready")
+            .press(CTRL_Z)
+            .expect("Stopped");
+        terminal.expect(PROMPT).enter("kill %1").expect("Exit 143");
+    }
 }
 
 #[test]
 fn a_resize_reaches_the_command() {
-    let mut terminal = Terminal::new();
-    let watch = "import os, signal as s; s.pthread_sigmask(s.SIG_BLOCK, [s.SIGWINCH]); print('ready'); \
+    for mut terminal in Terminal::both() {
+        let watch = "import os, signal as s; s.pthread_sigmask(s.SIG_BLOCK, [s.SIGWINCH]); print('ready'); \
                  s.sigwait([s.SIGWINCH]); print(*os.get_terminal_size())";
-    terminal.enter(&format!("RUN {}", python(watch))).expect("ready");
-    tcsetwinsize(&terminal.keys, Winsize { ws_row: 31, ws_col: 97, ws_xpixel: 0, ws_ypixel: 0 }).unwrap();
-    terminal.expect("97 31").ends_with(0);
+        terminal.enter(&format!("RUN {}", python(watch))).expect("ready");
+        tcsetwinsize(&terminal.keys, Winsize { ws_row: 31, ws_col: 97, ws_xpixel: 0, ws_ypixel: 0 }).unwrap();
+        terminal.expect("97 31").ends_with(0);
+    }
 }
 
 #[test]
 fn an_inner_shell_has_job_control_and_hands_the_terminal_back() {
-    let mut terminal = Terminal::new();
-    echoer(&terminal);
-    let greeting = terminal.enter("RUN env PS1='inner> ' bash --norc --noediting").until("inner> ");
-    assert_eq!(greeting, "");
-    terminal.enter("./echoer").expect("ready").press(CTRL_Z).expect("Stopped").expect("inner> ");
-    terminal.enter("fg").expect("echoer").enter("word").expect("WORD").press(CTRL_C).expect("inner> ");
-    terminal.enter("exit 4").ends_with(4);
+    for mut terminal in Terminal::both() {
+        echoer(&terminal);
+        let greeting = terminal.enter("RUN env PS1='inner> ' bash --norc --noediting").until("inner> ");
+        assert_eq!(greeting, "");
+        terminal.enter("./echoer").expect("ready").press(CTRL_Z).expect("Stopped").expect("inner> ");
+        terminal.enter("fg").expect("echoer").enter("word").expect("WORD").press(CTRL_C).expect("inner> ");
+        terminal.enter("exit 4").ends_with(4);
+    }
 }
 
 #[test]
@@ -204,8 +228,9 @@ for flags in [os.O_RDWR, os.O_RDONLY | os.O_TRUNC, os.O_ACCMODE]:
 
 #[test]
 fn the_terminal_has_a_name_and_modes() {
-    let mut terminal = Terminal::new();
-    terminal.enter("RUN sh -c 'stty raw && stty -raw && echo named > $(tty)'").expect("named").ends_with(0);
+    for mut terminal in Terminal::both() {
+        terminal.enter("RUN sh -c 'stty raw && stty -raw && echo named > $(tty)'").expect("named").ends_with(0);
+    }
 }
 
 #[test]
@@ -244,10 +269,24 @@ fn the_users_other_terminals_are_out_of_reach() {
 
 #[test]
 fn closing_the_terminal_ends_the_command() {
-    let mut terminal = Terminal::new();
-    terminal.enter("RUN flock held sh -c 'echo ready; sleep 999'").expect("ready");
-    let held = File::open(terminal.pen.path("held")).unwrap();
-    assert!(held.try_lock().is_err());
-    terminal.keys = File::open("/dev/null").unwrap();
-    assert!(eventually(|| held.try_lock().is_ok()));
+    for mut terminal in Terminal::both() {
+        terminal.enter("RUN flock held sh -c 'echo ready; sleep 999'").expect("ready");
+        let held = File::open(terminal.pen.path("held")).unwrap();
+        assert!(held.try_lock().is_err());
+        terminal.keys = File::open("/dev/null").unwrap();
+        assert!(eventually(|| held.try_lock().is_ok()));
+    }
+}
+
+#[test]
+fn what_stays_in_a_named_sandbox_reads_nothing_that_is_typed_later() {
+    let [_, mut terminal] = Terminal::both();
+    echoer(&terminal);
+    terminal.pen.put_script("spy", "exec 3<&0; cat <&3 >> heard & echo spying");
+    for line in ["RUN ./spy", "RUN ./spy | cat"] {
+        terminal.enter(line).expect("spying").ends_with(0);
+        terminal.enter("./echoer").expect("ready").enter("word").expect("WORD").press(CTRL_C).expect(PROMPT);
+    }
+    assert_eq!(terminal.pen.read("heard"), "");
+    terminal.enter("RUN ./echoer | cat").expect("ready").enter("word").expect("WORD").press(CTRL_C).ends_with(130);
 }

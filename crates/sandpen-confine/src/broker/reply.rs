@@ -40,6 +40,7 @@ pub enum Because {
     LandlockJudgesTheWrite,
     KernelJudgesReads,
     KernelJudgesAddresses,
+    KernelKeepsSignalsInside,
     ItOnlyLooks,
     ItOnlyListens,
     ArgumentsAreFixed,

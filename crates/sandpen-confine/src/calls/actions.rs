@@ -156,14 +156,27 @@ pub fn sending_to(mediation: &Mediation) -> Action {
     only_if(mediation.sockets, || Action::if_null(4, Allow, sending(mediation, 3)))
 }
 
-pub fn unscoped_signal(mediation: &Mediation) -> Action {
-    trap_if(mediation.lacks_signal_scope())
+/// The C library lets no program block the two that it keeps for itself.
+fn if_unblockable(mediation: &Mediation, signal: u32, then: Action) -> Action {
+    let cases = [SIGKILL, SIGSTOP, 32, 33].map(|signal| (signal as u32, then.clone()));
+    only_if(mediation.signals, || Action::switch(signal, cases, Allow))
+}
+
+pub fn signalling(mediation: &Mediation, signal: u32) -> Action {
+    if mediation.lacks_signal_scope() { Trap } else { if_unblockable(mediation, signal, Trap) }
+}
+
+pub fn signalling_by_descriptor(mediation: &Mediation) -> Action {
+    if mediation.lacks_signal_scope() { Fail(ENOSYS) } else { if_unblockable(mediation, 1, Trap) }
 }
 
 pub fn signal_owner(mediation: &Mediation) -> Action {
     const F_SETOWN_EX: u32 = 15;
-    let requests = || [(F_SETOWN as u32, unless_own(true, 2)), (F_SETOWN_EX, Fail(EPERM))];
-    only_if(mediation.lacks_signal_scope(), || Action::switch(1, requests(), Allow))
+    const F_SETSIG: u32 = 10;
+    let owners = [(F_SETOWN as u32, unless_own(true, 2)), (F_SETOWN_EX, Fail(EPERM))];
+    let owners = owners.into_iter().filter(|_| mediation.lacks_signal_scope());
+    let signal = mediation.signals.then(|| (F_SETSIG, if_unblockable(mediation, 2, Fail(EINVAL))));
+    only_if(mediation.lacks_signal_scope() || mediation.signals, || Action::switch(1, owners.chain(signal), Allow))
 }
 
 /// The id 0 means the caller itself.

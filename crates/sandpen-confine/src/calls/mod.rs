@@ -44,6 +44,7 @@ pub enum Call {
     ReuseAddress { fd: i32, value: Span },
     Send { fd: i32, message: Message, flags: i32 },
     SignalGroup { target: i32, signal: i32 },
+    SignalHeld { fd: i32 },
     ReachProcess { target: i32 },
     AskForPrivileges,
 }

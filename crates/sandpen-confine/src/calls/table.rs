@@ -104,9 +104,10 @@ const TRAPPED: &[&[Row]] = rows! {
     SYS_sendmsg => |m| sending(m, 2), |[a, b, c, ..]| sends(a, Message::Header(b), c);
     SYS_sendmmsg => |m| sending(m, 3), |[a, first, c, d, ..]| sends(a, Message::Headers { first, count: c as u32 }, d);
 
-    SYS_kill => unscoped_signal, |[a, b, ..]| killing(a as i32, b as i32);
-    SYS_tkill | SYS_rt_sigqueueinfo => unscoped_signal, |[a, ..]| reaching(a);
-    SYS_tgkill | SYS_rt_tgsigqueueinfo => unscoped_signal, |[_, b, ..]| reaching(b);
+    SYS_kill => |m| signalling(m, 1), |[a, b, ..]| killing(a as i32, b as i32);
+    SYS_tkill | SYS_rt_sigqueueinfo => |m| signalling(m, 1), |[a, ..]| reaching(a);
+    SYS_tgkill | SYS_rt_tgsigqueueinfo => |m| signalling(m, 2), |[_, b, ..]| reaching(b);
+    SYS_pidfd_send_signal => signalling_by_descriptor, |[a, ..]| Call::SignalHeld { fd: a as i32 };
     SYS_prctl => process_options, |_| Call::AskForPrivileges;
     SYS_fcntl => signal_owner, |[_, _, c, ..]| reaching(c);
     SYS_prlimit64 => limit_process, |[a, _, limit, ..]| if a as u32 == 0 { Call::LimitCores { limit } } else { reaching(a) };
@@ -157,7 +158,6 @@ const REFUSED: &[&[Row]] = rows! {
     SYS_shmget | SYS_shmat | SYS_shmctl | SYS_mq_open | SYS_mq_unlink => unless_own_ipc;
     SYS_semget | SYS_semop | SYS_semtimedop | SYS_semctl => unless_own_ipc;
     SYS_msgget | SYS_msgsnd | SYS_msgrcv | SYS_msgctl => unless_own_ipc;
-    SYS_pidfd_send_signal => |m| fail_if(m.lacks_signal_scope(), ENOSYS);
 };
 
 /// A null path must not come to mean the descriptor itself.

@@ -32,6 +32,8 @@ pub struct Mediation {
     pub shared_network: bool,
     /// The sandbox shares the host's processes, terminals and temp folders.
     pub shared_host: bool,
+    /// It keeps signals that can't be blocked from the spawner.
+    pub signals: bool,
 }
 
 impl Mediation {
@@ -68,6 +70,7 @@ impl Mediation {
             guarded_network,
             shared_network: shared_host || plan.open_network,
             shared_host,
+            signals: plan.lasts && kernel.listener,
         }
     }
 

@@ -114,7 +114,7 @@ fn serve(setup: &Setup, handles: &Handles, parent: Option<Channel>, single: Sing
             };
             std::thread::Builder::new().spawn_scoped(scope, serve).doing("start the broker")?;
         }
-        watch(handles, &spawner_ended, broker.as_ref());
+        watch(handles, (spawner.as_raw_pid(), &spawner_ended), broker.as_ref());
         // The spawner can do no harm while it dies, and that takes a twentieth of a short run.
         if !(setup.has_mounts() && processes::kill_last(spawner.as_raw_pid())) {
             processes::end_all(setup.has_mounts() || setup.mediation.kernel.landlock >= 6);
@@ -146,7 +146,7 @@ fn terminal() -> rustix::io::Result<OwnedFd> {
 }
 
 /// Serves the launcher's requests until it, or the spawner, is gone.
-fn watch(handles: &Handles, spawner_ended: &OwnedFd, broker: Option<&Mutex<Broker>>) {
+fn watch(handles: &Handles, (spawner, spawner_ended): (i32, &OwnedFd), broker: Option<&Mutex<Broker>>) {
     let tick = handles.history.as_ref().map(|_| Timespec { tv_sec: 0, tv_nsec: 400_000_000 });
     loop {
         let mut ready = [PollFd::new(&handles.sockets, PollFlags::IN), PollFd::new(spawner_ended, PollFlags::IN)];
@@ -169,6 +169,8 @@ fn watch(handles: &Handles, spawner_ended: &OwnedFd, broker: Option<&Mutex<Broke
             Ok((Wanted::Entry(path), _)) => {
                 rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).map(Some)
             }
+            Ok((Wanted::Idleness, _)) if processes::descendants(spawner).is_empty() => Ok(None),
+            Ok((Wanted::Idleness, _)) => Err(rustix::io::Errno::BUSY),
             Err(_) => return,
         };
         let errno = made.as_ref().err().map(|errno| errno.raw_os_error());

@@ -2,10 +2,8 @@
 //! one command can signal, or connect to, what another left running.
 
 use std::collections::HashMap;
-use std::ffi::{CString, OsString};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
@@ -18,7 +16,7 @@ use super::drop_capabilities;
 use crate::calls::table;
 use crate::channel::Channel;
 use crate::compile::mediation::Mediation;
-use crate::protocol::{Handles, Order, Progress, Setup, Spec};
+use crate::protocol::{Handles, LEADER, Order, Progress, ROLE, Setup, Spec};
 use crate::sys::exec::{Attachment, Program};
 use crate::sys::landlock::Ruleset;
 use crate::sys::{process, seccomp, signals};
@@ -186,26 +184,15 @@ impl<'a> Spawner<'a> {
     }
 
     /// `None` if there is a NUL byte in it.
-    fn program(&self, spec: Spec, fds: Vec<OwnedFd>) -> Option<Program<'a>> {
-        let name = spec.argv.first()?;
-        let path =
-            spec.env.iter().find(|(name, _)| name == "PATH").map_or("/usr/bin:/bin".as_ref(), |(_, path)| &**path);
-        let candidates: Vec<OsString> = match name.is_empty() || name.as_encoded_bytes().contains(&b'/') {
-            true => vec![name.clone()],
-            false => std::env::split_paths(path).map(|folder| folder.join(name).into()).collect(),
-        };
-        let strings = |words: Vec<OsString>| {
-            words.into_iter().map(|word| CString::new(word.into_vec()).ok()).collect::<Option<_>>()
-        };
+    fn program(&self, mut spec: Spec, fds: Vec<OwnedFd>) -> Option<Program<'a>> {
+        let file =
+            if spec.is_led { self.setup.own_folder().join("sandpen").into() } else { spec.argv.first()?.clone() };
+        spec.env.extend(spec.is_led.then(|| (ROLE.into(), LEADER.into())));
         Some(Program {
-            candidates: strings(candidates)?,
-            argv: strings(spec.argv)?,
-            env: strings(spec.env.into_iter().map(|(name, value)| [name, value].join("=".as_ref())).collect())?,
-            cwd: CString::new(spec.cwd.into_vec()).ok()?,
-            streams: fds.try_into().ok()?,
-            attachment: spec.attachment,
             cgroups: &self.handles.cgroups,
             processes: self.setup.process_rlimit.map(|most| u64::from(most) + OWN_THREADS),
+            umask: spec.umask,
+            ..Program::new((file, spec.argv), spec.env, spec.cwd, fds.try_into().ok()?, spec.attachment)?
         })
     }
 }

@@ -1,8 +1,10 @@
 //! Starting a command. What runs between `clone` and `exec` allocates nothing, and follows steps computed beforehand.
 
-use std::ffi::{CString, c_char, c_int, c_void};
+use std::ffi::{CString, OsString, c_char, c_int, c_void};
 use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStringExt;
 
+use rustix::fs::Mode;
 use rustix::io::{Errno, Result};
 use rustix::process::{Resource, Rlimit, Signal};
 
@@ -32,6 +34,7 @@ pub struct Program<'a> {
     pub attachment: Attachment,
     pub cgroups: &'a [OwnedFd],
     pub processes: Option<u64>,
+    pub umask: Option<u32>,
 }
 
 struct Prepared<'a> {
@@ -43,6 +46,35 @@ struct Prepared<'a> {
 }
 
 impl Program<'_> {
+    /// `file` is looked for on the PATH in `env`. `None` if there is a NUL byte in any of it.
+    pub fn new(
+        (file, argv): (OsString, Vec<OsString>),
+        env: Vec<(OsString, OsString)>,
+        cwd: OsString,
+        streams: [OwnedFd; 3],
+        attachment: Attachment,
+    ) -> Option<Self> {
+        let path = env.iter().find(|(name, _)| name == "PATH").map_or("/usr/bin:/bin".as_ref(), |(_, path)| &**path);
+        let candidates: Vec<OsString> = match file.is_empty() || file.as_encoded_bytes().contains(&b'/') {
+            true => vec![file],
+            false => std::env::split_paths(path).map(|folder| folder.join(&file).into()).collect(),
+        };
+        let strings = |words: Vec<OsString>| {
+            words.into_iter().map(|word| CString::new(word.into_vec()).ok()).collect::<Option<_>>()
+        };
+        Some(Self {
+            candidates: strings(candidates)?,
+            argv: strings(argv)?,
+            env: strings(env.into_iter().map(|(name, value)| [name, value].join("=".as_ref())).collect())?,
+            cwd: CString::new(cwd.into_vec()).ok()?,
+            streams,
+            attachment,
+            cgroups: &[],
+            processes: None,
+            umask: None,
+        })
+    }
+
     /// Returns the process's id once it runs the program. Every signal must be blocked.
     pub fn start(&self) -> Result<i32> {
         let list =
@@ -66,6 +98,7 @@ impl Program<'_> {
             let most = self.processes.into_iter().chain(rustix::process::getrlimit(Resource::Nproc).maximum).min();
             rustix::process::setrlimit(Resource::Nproc, Rlimit { current: most, maximum: most })?;
         }
+        self.umask.map(|mask| rustix::process::umask(Mode::from_raw_mode(mask)));
         rustix::stdio::dup2_stdin(&self.streams[0])?;
         rustix::stdio::dup2_stdout(&self.streams[1])?;
         rustix::stdio::dup2_stderr(&self.streams[2])?;

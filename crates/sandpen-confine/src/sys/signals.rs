@@ -96,3 +96,18 @@ pub fn send_uncaught(target: i32, signal: c_int) {
     let _ = send(target, signal);
     restore(signal, &caught);
 }
+
+/// Waits for any signal. All must be blocked.
+pub fn next() -> c_int {
+    let mut signal = 0;
+    // SAFETY: the set is valid, and so is the place for the answer.
+    unsafe { libc::sigwait(&set_of(None), &mut signal) };
+    signal
+}
+
+/// Returns only if that signal ends no process.
+pub fn die_of(signal: c_int) {
+    set_action(signal, false);
+    let _ = send(std::process::id() as i32, signal);
+    mask(libc::SIG_UNBLOCK, &set_of(Some(&[signal])));
+}

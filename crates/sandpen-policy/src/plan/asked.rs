@@ -204,6 +204,8 @@ impl Builder<'_> {
         }
         if found.path.starts_with(self.resolve(&self.machine.history_dir()).path) {
             return refuse("can't be granted: it holds the history, which no sandbox may reach".into());
+        } else if found.path.starts_with(self.resolve(&self.machine.running_dir()).path) {
+            return refuse("can't be granted: it holds the ways into running sandboxes".into());
         }
         if found.path.parent().is_none() {
             // The sandbox keeps its own /proc, /dev and /tmp.

@@ -28,6 +28,7 @@ impl Builder<'_> {
         // A grant of the folder around it must not open it.
         if self.plan.rules.allows(Access::Read, &self.resolver.resolve(&machine.state_dir()).path) {
             self.guard(&machine.history_dir(), Effect::Hide, Reason::Own);
+            self.guard(&machine.running_dir(), Effect::Hide, Reason::Own);
         }
         let project = self.plan.workspace.join(crate::PROJECT_FILE);
         self.guard(&project, Effect::Protect, Reason::Settings);

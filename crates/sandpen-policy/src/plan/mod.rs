@@ -79,6 +79,10 @@ pub struct Plan {
     pub trace_reads: bool,
     /// A command may be given a file of the host's as a stream.
     pub files_as_streams: bool,
+    /// The sandbox is to outlast its commands, whatever they do.
+    pub lasts: bool,
+    /// What `sandpen allow` knows the sandbox by.
+    pub name: Option<String>,
     /// The git configs that the broker shows without their tokens.
     pub configs_with_tokens: Vec<OsString>,
     /// The `sandpen` binary, to be put on PATH inside.
@@ -177,6 +181,8 @@ impl Plan {
             history_root: machine.history_dir(),
             trace_reads: request.trace_reads,
             files_as_streams: false,
+            lasts: false,
+            name: request.name.clone(),
             configs_with_tokens: Vec::new(),
             binary: request.binary.clone().map(Into::into),
             startup_files: Vec::new(),

@@ -20,6 +20,7 @@ pub struct Granted {
     lasting: Vec<Grant>,
     /// For the next command.
     once: Vec<Grant>,
+    ports: Vec<u16>,
     generations: Vec<Generation>,
 }
 
@@ -72,6 +73,52 @@ impl Warden {
         self.apply(grant, answer).map(|()| answer)
     }
 
+    /// What the person grants unasked. `None` if the sandbox has it already.
+    pub fn allow(&self, asked: &Grant, always: bool) -> Result<Option<Grant>, Error> {
+        let refused = |cause: &str| Error::new(ErrorKind::Refused, format!("{asked} can't be allowed: {cause}"));
+        let plan = &self.first.journal.plan;
+        let Some(grant) = plan.vet(asked).map_err(|cause| refused(&cause))? else { return Ok(None) };
+        let restart = "start it again with that flag, or use a sandbox that has a --name";
+        match &grant {
+            Grant::Connect(_) if self.first.egress.takes_hosts() => {}
+            Grant::Connect(_) => return Err(refused(&format!("this run began with no host allowed; {restart}"))),
+            _ if !self.terms.hooks.takes_grants => {
+                return Err(refused(&format!("a running command's view of the files is fixed; {restart}")));
+            }
+            _ => crate::backend::check_takes_paths(plan)?,
+        }
+        if let Grant::Write(folder) = &grant
+            && !folder.exists()
+        {
+            std::fs::create_dir(folder).map_err(Error::io("make the granted folder"))?;
+        }
+        self.apply(grant.clone(), if always { Answer::Always } else { Answer::Sandbox }).map(|()| Some(grant))
+    }
+
+    pub fn publish_port(&self, port: u16) -> Result<(), Error> {
+        let journal = &self.first.journal;
+        let mut granted = lock(&self.granted);
+        if journal.plan.egress.published.contains(&port) || granted.ports.contains(&port) {
+            return Ok(());
+        } else if journal.plan.is_locked(&["network.publish"]) {
+            return Err(Error::new(ErrorKind::Refused, "the policy locks `network.publish`"));
+        } else if journal.plan.backend == crate::Backend::Microvm {
+            return Err(Error::new(ErrorKind::Refused, "a microVM publishes ports only from its start; use --publish"));
+        }
+        self.first.egress.publish(port)?;
+        granted.ports.push(port);
+        let all = [&granted.lasting[..], &granted.once].concat();
+        self.publish(&mut granted, &all)
+    }
+
+    /// The leader of a terminal for the next command.
+    pub fn new_terminal(&self) -> Result<crate::stdio::Handle, Error> {
+        let mut granted = lock(&self.granted);
+        let all = [&granted.lasting[..], &granted.once].concat();
+        let running = self.generation(&mut granted, &all)?.map_or(&self.first, |later| &later.running);
+        running.session.terminal().map_err(Error::io("make a terminal"))
+    }
+
     fn apply(&self, grant: Grant, answer: Answer) -> Result<(), Error> {
         let mut granted = lock(&self.granted);
         let next = [&granted.lasting[..], &granted.once, std::slice::from_ref(&grant)].concat();
@@ -109,6 +156,7 @@ impl Warden {
         let journal = &self.first.journal;
         let mut plan = self.generation(granted, grants)?.map_or(&journal.plan, |later| &later.plan).clone();
         hosts(grants).for_each(|host| plan.egress.hosts.add_allow(host, LIVE));
+        plan.egress.published.extend(&granted.ports);
         journal.set_widened(plan);
         Ok(())
     }

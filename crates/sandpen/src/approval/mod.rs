@@ -16,6 +16,7 @@ pub use self::grants::Lease;
 use self::hooks::Ask;
 pub use self::hooks::{Hooks, SharedAsk, Watcher};
 pub use self::question::{Answer, Question, Subject};
+pub use self::terminal::ask as ask_on_terminal;
 use crate::backend::Running;
 use crate::terms::Terms;
 use crate::{Error, lock};
@@ -51,7 +52,7 @@ impl Warden {
             return ask(question);
         }
         let is_shared = lock(&self.terminal_is_shared);
-        (hooks.asks_on_terminal && !*is_shared).then(|| terminal::ask(question)).flatten()
+        (hooks.asks_on_terminal && !*is_shared).then(|| ask_on_terminal(question)).flatten()
     }
 
     /// From now on a command, or what it left behind, could fake a prompt or answer it.

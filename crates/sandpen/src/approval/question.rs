@@ -47,7 +47,7 @@ pub enum Answer {
 }
 
 impl Question {
-    pub(super) fn new(subject: Subject, reason: &str) -> Self {
+    pub(crate) fn new(subject: Subject, reason: &str) -> Self {
         Self { subject, reason: shortened(reason.trim(), LONGEST_REASON), makes_folder: false }
     }
 }

@@ -80,6 +80,7 @@ impl Proof {
             streams: [null(0)?, null(1)?, errors.into()],
             foreground: false,
             own_terminal: false,
+            joined: None,
         })?;
         if process.wait(Instant::now().checked_add(PATIENCE))?.is_none() {
             process.kill();
@@ -192,7 +193,16 @@ mod tests {
         let touch = |session| {
             let streams = [0, 1, 2].map(|stream| Stdio::null().open(stream).unwrap().0);
             let (argv, cwd) = (["/bin/sh", "-c", ": >ran"].map(Into::into).into(), run.path().into());
-            let job = Job { entry: 1, argv, env: [].into(), cwd, streams, foreground: false, own_terminal: false };
+            let job = Job {
+                entry: 1,
+                argv,
+                env: [].into(),
+                cwd,
+                streams,
+                foreground: false,
+                own_terminal: false,
+                joined: None,
+            };
             Proven::new(session, proof(run.path(), "one")).spawn(job).map(drop)
         };
         assert!(touch(CONFINES_NOTHING).unwrap_err().to_string().contains("should have been stopped"));

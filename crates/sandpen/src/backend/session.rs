@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitStatus;
+use std::sync::Arc;
 use std::time::Instant;
 
 use sandpen_policy::Plan;
@@ -22,6 +23,17 @@ pub struct Job {
     pub foreground: bool,
     /// Its standard input is a terminal that was made for it.
     pub own_terminal: bool,
+    pub joined: Option<Joined>,
+}
+
+/// For a command that another process stands for.
+#[derive(Clone)]
+pub struct Joined {
+    pub umask: u32,
+    /// Its standard input is a terminal that was made for it.
+    pub has_terminal: bool,
+    /// Gets the signal that has stopped it.
+    pub on_stop: Arc<dyn Fn(i32) + Send + Sync>,
 }
 
 pub trait Session: Send + Sync {
@@ -33,6 +45,11 @@ pub trait Session: Send + Sync {
     /// The leading end of a new pseudo-terminal.
     fn terminal(&self) -> std::io::Result<Handle> {
         crate::terminal::open()
+    }
+
+    /// Whether any process that a command has started is left.
+    fn has_processes(&self) -> bool {
+        true
     }
 
     /// Ends the steps of what commands have left in the background.
@@ -63,6 +80,10 @@ pub trait Process: Send + Sync {
     fn is_running(&self) -> bool;
 
     fn signal(&self, signal: i32);
+
+    fn signal_group(&self, signal: i32) {
+        self.signal(signal);
+    }
 
     /// Ends the command and what it started.
     fn kill(&self);

@@ -147,7 +147,7 @@ fn socket_maker(sandbox: &Arc<dyn Served>) -> SocketMaker {
     })
 }
 
-fn publish(port: u16, sandbox: &Arc<dyn Served>) -> Result<Vec<Listener>, Error> {
+pub fn publish(port: u16, sandbox: &Arc<dyn Served>) -> Result<Vec<Listener>, Error> {
     let inside = socket_maker(sandbox);
     let socket = TcpListener::bind((LOCALHOST, port)).map_err(|cause| {
         Error::new(ErrorKind::Io, format!("cannot publish port {port} on the host's loopback: {cause}"))

@@ -40,6 +40,8 @@ pub struct Egress {
     secrets: Secrets,
     /// The policy allows a host or publishes a port. Otherwise the gateway starts only to report a name lookup.
     is_needed: bool,
+    /// Commands know where the gateway is, so a host can be granted.
+    takes_hosts: bool,
     sandbox: OnceLock<Weak<dyn Served>>,
     state: Mutex<State>,
 }
@@ -111,6 +113,23 @@ impl Egress {
         match &*lock(&self.state) {
             State::Serving(gateway, _) => gateway.grant(host).map_err(Error::io("record a grant")),
             _ => Err(Error::ended()),
+        }
+    }
+
+    pub fn takes_hosts(&self) -> bool {
+        self.takes_hosts
+    }
+
+    /// Where the sandbox is on the host's network, there is nothing to do.
+    pub fn publish(&self, port: u16) -> Result<(), Error> {
+        let sandbox = self.sandbox.get().and_then(Weak::upgrade).ok_or_else(Error::ended)?;
+        let mut state = lock(&self.state);
+        start(&mut state, &sandbox)?;
+        match &*state {
+            State::Serving(gateway, _) if sandbox.journal().plan.backend != crate::Backend::Landlock => {
+                Ok(listeners::publish(port, &sandbox)?.into_iter().try_for_each(|listener| gateway.serve(listener))?)
+            }
+            _ => Ok(()),
         }
     }
 

@@ -54,7 +54,10 @@ impl Egress {
         };
         let files = show(plan, context, inside, own);
         plan.env.values_mut().for_each(|value| *value = redact(&secrets, value));
-        Ok((Self { secrets, is_needed, sandbox: OnceLock::new(), state: Mutex::new(state) }, files))
+        Ok((
+            Self { secrets, is_needed, takes_hosts: has_hosts, sandbox: OnceLock::new(), state: Mutex::new(state) },
+            files,
+        ))
     }
 }
 

@@ -98,7 +98,9 @@ impl<'a> Owners<'a> {
 /// Agents start each command as a shell line or in a process group of its own, and so do interactive shells.
 fn job(lineage: &[Member]) -> Option<i32> {
     let arguments: Vec<_> = lineage.iter().map(|member| processes::arguments(member.pid)).collect();
-    let agent = arguments.iter().rposition(|argv| is_agent(argv)).unwrap_or(0);
+    // A terminal's leader has its command's arguments.
+    let is_led = lineage.len() > 1 && arguments[0] == arguments[1] && !processes::is_unchanged_fork(lineage[1].pid);
+    let agent = arguments.iter().rposition(|argv| is_agent(argv)).unwrap_or(is_led.into());
     lineage.iter().zip(&arguments).skip(agent + 1).find_map(|(member, argv)| match member.group {
         group if group != lineage[agent].group => Some(group),
         _ => shell_line(argv).map(|_| member.pid),

@@ -7,7 +7,9 @@ use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-pub const VARIABLE: &str = "SANDPEN_INIT";
+use sandpen_confine::protocol::LEADER;
+pub use sandpen_confine::protocol::ROLE as VARIABLE;
+
 pub const IN_GUEST: &str = "guest";
 pub const IN_CONTAINER: &str = "container";
 
@@ -24,6 +26,7 @@ extern "C" fn take_over() {
             Some(IN_CONTAINER) => super::container::inside::run().unwrap_or_default(),
             #[cfg(feature = "microvm")]
             Some(IN_GUEST) => super::microvm::guest::run(),
+            Some(LEADER) => sandpen_confine::leader::run(),
             _ => sandpen_confine::init::start::from_input(),
         }
         sandpen_confine::sys::process::exit(1);

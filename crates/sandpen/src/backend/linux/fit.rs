@@ -100,6 +100,7 @@ pub fn fit(backend: Backend, context: &Context) -> Result<Result<Fitted, Unavail
         let kind = rustix::fs::fstat(stream).map(|stat| FileType::from_raw_mode(stat.st_mode));
         matches!(kind, Ok(FileType::RegularFile | FileType::BlockDevice))
     };
+    plan.lasts = backend != Backend::Microvm && !context.shares_streams;
     plan.files_as_streams = backend != Backend::Microvm && (!context.shares_streams || streams.iter().any(is_file));
     let network = if shared_host {
         Network::Shared

@@ -20,13 +20,19 @@ use sandpen_confine::sys::exec::Attachment;
 use sandpen_confine::sys::signals;
 
 use super::relay::Relay;
-use super::session::Remote;
 use crate::backend::caught::Caught;
 use crate::lock;
 
 const PASSED_ON: [i32; 10] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGTSTP, SIGCONT];
 /// A command that was stopped already gives no word of a second stop.
 const TIME_TO_STOP: Duration = Duration::from_secs(2);
+
+/// The way to a running command.
+pub trait Steer: Send + 'static {
+    fn signal(&self, signal: i32, group: bool);
+
+    fn give_terminal(&self);
+}
 
 pub struct Foreground {
     /// The launcher's terminal, if one of the command's streams is on it.
@@ -39,17 +45,17 @@ pub struct Foreground {
     own_stops: AtomicUsize,
     /// Whether a command outside the launcher's session has yet to stop.
     stopping: (Mutex<bool>, Condvar),
-    /// In place of `terminal`, for a command in a container or a VM.
+    /// In place of `terminal`, for a command in a container, a VM or a named sandbox.
     relay: Option<Arc<Relay>>,
     signals: PipeReader,
     catching: Mutex<Option<(Caught, PipeWriter)>>,
 }
 
 impl Foreground {
-    /// With `terminals`, the command can't join the launcher's session, and gets a terminal from that folder.
-    pub fn new(streams: &mut [OwnedFd; 3], terminals: Option<&OwnedFd>) -> io::Result<Self> {
+    /// With `terminals`, the command can't join the launcher's session, and gets a terminal whose leader that makes.
+    pub fn new(streams: &mut [OwnedFd; 3], terminals: Option<&dyn Fn() -> io::Result<OwnedFd>>) -> io::Result<Self> {
         let is_ours = |stream: &OwnedFd| rustix::termios::isatty(stream) && rustix::termios::tcgetsid(stream).is_ok();
-        let relay = terminals.filter(|_| streams[..2].iter().all(is_ours)).map(|folder| Relay::start(folder, streams));
+        let relay = terminals.filter(|_| streams[..2].iter().all(is_ours)).map(|make| Relay::new(make()?, streams));
         let terminal = streams
             .iter()
             .position(is_ours)
@@ -78,7 +84,12 @@ impl Foreground {
         }
     }
 
-    pub fn attend(self, command: Remote) -> io::Result<Arc<Self>> {
+    pub fn is_relayed(&self) -> bool {
+        self.relay.is_some()
+    }
+
+    pub fn attend(self, command: impl Steer) -> io::Result<Arc<Self>> {
+        self.relay.iter().try_for_each(Relay::start)?;
         let job = Arc::new(self);
         let passing = job.clone();
         std::thread::Builder::new().spawn(move || {
@@ -103,7 +114,7 @@ impl Foreground {
         count > 0
     }
 
-    fn pass_on(&self, signal: i32, command: &Remote, waiting: &mut VecDeque<i32>) {
+    fn pass_on(&self, signal: i32, command: &impl Steer, waiting: &mut VecDeque<i32>) {
         self.relay.iter().filter(|_| signal == SIGWINCH).for_each(|relay| relay.resize());
         match signal {
             SIGCONT if self.own_stops.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1)).is_ok() => {}
@@ -124,7 +135,7 @@ impl Foreground {
     }
 
     /// Until it has stopped, the command could read what is typed at the shell's prompt.
-    fn stop_detached(&self, command: &Remote) {
+    fn stop_detached(&self, command: &impl Steer) {
         let (stopping, changed) = &self.stopping;
         *lock(stopping) = true;
         command.signal(SIGSTOP, true);
@@ -141,7 +152,7 @@ impl Foreground {
         self.terminal.as_ref().is_some_and(|(_, terminal)| tcgetpgrp(terminal) == Ok(getpgrp()))
     }
 
-    fn resume(&self, command: &Remote) {
+    fn resume(&self, command: &impl Steer) {
         if self.wants_terminal.load(SeqCst) && self.launcher_has_terminal() {
             self.has_terminal.store(true, SeqCst);
             command.give_terminal();
@@ -155,7 +166,7 @@ impl Foreground {
         terminal.map(|(_, terminal)| signals::while_blocked(SIGTTOU, || tcsetpgrp(terminal, getpgrp()))).is_some()
     }
 
-    pub fn stopped(&self, signal: i32, command: &Remote) {
+    pub fn stopped(&self, signal: i32, command: &impl Steer) {
         if let Some(relay) = &self.relay {
             relay.while_stopped(|| self.stop(0, SIGTSTP));
             return self.resume(command);

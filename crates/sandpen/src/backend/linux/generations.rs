@@ -53,6 +53,7 @@ impl Generations {
             setup.files.clear();
         }
         (plan.env, plan.history) = (self.first.plan.env.clone(), self.first.plan.history);
+        (plan.lasts, plan.files_as_streams) = (self.first.plan.lasts, self.first.plan.files_as_streams);
         (setup.mediation, setup.plan) = (Mediation::new(plan, setup.mediation.kernel), plan.clone().freeze());
         let (in_use, all_caches) = caches::prepare(plan).map(|claim| (claim.in_use, claim.all.into())).unzip();
         let network = (setup.has_mounts() && !plan.open_network).then(|| first.socket(false, true)).transpose()?;

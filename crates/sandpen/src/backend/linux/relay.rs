@@ -16,7 +16,7 @@ use crate::lock;
 /// A shell's `fg` sends no signal to a job that is running, so the relay looks this often.
 const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 /// More reads than it takes to empty a terminal's buffer.
-const LAST_READS: usize = 64;
+pub const LAST_READS: usize = 64;
 
 /// The leader, which doesn't block, and the follower of a new terminal in this `/dev/pts`.
 pub fn new_terminal(terminals: impl AsFd) -> io::Result<(OwnedFd, OwnedFd)> {
@@ -24,10 +24,12 @@ pub fn new_terminal(terminals: impl AsFd) -> io::Result<(OwnedFd, OwnedFd)> {
     // Most hosts let only root open the node in the folder.
     let leader = rustix::fs::openat(&terminals, "ptmx", flags, Mode::empty())
         .or_else(|_| rustix::fs::openat(&terminals, "../ptmx", flags, Mode::empty()))?;
-    rustix::pty::unlockpt(&leader)?;
-    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-    let follower = rustix::pty::ioctl_tiocgptpeer(&leader, flags)?;
-    Ok((leader, follower))
+    follower_of(&leader).map(|follower| (leader, follower))
+}
+
+pub fn follower_of(leader: &OwnedFd) -> io::Result<OwnedFd> {
+    rustix::pty::unlockpt(leader)?;
+    Ok(rustix::pty::ioctl_tiocgptpeer(leader, OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?)
 }
 
 pub fn make_raw(terminal: impl AsFd) -> io::Result<Termios> {
@@ -70,8 +72,8 @@ struct State {
 
 impl Relay {
     /// Puts a new terminal in place of the launcher's among the streams. The first two must be on the launcher's.
-    pub fn start(terminals: &OwnedFd, streams: &mut [OwnedFd; 3]) -> io::Result<Arc<Self>> {
-        let (leader, follower) = new_terminal(terminals)?;
+    pub fn new(leader: OwnedFd, streams: &mut [OwnedFd; 3]) -> io::Result<Arc<Self>> {
+        let follower = follower_of(&leader)?;
         termios::tcsetattr(&follower, OptionalActions::Now, &termios::tcgetattr(&streams[0])?)?;
         let (keys, screen) = (streams[0].try_clone()?, streams[1].try_clone()?);
         for stream in streams.iter_mut().filter(|stream| termios::isatty(stream)) {
@@ -79,12 +81,17 @@ impl Relay {
         }
         let relay = Arc::new(Self { keys, screen, leader, _follower: follower, state: Mutex::default() });
         relay.resize();
-        let running = relay.clone();
+        Ok(relay)
+    }
+
+    /// Until now, the launcher's terminal is free for a question.
+    pub fn start(self: &Arc<Self>) -> io::Result<()> {
+        let running = self.clone();
         std::thread::Builder::new().spawn(move || {
             signals::block_all();
             while running.step() {}
         })?;
-        Ok(relay)
+        Ok(())
     }
 
     pub fn resize(&self) {

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use sandpen_confine::protocol::{Order, Progress};
 
 use super::monitor::Shared;
-use crate::backend::Process;
-use crate::backend::linux::foreground::Foreground;
+use crate::backend::linux::foreground::{Foreground, Steer};
+use crate::backend::{Joined, Process};
 use crate::{Error, lock};
 
 /// Sends orders about one command. They are lost if the sandbox has ended, and then so has the command.
@@ -19,12 +19,12 @@ pub struct Remote {
     pub(super) id: u64,
 }
 
-impl Remote {
-    pub fn signal(&self, signal: i32, group: bool) {
+impl Steer for Remote {
+    fn signal(&self, signal: i32, group: bool) {
         let _ = self.shared.order(&Order::Signal { id: self.id, signal, group }, &[]);
     }
 
-    pub fn give_terminal(&self) {
+    fn give_terminal(&self) {
         let _ = self.shared.order(&Order::Foreground { id: self.id }, &[]);
     }
 }
@@ -33,6 +33,7 @@ pub struct Command {
     pub(super) remote: Remote,
     pub(super) heard: Mutex<mpsc::Receiver<Progress>>,
     pub(super) foreground: Option<Arc<Foreground>>,
+    pub(super) joined: Option<Joined>,
 }
 
 impl Process for Command {
@@ -43,6 +44,7 @@ impl Process for Command {
                 deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now())),
             ) {
                 Ok(Progress::Stopped { signal }) => {
+                    self.joined.iter().for_each(|joined| (joined.on_stop)(signal));
                     self.foreground.iter().for_each(|job| job.stopped(signal, &self.remote))
                 }
                 Ok(Progress::Ended { status, .. }) => {
@@ -62,6 +64,10 @@ impl Process for Command {
 
     fn signal(&self, signal: i32) {
         self.remote.signal(signal, false);
+    }
+
+    fn signal_group(&self, signal: i32) {
+        self.remote.signal(signal, true);
     }
 
     fn kill(&self) {

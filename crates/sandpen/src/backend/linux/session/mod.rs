@@ -17,13 +17,13 @@ use sandpen_confine::protocol::{Event, Handles, Order, Progress, Setup, Spec, Wa
 use sandpen_confine::sys::exec::Attachment;
 use sandpen_policy::Plan;
 
-use self::command::Command;
-pub use self::command::Remote;
+use self::command::{Command, Remote};
 use self::monitor::Shared;
 use super::fit::{Held, Resources};
 use super::foreground::Foreground;
 use super::generations::Generations;
 use super::launch::{self, Started};
+use super::relay::new_terminal;
 use crate::backend::{self, Job, Process, Running, Unavailable};
 use crate::denials::Journal;
 use crate::egress::Egress;
@@ -146,14 +146,16 @@ impl backend::Session for Session {
         }) {
             return Err(Error::confinement("a standard stream is a folder; give it a file, a pipe or a terminal"));
         }
+        let maker = self.terminals.as_ref().map(|folder| move || new_terminal(folder).map(|(leader, _)| leader));
+        let is_led = job.joined.as_ref().is_some_and(|joined| joined.has_terminal);
         let foreground = job
             .foreground
-            .then(|| Foreground::new(&mut job.streams, self.terminals.as_ref()))
+            .then(|| Foreground::new(&mut job.streams, maker.as_ref().map(|maker| maker as _)))
             .transpose()
             .map_err(Error::io("take over signals and the terminal"))?;
         let attachment = match &foreground {
             Some(foreground) => foreground.attachment(),
-            None if job.own_terminal => Attachment::OwnTerminal,
+            None if job.own_terminal || is_led => Attachment::OwnTerminal,
             None => Attachment::Detached,
         };
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
@@ -165,6 +167,8 @@ impl backend::Session for Session {
             cwd: job.cwd.clone().into(),
             attachment,
             is_last: job.foreground,
+            umask: job.joined.as_ref().map(|joined| joined.umask),
+            is_led: is_led && self.terminals.is_none(),
         };
         // Unless the order itself is at fault, the sandbox is ending, and the wait below says why.
         let ordered = self.shared.order(&Order::Spawn { id, spec }, &job.streams);
@@ -182,7 +186,7 @@ impl backend::Session for Session {
                     .map(|foreground| foreground.attend(remote.clone()))
                     .transpose()
                     .map_err(Error::io("start a thread"))?;
-                Ok(Box::new(Command { remote, heard: heard.into(), foreground }))
+                Ok(Box::new(Command { remote, heard: heard.into(), foreground, joined: job.joined }))
             }
             Ok(Progress::NotStarted { errno }) => {
                 Err(Error::not_started(&program, io::Error::from_raw_os_error(errno)))
@@ -200,6 +204,13 @@ impl backend::Session for Session {
 
     fn terminal(&self) -> io::Result<OwnedFd> {
         self.shared.fetch(&Wanted::Terminal)
+    }
+
+    fn has_processes(&self) -> bool {
+        let is_empty = |shared: &Arc<Shared>| {
+            shared.fetch(&Wanted::Idleness).is_err_and(|cause| cause.raw_os_error() != Some(libc::EBUSY))
+        };
+        !lock(&self.later).iter().chain([&self.shared]).all(is_empty)
     }
 
     fn end_background_steps(&self) {

@@ -1,0 +1,66 @@
+//! `sandpen allow`.
+
+use std::num::NonZeroU16;
+use std::path::PathBuf;
+
+use sandpen::{Denial, Hint};
+use sandpen_policy::text::shell_words;
+
+#[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("access").required(true).multiple(true)))]
+pub struct Allow {
+    /// A sandbox's name, or a run's number from `sandpen ps`
+    name: String,
+    /// In every later sandbox of its workspace too; `sandpen grants --clear` takes that back
+    #[arg(long)]
+    always: bool,
+    /// Allow a host, at once
+    #[arg(long, value_name = "HOST", group = "access")]
+    allow_host: Vec<String>,
+    /// Allow the private address that a name was refused for, at once
+    #[arg(long, value_name = "NAME=ADDRESS", group = "access")]
+    resolve: Vec<String>,
+    /// Make a port inside reachable on the host's loopback, at once
+    #[arg(long, value_name = "PORT", group = "access")]
+    publish: Vec<NonZeroU16>,
+    /// Make a path readable, from the next command on
+    #[arg(long, value_name = "PATH", group = "access")]
+    read: Vec<PathBuf>,
+    /// Make a path readable and writable, from the next command on
+    #[arg(long, value_name = "PATH", group = "access")]
+    write: Vec<PathBuf>,
+    /// The project's folder [default: the git checkout around the current directory, or else that directory]
+    #[arg(long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
+}
+
+/// How the user could grant the first of these that matters, without a new start.
+pub fn offer(name: &str, denials: &[Denial], hints: &[Hint]) -> Option<String> {
+    // A run that has no name keeps its view of the files.
+    let flags = ["--allow-host", "--resolve", "--publish", "--read", "--write"];
+    let flags = if name.bytes().all(|byte| byte.is_ascii_digit()) { &flags[..3] } else { &flags };
+    let fixes = denials.iter().filter(|denial| !denial.harmless).map(|denial| &denial.fix);
+    let mut fixes = fixes.chain(hints.iter().map(|hint| &hint.fix)).flatten();
+    let fix = fixes.find(|fix| fix.first().is_some_and(|flag| flags.contains(&&**flag)))?;
+    Some(format!("the user can grant that from another terminal: sandpen allow {name} {}", shell_words(fix)))
+}
+
+impl Allow {
+    pub fn run(self) -> anyhow::Result<u8> {
+        super::check()?;
+        #[cfg(target_os = "linux")]
+        {
+            use sandpen::named::{Allow, Running};
+            let (running, machine) = (Running::find(&self.name, self.workspace)?, sandpen_policy::Machine::current()?);
+            let whole = |path: &PathBuf| machine.cwd.join(machine.expand(path)).into_os_string();
+            let paths =
+                self.read.iter().map(whole).map(Allow::Read).chain(self.write.iter().map(whole).map(Allow::Write));
+            let hosts =
+                self.allow_host.into_iter().map(Allow::Host).chain(self.resolve.into_iter().map(Allow::Address));
+            for access in hosts.chain(self.publish.iter().map(|port| Allow::Publish(port.get()))).chain(paths) {
+                crate::output::show(running.allow(access, self.always)?)?;
+            }
+        }
+        Ok(0)
+    }
+}

@@ -1,0 +1,243 @@
+//! Named sandboxes, and reaching any running one from outside.
+
+use std::fs::File;
+use std::net::{TcpListener, TcpStream};
+use std::ops::Deref;
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+use crate::approval::host_server;
+use crate::common::{Done, Finish, Pen, SECRET, binary, eventually, text};
+use crate::support::{denial, python};
+
+pub const DEV: &[&str] = &["--name", "dev"];
+const RUNNING: &str = "~/.local/state/sandpen/running";
+
+/// It stops its sandbox, whether or not the test passes.
+struct Named(Pen);
+
+impl Deref for Named {
+    type Target = Pen;
+
+    fn deref(&self) -> &Pen {
+        &self.0
+    }
+}
+
+impl Drop for Named {
+    fn drop(&mut self) {
+        let _ = self.sandpen(&["stop", "dev"]).output();
+    }
+}
+
+impl Named {
+    fn new() -> Self {
+        Self(Pen::new())
+    }
+
+    fn listed(&self) -> Vec<Value> {
+        self.sandpen(&["ps", "--json"]).finish().exits(0).json()["sandboxes"].as_array().unwrap().clone()
+    }
+
+    fn allow(&self, arguments: &[&str]) -> Done {
+        self.sandpen(&[&["allow"], arguments].concat()).finish()
+    }
+
+    fn keeper(&self) -> Pid {
+        let is_socket = |path: &std::path::PathBuf| path.extension().is_some_and(|ending| ending == "socket");
+        let socket = sandpen_policy::files::children(&self.path(RUNNING)).into_iter().find(is_socket).unwrap();
+        let folder = File::open(self.path(RUNNING)).unwrap();
+        let short = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&folder));
+        let stream =
+            std::os::unix::net::UnixStream::connect(format!("{short}/{}", socket.file_name().unwrap().display()));
+        rustix::net::sockopt::socket_peercred(stream.unwrap()).unwrap().pid
+    }
+
+    /// Leaves a process in the background, and returns a check of whether that is gone.
+    fn leave_running(&self) -> impl Fn() -> bool {
+        let line = "flock held sh -c 'touch holds; exec sleep 999' >&- 2>&- & until [ -e holds ]; do sleep 0.01; done";
+        self.sandpen(&["run", "--name", "dev", "-c", line]).finish().ok();
+        let held = File::open(self.path("held")).unwrap();
+        move || held.try_lock().is_ok()
+    }
+}
+
+fn with(flags: &[&'static str]) -> Vec<&'static str> {
+    [DEV, flags].concat()
+}
+
+#[test]
+fn temp_files_and_processes_last_until_it_is_stopped() {
+    let pen = Named::new();
+    pen.ok("echo kept > $TMPDIR/note", DEV);
+    let is_gone = pen.leave_running();
+    assert_eq!(pen.ok("cat $TMPDIR/note", DEV), "kept");
+    pen.run("cat $TMPDIR/note", &[]).exits(1);
+    let listed = pen.listed();
+    assert_eq!((listed.len(), &listed[0]["name"], &listed[0]["commands"]), (1, &"dev".into(), &3.into()));
+    assert!(listed[0]["workspace"] == text(&pen.workspace) && !is_gone());
+    pen.sandpen(&["stop", "dev"]).finish().ok();
+    assert!(is_gone() && pen.listed().is_empty());
+    pen.sandpen(&["stop", "dev"]).finish().exits(1).says("no sandbox dev");
+    assert!(!pen.run("cat $TMPDIR/note", DEV).exits(1).shows("new one"));
+}
+
+#[test]
+fn a_command_that_joins_is_like_any_run() {
+    let pen = Named::new();
+    pen.ok("mkdir sub", DEV);
+    let line = "sh -c 'cat; echo $TZ ${MY_TOKEN-hidden} ${PWD##*/}; umask; exit 7'";
+    let run = format!("cd sub; umask 027; echo in | TZ=now MY_TOKEN=x {} {line}", pen.run_words(DEV));
+    assert_eq!(pen.shell(&run).finish().exits(7).stdout, "in\nnow hidden sub\n0027\n");
+    pen.confined(&["no-such-program"], DEV).finish().exits(127);
+    pen.run("kill -TERM $$", DEV).exits(143);
+    let (done, report) = pen.report("touch made ../other/new", DEV);
+    done.exits(1).says("sandpen allow dev --write");
+    assert!(denial(&report, &pen.path("~/src/other/new"))["fix"].is_array() && report["step"]["created"] == 1);
+    assert_eq!(pen.report("true", DEV).1["denials"], Value::Array(Vec::new()));
+    pen.sandpen(&["undo"]).finish().ok();
+    assert!(pen.exists("sub") && !pen.exists("made"));
+}
+
+#[test]
+fn a_report_that_the_command_touches_is_put_right_or_fails_the_run() {
+    let pen = Named::new();
+    pen.ok("seq 1000 > report", &with(&["--report", "report"]));
+    assert_eq!(serde_json::from_str::<Value>(&pen.read("report")).unwrap()["exit_code"], 0);
+    pen.run("rm report; echo {} > report", &with(&["--report", "report"])).exits(125).says("taken its place");
+}
+
+#[test]
+fn signals_reach_the_command_and_a_caller_that_is_killed_takes_it_along() {
+    let pen = Named::new();
+    let mut running = pen.start("trap 'exit 9' TERM; echo ready; while :; do sleep 0.01; done", DEV);
+    kill_process(Pid::from_child(&running.child), Signal::TERM).unwrap();
+    running.finish().exits(9);
+    let running = pen.start("flock held sh -c 'echo ready; exec sleep 999'", DEV);
+    let held = File::open(pen.path("held")).unwrap();
+    assert!(held.try_lock().is_err());
+    kill_process(Pid::from_child(&running.child), Signal::KILL).unwrap();
+    assert!(eventually(|| held.try_lock().is_ok()));
+}
+
+#[test]
+fn twenty_first_commands_get_one_sandbox() {
+    let pen = Named::new();
+    let all: Vec<_> = (0..20).map(|_| pen.confined_shell("echo >> $TMPDIR/count", DEV).start()).collect();
+    all.into_iter().for_each(|mut running| drop(running.finish().ok()));
+    assert_eq!((pen.ok("wc -l < $TMPDIR/count", DEV), pen.listed().len()), ("20".into(), 1));
+}
+
+#[test]
+fn other_options_and_bad_names_are_refused() {
+    let pen = Named::new();
+    pen.ok("true", &with(&["--write", "../other"]));
+    pen.run("touch new", &with(&["--mode", "read-only"])).exits(125).says("other policy options");
+    pen.ok("touch ../other/same", &with(&["--write", "../other/."]));
+    pen.sandpen(&["run", "--name", "dev", "-c", "touch ../other/as-it-is"]).finish().ok();
+    for name in ["", "12", "../up", "a b"] {
+        pen.run("touch new", &["--name", name]).exits(125).says("name");
+    }
+    pen.run("touch new", &["--name", "other", "--policy", "missing.toml"]).exits(125).says("missing.toml");
+    assert!(!pen.exists("new") && pen.listed().len() == 1);
+}
+
+#[test]
+fn a_command_cannot_end_the_sandbox() {
+    let pen = Named::new();
+    pen.ok("touch $TMPDIR/note", DEV);
+    let by_descriptor = python("import os, signal, sys; signal.pidfd_send_signal(os.pidfd_open(int(sys.argv[1])), 9)");
+    let every = "for signal in KILL STOP TERM 32; do kill -$signal $PPID $(ls /proc/$PPID/task); done";
+    pen.attempt(&format!("{every}; {by_descriptor} $PPID; kill -KILL -- -$(cut -d' ' -f5 /proc/$PPID/stat)"), DEV);
+    let own = pen.run("sleep 99 & kill -KILL $!; wait $!; echo $?; test -e $TMPDIR/note", DEV);
+    assert!(own.ok() == "137" && !own.shows("new one"), "{own}");
+}
+
+#[test]
+fn one_that_has_died_or_whose_policy_has_changed_is_replaced_with_a_notice() {
+    let pen = Named::new();
+    pen.put("private", SECRET);
+    pen.ok("true", &with(&["--hide", "private"]));
+    let is_gone = pen.leave_running();
+    kill_process(pen.keeper(), Signal::KILL).unwrap();
+    assert!(eventually(&is_gone));
+    let read = |file: &str| pen.sandpen(&["run", "--name", "dev", "--", "cat", file]).finish();
+    assert!(!read("private").exits(1).says("had died").shows(SECRET));
+    pen.put("second", SECRET);
+    assert_eq!(read("second").ok(), SECRET);
+    pen.put("sandpen.toml", "[files]\nhide = ['second']\n");
+    read("second").exits(1).says("policy that has been changed");
+}
+
+#[test]
+fn one_of_another_build_is_replaced() {
+    let pen = Named::new();
+    pen.ok("touch $TMPDIR/note", DEV);
+    let other = pen.path("~/other-sandpen");
+    pen.host(&format!("cp {:?} {other:?}; echo >> {other:?}", binary()));
+    let done = pen.program(&other).args(["run", "--name", "dev", "-c", "test -e $TMPDIR/note"]).finish();
+    done.exits(1).says("another version");
+}
+
+#[test]
+fn one_that_is_idle_ends_by_itself_unless_a_process_is_left() {
+    let mut pen = Named::new();
+    pen.0.set("SANDPEN_IDLE_MS", "300");
+    pen.ok("mkfifo go; (read _ < go) >&- 2>&- &", DEV);
+    std::thread::sleep(std::time::Duration::from_millis(600));
+    assert_eq!(pen.listed().len(), 1);
+    pen.host("echo > go");
+    assert!(eventually(|| sandpen_policy::files::children(&pen.path(RUNNING)).is_empty()));
+}
+
+#[test]
+fn no_sandbox_reaches_the_way_in() {
+    let pen = Named::new();
+    pen.ok("true", DEV);
+    let connect = python("import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1])");
+    let lines = [format!("cd {RUNNING} && {connect} *.socket"), format!("{:?} allow dev --read ~/Documents", binary())];
+    for flags in [DEV, &["--mode", "assistant"], &["--write", "~/.local/state/sandpen"], &["--read", "/"]] {
+        pen.all_denied(&lines, flags);
+    }
+    pen.run("true", &["--read", RUNNING]).exits(125).says("running sandboxes");
+}
+
+#[test]
+fn allow_grants_hosts_paths_and_ports() {
+    let (pen, (host, reach)) = (Named::new(), host_server());
+    pen.run(&format!("bash -c '{reach}'"), DEV).exits(1);
+    pen.allow(&["dev", "--allow-host", &host]).ok();
+    pen.ok(&format!("bash -c '{reach}'"), DEV);
+    pen.run("touch $TMPDIR/note ../other/new", DEV).exits(1);
+    pen.allow(&["dev", "--write", "../other"]).ok();
+    pen.ok("touch ../other/new; test -e $TMPDIR/note", DEV);
+    pen.denied("touch ../other/later", &[]);
+    pen.allow(&["dev", "--always", "--read", "~/Documents"]).ok();
+    assert_eq!(pen.ok("cat ~/Documents/diary.txt", &[]), SECRET);
+    pen.allow(&["dev", "--read", "~/.ssh"]).exits(125).says("on purpose");
+
+    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let serve =
+        format!("import socket; s = socket.create_server(('127.0.0.1', {port})); print(flush=True); s.accept()");
+    let mut server = pen.start(&python(&serve), DEV);
+    pen.allow(&["dev", "--publish", &port.to_string()]).ok();
+    let _client = TcpStream::connect(("127.0.0.1", port)).unwrap();
+    server.finish().ok();
+}
+
+#[test]
+fn a_run_without_a_name_is_listed_and_takes_a_host() {
+    let (pen, (host, reach)) = (Named::new(), host_server());
+    let line = format!("bash -c '{reach}'; echo $?; read _; bash -c '{reach}'; echo $?; sleep 999");
+    let mut running = pen.confined_shell(&line, &["--allow-host", "first.test"]).start();
+    assert!(running.line() == "1" && eventually(|| pen.listed().len() == 1));
+    let name = running.child.id().to_string();
+    pen.allow(&[&name, "--allow-host", &host]).ok();
+    pen.allow(&[&name, "--write", "../other"]).exits(125).says("--name");
+    running.send("");
+    assert_eq!(running.line(), "0");
+    pen.sandpen(&["stop", &name]).finish().ok();
+    running.finish().exits(125);
+    assert!(pen.listed().is_empty());
+}

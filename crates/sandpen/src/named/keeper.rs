@@ -1,0 +1,268 @@
+//! The process that holds a named sandbox, and runs in it the commands of those who join.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::{Duration, Instant, SystemTime};
+use std::{io, thread};
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use sandpen_confine::channel::Channel;
+use sandpen_confine::sys::process::{self, SingleThreaded};
+use sandpen_policy::{Policy, Settings};
+
+use super::address::{Address, Folder};
+use super::attend::Reachable;
+use super::environment::Environments;
+use super::messages::{Ask, Reply, Run};
+use crate::backend::Joined;
+use crate::{Answer, Builder, Child, DenialKind, Error, ErrorKind, Question, Sandbox, Subject, Terminal, lock};
+
+const IDLE: Duration = Duration::from_secs(3600);
+/// For tests: the idle time in milliseconds.
+const IDLE_VARIABLE: &str = "SANDPEN_IDLE_MS";
+
+/// One caller's way back. Several threads send on it.
+#[derive(Clone)]
+struct Line(Arc<(Channel, Mutex<()>)>);
+
+impl Line {
+    fn send(&self, reply: &Reply) {
+        let _turn = lock(&self.0.1);
+        let _ = self.0.0.send(reply, &[]);
+    }
+
+    /// For news that the sandbox waits for. A caller that is stopped doesn't read, and gets it at the end.
+    fn offer(&self, reply: &Reply) {
+        let mut ready = [PollFd::new(&self.0.0, PollFlags::OUT)];
+        if rustix::event::poll(&mut ready, Some(&Timespec::default())) == Ok(1) {
+            self.send(reply);
+        }
+    }
+
+    fn receive(&self) -> Option<(Ask, Vec<OwnedFd>)> {
+        self.0.0.receive().ok()
+    }
+}
+
+struct Callers {
+    connected: u64,
+    commands: u64,
+    running: HashMap<u64, Line>,
+    last_used: Instant,
+}
+
+struct Keeper {
+    sandbox: Sandbox,
+    reachable: Reachable,
+    address: Address,
+    options: String,
+    /// As its files were at the start.
+    settings: Vec<Settings>,
+    callers: Arc<Mutex<Callers>>,
+    environments: Environments,
+    /// The first command is told.
+    notices: Mutex<Vec<String>>,
+}
+
+fn settings_of(policy: Policy) -> Vec<Settings> {
+    policy.layers.into_iter().map(|layer| layer.settings).collect()
+}
+
+/// Starts the sandbox, and holds it until it is stopped. This is for the program that [`Start`](super::Start) names, which
+/// must have one thread. It returns only with an error, which that program then prints to standard error.
+pub fn keep(builder: Builder, name: &str, options: &str) -> Error {
+    let Some(single) = SingleThreaded::check() else { return Error::confinement("a keeper must have one thread") };
+    // Apart from the caller's session and from its descendants, either of which an agent may kill as a whole.
+    let serve = || {
+        let _ = rustix::process::setsid();
+        let Err(error) = Keeper::start(builder, name, options).and_then(Keeper::serve);
+        eprintln!("{error}");
+        process::exit(1)
+    };
+    match process::close_all_but(&[]).and_then(|()| single.fork(0, serve)) {
+        Ok(_) => process::exit(0),
+        Err(errno) => Error::io("start a process")(errno.into()),
+    }
+}
+
+impl Keeper {
+    fn start(mut builder: Builder, name: &str, options: &str) -> Result<Arc<Self>, Error> {
+        let callers = Callers { connected: 0, commands: 0, running: HashMap::new(), last_used: Instant::now() };
+        let callers = Arc::new(Mutex::new(callers));
+        let tell = |callers: Arc<Mutex<Callers>>| {
+            move |reply: Reply| {
+                let lines: Vec<_> = lock(&callers).running.values().cloned().collect();
+                lines.iter().for_each(|line| line.offer(&reply));
+            }
+        };
+        let (denied, hinted) = (tell(callers.clone()), tell(callers.clone()));
+        builder.request.name = Some(name.into());
+        let (machine, policy) = builder.load()?;
+        // Each caller brings its own way to ask. A file's denial can wait for its command's end.
+        let builder = builder.approver(|_| Answer::No).on_hint(move |hint| hinted(Reply::Hinted(hint.clone())));
+        let builder = builder.on_denial(move |denial| {
+            (denial.kind == DenialKind::Connect).then(|| denied(Reply::Denied(denial.clone())));
+        });
+        let sandbox = builder.build()?;
+        let folder = Folder::make(&machine).map_err(Error::io("make sandpen's folder for running sandboxes"))?;
+        Ok(Arc::new(Self {
+            address: folder.address(sandbox.workspace(), name),
+            reachable: Reachable { warden: sandbox.warden.clone(), name: name.into(), started: SystemTime::now() },
+            notices: sandbox.notices().to_vec().into(),
+            sandbox,
+            options: options.into(),
+            settings: settings_of(policy),
+            callers,
+            environments: Environments::default(),
+        }))
+    }
+
+    fn serve(self: Arc<Self>) -> Result<std::convert::Infallible, Error> {
+        let listener = self.address.listen().map_err(Error::io("listen for commands"))?;
+        let null = File::options().write(true).open("/dev/null").map_err(Error::io("open /dev/null"))?;
+        let _ = std::env::set_current_dir("/");
+        // The starter waits for this.
+        process::replace_fd(rustix::stdio::stderr(), null.as_fd());
+        let idle =
+            std::env::var(IDLE_VARIABLE).ok().and_then(|text| text.parse().ok()).map_or(IDLE, Duration::from_millis);
+        loop {
+            let tick = Timespec::try_from(idle / 20).ok();
+            if rustix::event::poll(&mut [PollFd::new(&listener, PollFlags::IN)], tick.as_ref()) != Ok(1) {
+                self.end_if_idle(idle);
+            } else if let Ok((stream, _)) = listener.accept() {
+                let keeper = self.clone();
+                let _ = thread::Builder::new().spawn(move || keeper.attend(stream));
+            }
+        }
+    }
+
+    fn end_if_idle(&self, idle: Duration) {
+        let is_idle = |callers: &Callers| callers.connected == 0 && callers.last_used.elapsed() > idle;
+        if is_idle(&lock(&self.callers)) && !self.sandbox.warden.first.session.has_processes() {
+            // While this is held, no caller is greeted.
+            let callers = lock(&self.callers);
+            if is_idle(&callers) {
+                self.address.forget();
+                self.address.stop_listening();
+                self.sandbox.warden.first.session.stop();
+                drop(callers);
+                self.end();
+            }
+        }
+    }
+
+    fn end(&self) -> ! {
+        self.sandbox.end();
+        // Those whose commands have just been ended are told so.
+        let began = Instant::now();
+        while !lock(&self.callers).running.is_empty() && began.elapsed() < Duration::from_secs(1) {
+            thread::sleep(Duration::from_millis(1));
+        }
+        process::exit(0)
+    }
+
+    fn attend(&self, stream: UnixStream) {
+        let mut callers = lock(&self.callers);
+        callers.connected += 1;
+        let (commands, running) = (callers.commands, callers.running.len() as u64);
+        drop(callers);
+        self.reachable
+            .greet(stream, commands, running)
+            .map(|channel| self.obey(&Line(Arc::new((channel, Mutex::new(()))))));
+        lock(&self.callers).connected -= 1;
+    }
+
+    fn obey(&self, line: &Line) {
+        let mut terminal = None;
+        while let Some((ask, fds)) = line.receive() {
+            match ask {
+                Ask::Stop => {
+                    self.address.stop_listening();
+                    self.end()
+                }
+                Ask::Allow { access, always } => line.send(&self.reachable.allow(access, always)),
+                Ask::Terminal => match self.sandbox.warden.new_terminal() {
+                    Ok(leader) => {
+                        let _ = line.0.0.send(&Reply::Terminal, &[leader.as_fd()]);
+                        terminal = Some(Terminal(leader.into()));
+                    }
+                    Err(error) => line.send(&Reply::Unfit(format!("can make no terminal ({error})"))),
+                },
+                Ask::Run(run) => {
+                    self.run(line, run, fds);
+                    break;
+                }
+                Ask::Answer(_) | Ask::Signal { .. } => {}
+            }
+        }
+        // What it left in the background may write on, and must not wait for a reader.
+        terminal.map(|mut terminal| thread::Builder::new().spawn(move || io::copy(&mut terminal, &mut io::sink())));
+    }
+
+    fn run(&self, line: &Line, run: Run, streams: Vec<OwnedFd>) {
+        let mut callers = lock(&self.callers);
+        callers.commands += 1;
+        let number = callers.commands;
+        callers.running.insert(number, line.clone());
+        drop(callers);
+        let reply = match self.spawn(line, run, streams) {
+            Ok(Ok(child)) => self.follow(line, child),
+            Ok(Err(unfit)) => Reply::Unfit(unfit.into()),
+            Err(error) if error.kind() == ErrorKind::Ended => Reply::Unfit("had died".into()),
+            Err(error) => Reply::Failed(error.kind(), error.to_string()),
+        };
+        line.send(&reply);
+        let mut callers = lock(&self.callers);
+        callers.running.remove(&number);
+        callers.last_used = Instant::now();
+    }
+
+    fn spawn(&self, line: &Line, run: Run, streams: Vec<OwnedFd>) -> Result<Result<Child, &'static str>, Error> {
+        let (warden, name) = (&self.sandbox.warden, &self.reachable.name);
+        if run.options.is_some_and(|options| options != self.options) {
+            let problem = format!(
+                "sandbox {name} was started with other policy options; give the same or none, or first run `sandpen stop {name}`"
+            );
+            return Err(Error::new(ErrorKind::Policy, problem));
+        } else if settings_of(Policy::load(&warden.terms.machine, &warden.terms.request)?) != self.settings {
+            return Ok(Err("has a policy that has been changed"));
+        }
+        let (Some(program), Ok([input, output, errors])) = (run.argv.first(), <[OwnedFd; 3]>::try_from(streams)) else {
+            return Err(Error::new(ErrorKind::Io, "the command came without its streams"));
+        };
+        let mut command = self.sandbox.command(program);
+        let (asking, telling) = (line.clone(), line.clone());
+        command.launch.env = self.environments.of(warden, run.env)?;
+        let on_stop = Arc::new(move |signal| telling.offer(&Reply::Stopped(signal)));
+        command.launch.joined = Some(Joined { umask: run.umask, has_terminal: run.has_terminal, on_stop });
+        command.args(&run.argv[1..]).current_dir(run.cwd).stdin(input).stdout(output).stderr(errors);
+        command.ask_with(move |Question { subject, reason, .. }| {
+            let Subject::Command(line) = subject else { return None };
+            asking.send(&Reply::Question { line: line.clone(), reason: reason.clone() });
+            if let Some((Ask::Answer(answer), _)) = asking.receive() { answer } else { Some(Answer::No) }
+        });
+        command.spawn().map(Ok)
+    }
+
+    /// A caller that is killed takes its command along, as a launcher does.
+    fn follow(&self, line: &Line, mut child: Child) -> Reply {
+        let (backend, unenforced) = (self.sandbox.backend(), self.sandbox.unenforced());
+        line.send(&Reply::Started { backend, unenforced, notices: std::mem::take(&mut lock(&self.notices)) });
+        let (control, orders, (running, has_ended)) = (child.control(), line.clone(), mpsc::channel::<()>());
+        let steer = move || {
+            while let Some((Ask::Signal { signal, group }, _)) = orders.receive() {
+                if group { control.signal_group(signal) } else { control.signal(signal) }
+            }
+            (has_ended.try_recv() == Err(mpsc::TryRecvError::Empty)).then(|| control.kill())
+        };
+        let steered =
+            thread::Builder::new().spawn(steer).inspect_err(|_| child.kill()).map_err(Error::io("start a thread"));
+        let outcome = steered.and_then(|_| child.wait());
+        drop(running);
+        outcome
+            .map_or_else(|error| Reply::Failed(error.kind(), error.to_string()), |it| Reply::Ended(Box::new(it.into())))
+    }
+}

@@ -1,0 +1,52 @@
+//! Lists a run that has no name, so that it can be stopped, or given a host, from another terminal.
+
+use std::os::unix::net::UnixListener;
+use std::time::{Duration, Instant, SystemTime};
+
+use super::address::{Address, Folder};
+use super::attend::Reachable;
+use super::messages::Ask;
+use crate::{Child, Error, Outcome, Sandbox};
+
+/// Most commands have ended by then, and pay nothing.
+pub const LISTED_AFTER: Duration = Duration::from_millis(40);
+
+impl Sandbox {
+    /// Waits for the command. If that lasts, [`named::list`](super::list) has this sandbox meanwhile, under this
+    /// process's id.
+    pub fn wait_listed(&self, child: &mut Child) -> Result<Outcome, Error> {
+        let started = SystemTime::now();
+        if let Some(outcome) = child.wait_until(Some(Instant::now() + LISTED_AFTER))? {
+            return Ok(outcome);
+        }
+        let reachable = Reachable { warden: self.warden.clone(), name: std::process::id().to_string(), started };
+        // A run that can't be listed, as in a read-only home, goes on all the same.
+        let address =
+            Folder::make(&self.warden.terms.machine).map(|folder| folder.address(self.workspace(), &reachable.name));
+        let listener = address.as_ref().ok().and_then(|address| address.listen().ok());
+        let held = listener.as_ref().and_then(|listener| listener.try_clone().ok());
+        if let Some((listener, address)) = listener.zip(address.as_ref().ok().cloned()) {
+            let _ = std::thread::Builder::new().spawn(move || answer(&reachable, &listener, &address));
+        }
+        let outcome = child.wait();
+        address.iter().for_each(Address::stop_listening);
+        held.map(|listener| rustix::net::shutdown(listener, rustix::net::Shutdown::Both));
+        outcome
+    }
+}
+
+fn answer(reachable: &Reachable, listener: &UnixListener, address: &Address) {
+    sandpen_confine::sys::signals::block_all();
+    for stream in listener.incoming().map_while(Result::ok) {
+        let _ = stream.set_read_timeout(Some(Duration::from_secs(5)));
+        let Some(channel) = reachable.greet(stream, 1, 1) else { continue };
+        match channel.receive().map(|(ask, _)| ask) {
+            Ok(Ask::Stop) => {
+                address.stop_listening();
+                return reachable.warden.close();
+            }
+            Ok(Ask::Allow { access, always }) => _ = channel.send(&reachable.allow(access, always), &[]),
+            _ => {}
+        }
+    }
+}
