@@ -28,7 +28,8 @@ need() {
 }
 basics() {
   need cc gcc /usr/include/stdio.h libc6-dev strip binutils git git curl curl make make python3 python3 \
-    bwrap bubblewrap ip iproute2 pgrep procps setpriv util-linux
+    bwrap bubblewrap ip iproute2 pgrep procps setpriv util-linux gpg gpg gpg-agent gpg-agent \
+    ssh-keygen openssh-client
 }
 need_venv() { /usr/bin/python3 -c 'import ensurepip' 2>/dev/null || echo package python3-venv; }
 

@@ -23,6 +23,7 @@ mod profiles;
 mod report;
 mod run;
 mod serve;
+mod sign;
 mod srt;
 mod telling;
 mod trust;
@@ -117,6 +118,9 @@ fn parse() -> Result<Cli, clap::Error> {
 }
 
 fn main() -> ExitCode {
+    if let Some(status) = sign::as_gits_program() {
+        return status.into();
+    }
     let done = match parse() {
         Ok(command) => carry_out(command),
         Err(help) if !help.use_stderr() => show(help.render().to_string().trim_end()).map(|()| 0),

@@ -74,6 +74,11 @@ pub fn inside_only(run: &Path, spare_fd: u32, path: &Path) -> PathBuf {
     Path::new(OWN_DESCRIPTORS).join(spare_fd.to_string()).join(keyed(run, path))
 }
 
+/// The same for the link to a cache's store, which each sandbox that has the cache can follow.
+pub fn way_to_cache(spare_fd: u32, cache: &Path) -> PathBuf {
+    Path::new(OWN_DESCRIPTORS).join(spare_fd.to_string()).join(sandpen_policy::Plan::cache_link_name(cache))
+}
+
 pub fn is_inside_only(target: &Path) -> bool {
     target.starts_with(OWN_DESCRIPTORS)
 }

@@ -6,6 +6,7 @@ pub struct Toolchain {
     pub variable: &'static str,
     pub folder: &'static str,
     pub set_in: &'static str,
+    pub moved_by: &'static [&'static str],
     pub programs: &'static [&'static str],
     pub read: &'static [&'static str],
     pub cache: &'static [&'static str],
@@ -17,6 +18,8 @@ pub struct Toolchain {
     pub private: bool,
     pub real: bool,
     pub scripts: bool,
+    pub installs: bool,
+    pub fixed: bool,
 }
 
 impl Toolchain {
@@ -24,6 +27,7 @@ impl Toolchain {
         variable: "",
         folder: "",
         set_in: "",
+        moved_by: &[],
         programs: &[],
         read: &[],
         cache: &[],
@@ -35,7 +39,14 @@ impl Toolchain {
         private: false,
         real: false,
         scripts: false,
+        installs: false,
+        fixed: false,
     };
+
+    /// The variable that leads the tool to a link cache.
+    pub fn lead_variable(&self) -> &'static str {
+        self.lead.first().unwrap_or(&self.variable)
+    }
 }
 
 include!(concat!(env!("OUT_DIR"), "/catalog.rs"));

@@ -70,10 +70,18 @@ fn fill(rules: &Rules, folder: &Path, source: &Path, present: &HashSet<OsString>
 
 /// If `link` is one of a link cache's own links, puts a private version of its target in its place. True if it changed.
 pub fn open_up(plan: &Plan, link: &Path) -> bool {
-    let source = plan
-        .link_caches
-        .iter()
-        .find_map(|link_cache| Some(link_cache.source.join(link.strip_prefix(&link_cache.path).ok()?)));
+    let Some(link_cache) = plan.link_caches.iter().find(|link_cache| link.starts_with(&link_cache.path)) else {
+        return false;
+    };
+    let in_place = link.strip_prefix(&link_cache.path).ok().map(|rest| link_cache.source.join(rest));
+    // One that a tool has renamed still stands for what it leads to.
+    let is_moved = |target: &PathBuf| {
+        Some(target) != in_place.as_ref()
+            && target.starts_with(&link_cache.source)
+            && plan.rules.allows(Access::Read, target)
+            && crate::resolve(target).path == *target
+    };
+    let source = fs::read_link(link).ok().filter(is_moved).or(in_place);
     let is_ours = |source: &PathBuf| fs::read_link(link).is_ok_and(|target| target == *source);
     // What the command may write is meant to change on the host, or has an overlay.
     let Some(source) = source.filter(is_ours).filter(|source| !plan.rules.allows(Access::Write, source)) else {

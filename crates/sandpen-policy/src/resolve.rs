@@ -8,6 +8,7 @@ use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 use crate::files::{names_if_few, raw_path};
+use crate::stuck::Mounts;
 
 const MOST_LINKS: usize = 40;
 
@@ -45,6 +46,8 @@ pub struct Resolver {
     known: HashMap<OsString, Resolved>,
     /// The names in some folders, in lower case.
     listed: HashMap<OsString, HashSet<OsString>>,
+    /// Nothing is found in those that don't answer.
+    pub mounts: Mounts,
 }
 
 pub fn resolve(path: &Path) -> Resolved {
@@ -52,6 +55,10 @@ pub fn resolve(path: &Path) -> Resolved {
 }
 
 impl Resolver {
+    pub fn around(mounts: Mounts) -> Self {
+        Self { mounts, ..Self::default() }
+    }
+
     /// For a real folder in which many usual names will be looked for, most of them in vain.
     pub fn list(&mut self, folder: &Path) {
         let names = names_if_few(folder);
@@ -85,7 +92,7 @@ impl Resolver {
         let (Some(last @ (Component::Normal(_) | Component::ParentDir)), parent) = (parts.next_back(), parts.as_path())
         else {
             let mut root = Resolved { path: PathBuf::new(), found: Found::Folder, links: Vec::new() };
-            path.components().for_each(|part| step(&mut root, part));
+            path.components().for_each(|part| step(&mut root, part, &mut self.mounts));
             return root;
         };
         let with_room = |folder: &Resolved| {
@@ -100,19 +107,23 @@ impl Resolver {
         if matches!(last, Component::Normal(name) if self.is_unlisted(&at.path, name)) {
             at.found = Found::Nothing;
         }
-        step(&mut at, last);
+        step(&mut at, last, &mut self.mounts);
         at
     }
 }
 
-fn step(at: &mut Resolved, part: Component) {
+fn step(at: &mut Resolved, part: Component, mounts: &mut Mounts) {
     match part {
         Component::CurDir => {}
         Component::Prefix(prefix) => at.path.push(plain(prefix.kind()).unwrap_or_else(|| prefix.as_os_str().into())),
         Component::RootDir => at.path.push(part),
         Component::ParentDir => {
             at.path.pop();
-            at.found = if at.path.is_dir() { Found::Folder } else { Found::Nothing };
+            at.found = if !mounts.stuck.iter().any(|stuck| at.path.starts_with(stuck)) && at.path.is_dir() {
+                Found::Folder
+            } else {
+                Found::Nothing
+            };
         }
         Component::Normal(name) => {
             at.path.push(name);
@@ -121,9 +132,10 @@ fn step(at: &mut Resolved, part: Component) {
                 let long = fs::canonicalize(&at.path).unwrap_or_default();
                 long.file_name().inspect(|long| at.path.set_file_name(long));
             }
-            let entry = (at.found == Found::Folder).then(|| fs::symlink_metadata(&at.path).ok()).flatten();
+            let may_look = at.found == Found::Folder && !mounts.is_stuck(&at.path);
+            let entry = may_look.then(|| fs::symlink_metadata(&at.path).ok()).flatten();
             at.found = match entry {
-                Some(entry) if entry.is_symlink() => return follow(at),
+                Some(entry) if entry.is_symlink() => return follow(at, mounts),
                 Some(entry) if entry.is_dir() => Found::Folder,
                 Some(_) => Found::File,
                 None => Found::Nothing,
@@ -145,12 +157,12 @@ fn plain(prefix: Prefix) -> Option<OsString> {
     }
 }
 
-fn follow(at: &mut Resolved) {
+fn follow(at: &mut Resolved, mounts: &mut Mounts) {
     match fs::read_link(&at.path) {
         Ok(target) if at.links.len() < MOST_LINKS => {
             at.links.push(Link { path: at.path.clone(), target: target.clone() });
             at.path.pop();
-            target.components().for_each(|part| step(at, part));
+            target.components().for_each(|part| step(at, part, mounts));
         }
         _ => at.found = Found::Nothing,
     }

@@ -257,7 +257,9 @@ impl Rules {
     pub fn upset_by_folder(&self, place: &Path, content: &Path) -> Option<&Rule> {
         let depth = place.components().count();
         let holds = |path: &Path| present(&content.join(path.components().skip(depth).collect::<PathBuf>()));
-        let mut literal = self.below(place).filter(|rule| rule.effect.denies());
+        // A private folder that moved would leave its path to the host's files, which nothing guards there.
+        let is_private = |rule: &Rule| rule.effect.is_private() && rule.reason == Reason::Asked;
+        let mut literal = self.below(place).filter(|rule| rule.effect.denies() || is_private(rule));
         literal.find(|rule| holds(&rule.path) || link_on_the_way(content, &rule.path, depth)).or_else(|| {
             self.patterns.iter().find(|rule| match self.progress(rule, place) {
                 Some(progress) => !progress.hopeless() && progress.search(content, &mut |_| true),

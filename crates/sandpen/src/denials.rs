@@ -185,6 +185,10 @@ impl Journal {
 
     pub fn file_denied(&self, FileDenial { need, path, cause }: FileDenial, command: Option<u64>) {
         let path = Path::new(&path);
+        if let Some((target, rule, fix)) = self.plan.denied_signature(path) {
+            let (kind, rule, fix) = (DenialKind::Read, rule.into(), Some(fix));
+            return self.denied(&Denial { kind, target, count: 1, rule, fix, harmless: false }, command);
+        }
         // What would have failed on the host too is an ordinary failure.
         let needed = if need.creates() { path.parent().unwrap_or(path) } else { path };
         if need != Need::MakeFolder && (cause.grantable || !need.creates()) && !present(needed) {

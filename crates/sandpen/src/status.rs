@@ -16,6 +16,7 @@ pub fn announce(plan: &mut Plan, own: &Path) {
     plan.env.insert(VARIABLE.into(), own.join(STATUS_SOCKET).into());
     if plan.binary.is_some() {
         plan.extend_path(own);
+        plan.sign_through(&own.join("sandpen"));
     }
 }
 

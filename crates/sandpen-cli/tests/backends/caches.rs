@@ -171,11 +171,10 @@ fn a_cache_named_by_flag_is_private_or_said_to_be_read_only() {
 fn a_cache_in_a_writable_folder_keeps_the_hosts_files_as_they_are() {
     let pen = Pen::new();
     pen.put("cache/file", "host\n");
-    let line = "cat cache/file; echo ours > cache/file; touch cache/new; mkdir absent; touch absent/new beside";
-    let flags = ["--cache", "cache", "--cache", "absent"];
-    assert_eq!(pen.attempt(line, &flags).says("absent does not exist").stdout, "host\n");
+    let line = "cat cache/file; echo ours > cache/file; touch cache/new beside";
+    assert_eq!(pen.attempt(line, &["--cache", "cache"]).stdout, "host\n");
     assert_eq!(pen.read("cache/file"), "host\n");
-    assert!(pen.exists("beside") && !pen.exists("cache/new") && !pen.exists("absent/new"));
+    assert!(pen.exists("beside") && !pen.exists("cache/new"));
 }
 
 #[test]

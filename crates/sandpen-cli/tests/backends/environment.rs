@@ -1,6 +1,7 @@
 //! The environment is an allow-list.
 
 use crate::common::{Finish, Pen, SECRET, text};
+use crate::support::words;
 
 #[test]
 fn ordinary_variables_pass_and_no_others() {
@@ -56,4 +57,32 @@ fn describe_inside_tells_of_that_sandbox() {
     assert_eq!(inside, pen.subcommand("describe", &flags).arg("--json").finish().json());
     assert_eq!(inside["writable"], serde_json::json!([pen.workspace, pen.path("~/src/other")]));
     assert_eq!(pen.ok("sandpen describe", &flags), pen.subcommand("describe", &flags).finish().ok());
+}
+
+#[test]
+fn what_cannot_be_a_secret_passes_under_a_harmless_name() {
+    let mut pen = Pen::new();
+    pen.set("MY_PORT", "4000").set("MY_STAGE", "Test").set("MY_FLAG", "true").set("DJANGO_SETTINGS_MODULE", "app.ci");
+    pen.set("CARD_PIN", "1234").set("DB_PASSWORD", "test").set("ACCOUNT", "12345678").set("SSH_AGENT_PID", "77");
+    let names = "MY_|DJANGO|CARD|DB_|ACCOUNT|SSH_";
+    let passed = pen.ok(&format!("env | grep -E '^({names})' | cut -d= -f1 | sort | xargs"), &[]);
+    assert_eq!(passed, "DJANGO_SETTINGS_MODULE MY_FLAG MY_PORT MY_STAGE");
+    let described = pen.subcommand("describe", &["--json"]).finish().json();
+    assert_eq!(words(&described["withheld_variables"]), ["ACCOUNT", "CARD_PIN", "DB_PASSWORD", "SSH_AGENT_PID"]);
+}
+
+#[test]
+fn only_a_variable_that_was_set_for_this_command_gets_a_notice() {
+    let mut pen = Pen::new();
+    pen.set("INHERITED", "some value").set("DISPLAY", ":7").set("SHELL", "/bin/bash");
+    pen.put("~/.bashrc", "export FROM_STARTUP=some-value\n");
+    let run = |before: &str, flags| format!("{before} {} true; true", pen.run_words(flags));
+    let said = |line: String| pen.shell(&line).finish().stderr;
+    assert_eq!(said(run("", &[])), "");
+    assert_eq!(said(run("MY_MODE=unusual", &["--env", "MY_MODE"])), "");
+    let told = said(run(". ~/.bashrc; MY_MODE=unusual", &[]));
+    assert!(told.ends_with("--env MY_MODE\n") && !told.contains("unusual") && !told.contains("FROM_"), "{told}");
+    let typed = format!("export EARLIER=some-value\n{}\n", run("MY_MODE=unusual", &[]));
+    let told = pen.shell("printf %s \"$0\" | bash").arg(typed).finish().stderr;
+    assert!(told.contains("--env MY_MODE") && !told.contains("EARLIER"), "{told}");
 }

@@ -196,7 +196,7 @@ fn every_built_in_profile_starts_quietly_on_a_bare_home() {
     let listed = pen.sandpen(&["profiles", "--json"]).finish().json();
     let names: Vec<_> =
         listed["profiles"].as_array().into_iter().flatten().flat_map(|one| one["name"].as_str()).collect();
-    assert_eq!(names, ["claude", "codex", "copilot", "flutter", "gemini", "ssh"]);
+    assert_eq!(names, ["claude", "codex", "copilot", "flutter", "gemini", "sign", "ssh"]);
     for name in names {
         let done = pen.run("true", &["--profile", name]);
         assert!(!done.exits(0).shows("does not exist"), "{done}");

@@ -1,6 +1,6 @@
 //! Toolchains in the home are found, and open no more than themselves.
 
-use crate::common::{Pen, SECRET, text};
+use crate::common::{Finish, Pen, SECRET, text};
 
 /// The folder on PATH, and a file that its program needs.
 const LAYOUTS: [(&str, &str); 21] = [
@@ -38,7 +38,8 @@ fn every_usual_layout_runs_with_no_flag() {
     pen.put("~/tools/maven/bin/m2.conf", "");
     let line: String = (0..LAYOUTS.len()).map(|number| format!("tool{number}\n")).collect();
     assert_eq!(pen.ok(&line, &[]), LAYOUTS.map(|(_, needed)| needed).join("\n"));
-    let programs = LAYOUTS.iter().enumerate().filter(|(_, (folder, _))| !folder.ends_with("pnpm"));
+    let is_private = |folder: &str| ["pnpm", "shims", ".nvm", "fnm", ".sdkman"].iter().any(|it| folder.contains(it));
+    let programs = LAYOUTS.iter().enumerate().filter(|(_, (folder, _))| !is_private(folder));
     let changes: Vec<_> = programs.map(|(number, (folder, _))| format!("echo >> ~/{folder}/tool{number}")).collect();
     pen.all_denied(&changes, &[]);
 }
@@ -156,4 +157,23 @@ fn nothing_on_path_is_run_before_confinement() {
     assert!(!pen.exists("~/escaped"));
     pen.host("git");
     assert!(pen.exists("~/escaped"));
+}
+
+#[test]
+fn a_mount_on_path_that_does_not_answer_is_left_out() {
+    let mut pen = Pen::new();
+    if pen.shell("unshare -rm sh -c ': <> /dev/fuse'").finish().code != Some(0) {
+        return eprintln!("skipped: this user can't mount a FUSE folder");
+    }
+    pen.mkdir("~/stuck");
+    pen.link("~/linked", "stuck/bin");
+    pen.put_script("~/fine/tool", "echo found");
+    // No server ever reads this descriptor.
+    let mount = "exec 9<> /dev/fuse; mount -it fuse -o fd=9,rootmode=40000,user_id=0,group_id=0 none ~/stuck";
+    // In this user namespace no bwrap belongs to root.
+    let run = pen.run_words(&["--backend", "auto"]);
+    let line = format!("{mount} && PATH=~/stuck/bin:~/linked:$PATH {run} tool");
+    pen.add_to_path("~/fine");
+    let done = pen.program("unshare").args(["-rm", "bash", "-c", &line]).finish();
+    assert_eq!(done.says("stuck does not answer").ok(), "found");
 }

@@ -7,10 +7,10 @@ use std::path::Path;
 use rustix::fs::{CWD, Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::mount::MountAttrFlags;
-use sandpen_policy::Plan;
+use sandpen_policy::{Plan, Reason};
 
 use super::layers::Layers;
-use super::tree::{attach, copy_of_open, folder_in, new_file_system};
+use super::tree::{attach, copy_of, copy_of_open, folder_in, new_file_system};
 use crate::paths::{by_fd, open_real};
 
 pub struct Caches<'a> {
@@ -60,6 +60,10 @@ impl<'a> Caches<'a> {
         };
         match overlay {
             Ok(overlay) => copy_of_open(overlay, MountAttrFlags::empty()),
+            // An empty folder would take the installed toolchains away.
+            Err(_) if self.plan.rules.around(path).next().is_some_and(|rule| rule.reason == Reason::Toolchain) => {
+                copy_of(path, MountAttrFlags::MOUNT_ATTR_RDONLY | MountAttrFlags::MOUNT_ATTR_NODEV)
+            }
             Err(errno) => {
                 self.cold
                     .push(format!("{} starts empty, since no overlay of it can be mounted: {errno}", path.display()));

@@ -30,6 +30,7 @@ pub struct Description {
     denied_hosts: Vec<String>,
     published: Vec<u16>,
     secrets: Vec<String>,
+    withheld_variables: Vec<String>,
     gate: Option<crate::gate::GateRules>,
     timeout_seconds: Option<f64>,
     memory_bytes: Option<u64>,
@@ -43,6 +44,10 @@ impl Plan {
             self.rules.literal().chain(self.rules.patterns()).filter(|rule| wanted(rule)).map(Rule::shown).collect()
         };
         let asked = |effect| listed(&|rule| rule.effect == effect && rule.reason == Reason::Asked);
+        let mut caches = [asked(Effect::Cache), asked(Effect::Private)].concat();
+        let new: Vec<_> = self.new_caches.iter().map(|path| path.display().to_string()).collect();
+        caches.retain(|path| !new.contains(path));
+        caches.extend(new);
         Description {
             version: 1,
             mode: self.mode,
@@ -56,7 +61,7 @@ impl Plan {
                 .is_some_and(|rule| rule.effect.shows_host()),
             writable: listed(&|rule| rule.effect == Effect::Write && self.rules.writes_through(&rule.path)),
             readable: asked(Effect::Read),
-            caches: [asked(Effect::Cache), asked(Effect::Private)].concat(),
+            caches,
             protected: asked(Effect::Protect),
             hidden: asked(Effect::Hide),
             sockets: asked(Effect::Socket),
@@ -66,6 +71,7 @@ impl Plan {
             denied_hosts: self.egress.hosts.denied(),
             published: self.egress.published.iter().copied().collect(),
             secrets: self.egress.secrets.keys().cloned().collect(),
+            withheld_variables: self.withheld.clone(),
             gate: self.gate.clone(),
             timeout_seconds: self.timeout.map(|timeout| timeout.as_secs_f64()),
             memory_bytes: self.memory,
@@ -116,6 +122,7 @@ impl fmt::Display for Description {
             ("Denied hosts", &self.denied_hosts),
             ("Ports that the host can reach", &self.published.iter().map(u16::to_string).collect()),
             ("Stand-ins that work in request headers to their hosts", &self.secrets),
+            ("Variables that stay outside (--env NAME passes one)", &self.withheld_variables),
             ("Limits", &limits.into_iter().flatten().collect()),
             ("Not enforced", &self.unenforced.iter().map(Guarantee::to_string).collect()),
         ] {

@@ -3,6 +3,8 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use crate::resolve::Resolver;
+use crate::stuck::Mounts;
 use crate::words::pieces;
 use crate::{Access, Backend, Effect, Link, Plan, Resolved, resolve};
 
@@ -21,7 +23,11 @@ impl Plan {
         let is_absent = |folder: &&Path| matches!(self.effect_on(folder), None | Some(Effect::Closed));
         let near = beside.into_iter().chain([&*self.home]).filter(is_absent).flat_map(links_to_folders);
         let is_on_the_way = |to: &Path| to.starts_with(&self.workspace) || self.workspace.starts_with(to);
-        let near = near.map(|link| resolve(&link)).filter(|found| is_on_the_way(&found.path));
+        // A link into another mount is not worth the wait if that doesn't answer.
+        let mut wary = None;
+        let start = || Resolver::around(Mounts::of_this_process(&[&self.home, &self.workspace]).taken_as_stuck());
+        let near =
+            near.map(|link| wary.get_or_insert_with(start).resolve(&link)).filter(|found| is_on_the_way(&found.path));
 
         let words = argv.iter().filter_map(|word| word.to_str()).flat_map(|word| pieces(word).chain([word]));
         let named = words.filter(|word| word.starts_with(['/', '~', '$']) || word.starts_with("../"));

@@ -13,6 +13,8 @@ pub(super) struct Filter {
     /// Whether the file may not be shown as it is.
     pub changed: bool,
     pub doubted: Vec<String>,
+    /// The settings that stay, and start like a path or have a variable in them.
+    pub places: Vec<(String, String)>,
     /// Conda puts a token in a channel's address, as `/t/TOKEN/`.
     pub has_channels: bool,
     /// The values that had secret names.
@@ -30,6 +32,12 @@ impl Filter {
     pub fn value(&mut self, name: &str, value: &str) -> Option<String> {
         let shown = self.judge(name, value);
         self.changed |= shown.as_deref() != Some(value);
+        let place = shown.as_deref().map(|shown| shown.trim_matches(['"', '\'']));
+        if let Some(place) = place.filter(|it| it.starts_with(['/', '~']) || it.contains('$'))
+            && self.places.len() < MOST_TOKENS
+        {
+            self.places.push((name.into(), place.into()));
+        }
         shown
     }
 

@@ -32,6 +32,14 @@ pub(crate) struct Cleaned {
     pub content: Option<Vec<u8>>,
     /// Settings with harmless names that went for what their values look like.
     pub doubted: Vec<String>,
+    /// The settings that are shown and may name a place, each by its last key.
+    pub settings: Vec<(String, String)>,
+}
+
+impl Cleaned {
+    pub fn to(content: Option<Vec<u8>>) -> Self {
+        Self { content, doubted: Vec::new(), settings: Vec::new() }
+    }
 }
 
 impl Format {
@@ -45,15 +53,24 @@ impl Format {
     /// For a file of no known format, whose lines are judged as if they were variables.
     pub const UNKNOWN: Self = Self("variables");
 
+    pub fn is(self, name: &str) -> bool {
+        self.0 == name
+    }
+
     pub fn clean(self, bytes: &[u8]) -> Parsed<Cleaned> {
         let (encoding, text) = Encoding::decode(bytes)?;
         let mut filter = Filter::default();
         let mut clean = self.rewrite(&text, &mut filter)?;
         // A token may also stand further up, under a harmless name that a secret one refers to.
         if filter.has_learnt() {
+            filter.places.clear();
             clean = self.rewrite(&text, &mut filter)?;
         }
-        Ok(Cleaned { content: filter.changed.then(|| encoding.encode(&clean)), doubted: filter.doubted })
+        Ok(Cleaned {
+            content: filter.changed.then(|| encoding.encode(&clean)),
+            doubted: filter.doubted,
+            settings: filter.places,
+        })
     }
 
     fn rewrite(self, text: &str, filter: &mut Filter) -> Parsed<String> {

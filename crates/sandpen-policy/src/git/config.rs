@@ -51,7 +51,7 @@ impl Entry {
         self.is_among(GIT_URL_KEYS)
     }
 
-    pub(super) fn is_among(&self, keys: &[&str]) -> bool {
+    pub(crate) fn is_among(&self, keys: &[&str]) -> bool {
         let (section, subsection, key) = self.parts();
         keys.iter().any(|known| {
             let mut parts = known.split('.').map(str::as_bytes);

@@ -1,6 +1,5 @@
 //! The file rules that the layers ask for.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::builder::{Builder, matching};
@@ -63,27 +62,6 @@ impl Builder<'_> {
         }
         self.firm = firm;
         Ok(())
-    }
-
-    /// A private folder can't be laid inside one of the host's without making it there.
-    pub fn drop_caches_without_a_place(&mut self) {
-        let is_hosts = |folder: &Path| {
-            self.seen_by(folder).is_some_and(|rule| matches!(rule.effect, Effect::Read | Effect::Write))
-        };
-        let has_no_place = |rule: &&Rule| {
-            (rule.reason, rule.effect) == (Reason::Asked, Effect::Private) && rule.path.parent().is_some_and(is_hosts)
-        };
-        let caches: BTreeMap<_, _> =
-            self.plan.rules.literal().filter(has_no_place).map(|rule| (rule.path.clone(), rule.clone())).collect();
-        if caches.is_empty() {
-            return;
-        }
-        self.plan.retain_rules(|rule| rule.effect != Effect::Private || !caches.contains_key(&rule.path));
-        for cache in caches.into_values() {
-            let path = cache.shown();
-            self.plan.notices.push(format!("{path} does not exist, so it can't be written; make it, to have a cache"));
-            self.plan.rules.protect_if_written_through(cache);
-        }
     }
 
     fn locate(&self, layer: &Layer, path: &Path) -> Result<PathBuf> {
@@ -152,6 +130,9 @@ impl Builder<'_> {
     }
 
     fn ask_grant(&mut self, layer: &Layer, path: &Path, effect: Effect, firm: &Rules) -> Result<()> {
+        if effect == Effect::Socket && self.ask_signer(path) {
+            return Ok(());
+        }
         let variable = path.to_str().and_then(|text| text.strip_prefix('$')).filter(|_| effect == Effect::Socket);
         let paths = match variable.map(|text| text.split_once('/').unwrap_or((text, ""))) {
             Some((name, rest)) => {
@@ -196,7 +177,7 @@ impl Builder<'_> {
     }
 
     fn grant(&mut self, layer: &Layer, path: &Path, mut effect: Effect, firm: &Rules) -> Result<()> {
-        let found = self.resolve(path);
+        let found = if effect == Effect::Cache { self.cache_without_placeholder(path) } else { self.resolve(path) };
         let refuse = |problem: String| Err(Error::invalid(&layer.name, format!("{} {problem}", path.display())));
         let denies = |rule: &&Rule| rule.effect == Effect::Hide || effect.writable();
         if let Some(rule) = firm.around(&found.path).find(denies) {
@@ -236,7 +217,13 @@ impl Builder<'_> {
             (Found::Nothing, _) if Pattern::split(path).1.is_some() => {
                 return refuse("is a pattern, and only `protect` and `hide` take those; name the folder".into());
             }
-            (Found::Nothing, Effect::Cache) => effect = Effect::Private,
+            (Found::Nothing, Effect::Cache) => {
+                effect = Effect::Private;
+                // A profile names a tool's own folders, where a placeholder would be in the way of the host's tool.
+                if layer.source != Source::Profile {
+                    self.note_new_cache(&found.path);
+                }
+            }
             // The grant only lifts the guard, in a folder that is writable as it is.
             (Found::Nothing, Effect::Write) if self.are_settings(&found.path) => {}
             (Found::Nothing, Effect::Write) if self.plan.new_folders.iter().any(|new| *new == found.path) => {}

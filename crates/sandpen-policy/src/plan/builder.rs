@@ -6,6 +6,7 @@ use super::system::System;
 use crate::files::children;
 use crate::pattern::wildcard;
 use crate::resolve::{Resolved, Resolver};
+use crate::stuck::Mounts;
 use crate::{Access, Backend, Effect, Found, Machine, Mode, Plan, Policy, Reason, Rule, Rules};
 
 pub(super) struct Builder<'a> {
@@ -26,6 +27,7 @@ impl<'a> Builder<'a> {
     pub fn new(plan: Plan, policy: &'a Policy, machine: &'a Machine) -> Self {
         let mut hostile = vec![plan.workspace.clone()];
         hostile.extend((plan.mode == Mode::Assistant).then(|| plan.home.clone()));
+        let resolver = Resolver::around(Mounts::of_this_process(&[&plan.home, &plan.workspace, &machine.cwd]));
         Self {
             system: System::of(plan.backend),
             plan,
@@ -34,7 +36,7 @@ impl<'a> Builder<'a> {
             hostile,
             firm: Rules::default(),
             tool_dotfiles: Vec::new(),
-            resolver: Resolver::default(),
+            resolver,
         }
     }
 

@@ -1,10 +1,11 @@
 //! The command's environment: an allow-list.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use super::builder::Builder;
-use crate::catalog::{DOTFILE_VARIABLES, PASSED, TOOLCHAINS};
+use super::withheld::is_of_the_session;
+use crate::catalog::{DOTFILE_VARIABLES, PASSED, PLAIN_WORDS, SHORT_SECRETS, TOOLCHAINS};
 use crate::pattern::wildcard;
 use crate::secrecy::{secret_name, secret_value};
 use crate::{Effect, Error, Machine, Plan, Policy, Result};
@@ -25,10 +26,16 @@ impl Builder<'_> {
                 || secret_name(&name.to_string_lossy()) || name != "PATH" && secret_value(&value.to_string_lossy());
             let proxy = self.plan.open_network && name.to_ascii_lowercase().as_encoded_bytes().ends_with(b"_proxy");
             let by_name = asked.iter().any(|asked| name == asked || cfg!(windows) && name.eq_ignore_ascii_case(asked));
-            if by_name || (listed() || proxy) && !secret() || has_sockets && self.names_granted_socket(value) {
+            // A tool's own switch may speak of a secret, as `TOKENIZERS_PARALLELISM` does.
+            let is_harmless = |name: &str| PASSED.contains(&name) || !is_of_the_session(name) && !hints_at_secret(name);
+            let plain = || value.to_str().is_some_and(is_plain) && name.to_str().is_some_and(is_harmless);
+            if by_name || (listed() || proxy) && !secret() || plain() || has_sockets && self.names_granted_socket(value)
+            {
                 self.plan.env.insert(name.clone(), value.clone());
             }
         }
+        self.git_variables(&asked);
+        self.leave_out_stuck_folders();
         let env = &mut self.plan.env;
         env.entry("HOME".into()).or_insert_with(|| self.machine.home.clone().into());
         env.entry("PATH".into()).or_insert_with(|| "/usr/local/bin:/usr/bin:/bin".into());
@@ -56,14 +63,52 @@ impl Builder<'_> {
         Ok(())
     }
 
+    /// Each program that is looked for on PATH would hang there.
+    fn leave_out_stuck_folders(&mut self) {
+        let stuck = self.resolver.mounts.stuck.clone();
+        let Some(path) = self.machine.var("PATH").filter(|_| !stuck.is_empty()) else { return };
+        let answers = |folder: &std::path::PathBuf| {
+            let real = folder.is_absolute().then(|| self.resolver.resolve(folder).path);
+            !real.is_some_and(|real| stuck.iter().any(|mount| real.starts_with(mount)))
+        };
+        let kept = std::env::join_paths(std::env::split_paths(path).filter(answers));
+        self.plan.env.extend(kept.map(|kept| ("PATH".into(), kept)));
+        let told = |mount: &std::path::PathBuf| format!("{} does not answer, so it is left out", mount.display());
+        self.plan.notices.extend(stuck.iter().map(told));
+    }
+
     /// A granted socket is of no use without the variable that says where it is.
-    fn names_granted_socket(&self, value: &OsStr) -> bool {
+    fn names_granted_socket(&mut self, value: &OsStr) -> bool {
         let path = Path::new(value.to_str().map_or("", |text| text.trim_start_matches("unix://")));
-        path.is_absolute() && self.seen_by(&crate::resolve(path).path).is_some_and(|rule| rule.effect == Effect::Socket)
+        let real = path.is_absolute().then(|| self.resolve(path).path);
+        real.and_then(|real| self.seen_by(&real)).is_some_and(|rule| rule.effect == Effect::Socket)
     }
 }
 
+/// A small number, a switch or a well-known word, none of which can be a secret.
+fn is_plain(value: &str) -> bool {
+    const MOST_DIGITS: usize = 5;
+    let number = value.strip_prefix('-').unwrap_or(value).replacen('.', "", 2);
+    number.len() <= MOST_DIGITS && number.bytes().all(|byte| byte.is_ascii_digit())
+        || PLAIN_WORDS.iter().any(|word| value.eq_ignore_ascii_case(word))
+}
+
+fn hints_at_secret(name: &str) -> bool {
+    let mut words = name.split(|c: char| !c.is_ascii_alphabetic());
+    secret_name(name) || words.any(|word| SHORT_SECRETS.iter().any(|short| word.eq_ignore_ascii_case(short)))
+}
+
 impl Plan {
+    pub(super) fn note_withheld(&mut self, policy: &Policy, machine: &Machine, argv: &[OsString]) {
+        let judges = policy.layers.iter().filter_map(|layer| layer.settings.gate.judge.as_ref()?.key_env.as_deref());
+        let judges: Vec<_> = judges.collect();
+        let names = machine.env.keys().filter(|name| !self.env.contains_key(*name)).filter_map(|name| name.to_str());
+        let names = names.filter(|name| !self.egress.secrets.contains_key(*name) && !judges.contains(name));
+        self.withheld = names.map(Into::into).collect();
+        self.withheld.sort_by_cached_key(|name| is_of_the_session(name));
+        self.tell_of_withheld(machine, argv);
+    }
+
     /// Takes out the judge's variable, and every other that holds its key.
     pub(super) fn withhold_judge_key(&mut self, policy: &Policy, machine: &Machine) {
         // Servers on loopback often take a dummy key, which may be part of any other value.

@@ -7,16 +7,22 @@ mod carried;
 mod dotfiles;
 mod egress;
 mod environment;
+mod git_config;
+mod git_variables;
 mod isolation;
 mod logins;
 mod meant;
+mod moved;
+mod new_caches;
 mod profiles;
 mod repository;
 mod settings;
+pub mod signing;
 mod system;
 mod system_folders;
 mod toolchains;
 mod unmounted;
+mod withheld;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
@@ -64,7 +70,18 @@ pub struct Plan {
     pub state_folders: Vec<crate::profiles::StateFolder>,
     /// The folders that flags grant with a `/` at the end. The launcher makes those that are missing.
     pub new_folders: Vec<OsString>,
+    /// The `cache` folders that the host doesn't have.
+    pub new_caches: Vec<OsString>,
     pub env: BTreeMap<OsString, OsString>,
+    /// The names of the launcher's variables that stay outside.
+    pub withheld: Vec<String>,
+    /// Git may want to sign.
+    signs: bool,
+    /// If the launcher is to sign for it.
+    #[serde(skip)]
+    pub signer: Option<signing::SigningKeys>,
+    /// The user's git configs that may be changed.
+    granted_configs: Vec<OsString>,
     pub open_network: bool,
     pub egress: egress::Egress,
     pub isolation: isolation::Isolation,
@@ -169,7 +186,12 @@ impl Plan {
             aliases: Vec::new(),
             state_folders: Vec::new(),
             new_folders: Vec::new(),
+            new_caches: Vec::new(),
             env: BTreeMap::new(),
+            withheld: Vec::new(),
+            signs: false,
+            signer: None,
+            granted_configs: Vec::new(),
             open_network: policy.open_network(),
             egress: egress::Egress::default(),
             isolation: isolation::Isolation::of(policy, machine)?,
@@ -212,6 +234,7 @@ impl Plan {
         plan.egress.hosts.intranet = request.intranet.clone();
         plan.withhold_judge_key(policy, machine);
         plan.start_in(machine, request)?;
+        plan.note_withheld(policy, machine, &request.argv);
         Ok(plan)
     }
 

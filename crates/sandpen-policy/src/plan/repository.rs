@@ -15,6 +15,7 @@ impl Builder<'_> {
         let checkout = Checkout::at(&workspace).or_else(around);
         checkout.iter().for_each(|checkout| self.guard_checkout(checkout));
         checkout.iter().for_each(|checkout| self.hide_tokens(checkout, Reason::GitConfig));
+        checkout.iter().for_each(|checkout| self.checkout_config(checkout));
         checkouts_in(&workspace).for_each(|checkout| self.hide_tokens(&checkout, Reason::GitToken));
     }
 

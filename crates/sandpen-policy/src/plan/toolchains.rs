@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 
 use super::LinkCache;
 use super::builder::Builder;
+use super::unmounted::MAVEN;
 use crate::catalog::{CONTAINERS, INSTALLED_SETTINGS, TOOLCHAIN_MARKS, TOOLCHAIN_PARTS, TOOLCHAINS, Toolchain};
 use crate::files::{children, present};
 use crate::resolve::Resolved;
-use crate::{Effect, Found, Reason};
+use crate::{Access, Effect, Found, Reason};
 
 impl Builder<'_> {
     pub fn toolchains(&mut self) {
@@ -45,6 +46,7 @@ impl Builder<'_> {
                     self.show(&more, Reason::Toolchain);
                 }
             }
+            let is_named = named.is_some() && (toolchain.private || !toolchain.cache.is_empty());
             let Some(folder) =
                 named.or_else(|| (!toolchain.folder.is_empty()).then(|| self.machine.place(toolchain.folder)))
             else {
@@ -57,6 +59,11 @@ impl Builder<'_> {
                 self.tool_dotfiles.extend(shown);
                 continue;
             };
+            // The temp folders are private as they are, and there is nothing of the host's to show.
+            let is_temp = self.seen_by(&found.path).is_some_and(|rule| rule.effect == Effect::Temp);
+            if is_temp && toolchain.private && toolchain.cache.is_empty() {
+                continue;
+            }
             let installed = |program: &&'static str| {
                 *programs.entry(*program).or_insert_with(|| {
                     let mut folders =
@@ -65,7 +72,7 @@ impl Builder<'_> {
                 })
             };
             let whole = toolchain.read.contains(&"") || toolchain.cache.contains(&"");
-            if (found.exists() || toolchain.programs.iter().any(installed))
+            if (found.exists() || is_named || toolchain.programs.iter().any(installed))
                 && !(whole && containers.contains(&found.path))
             {
                 self.known_toolchain(toolchain, found);
@@ -89,18 +96,23 @@ impl Builder<'_> {
         }
     }
 
-    fn known_toolchain(&mut self, toolchain: &Toolchain, root: Resolved) {
+    pub fn known_toolchain(&mut self, toolchain: &Toolchain, root: Resolved) {
         let folder = root.path.clone();
         let opened_by_hand =
             self.seen_by(&folder).is_some_and(|rule| rule.reason == Reason::Asked && rule.effect == Effect::Read);
         self.keep_links(&root);
         if toolchain.private {
-            self.private(root, false);
+            self.private(root, false, Reason::Private);
         }
         for name in toolchain.cache {
             match self.discover(&folder.join(name)).filter(|found| !self.is_hostile(&found.path)) {
                 Some(_) if toolchain.real => self.show(&folder.join(name), Reason::Toolchain),
-                Some(found) => self.private(found, true),
+                // One that an administrator has installed takes no new versions on the host either.
+                Some(found) if toolchain.installs && found.exists() && !self.machine.owns(&found.path) => {
+                    self.show(&folder.join(name), Reason::Toolchain);
+                }
+                Some(found) if toolchain.installs => self.private(found, true, Reason::Toolchain),
+                Some(found) => self.private(found, true, Reason::Private),
                 None => {}
             }
         }
@@ -117,23 +129,31 @@ impl Builder<'_> {
             let settings = toolchain.offline.iter().filter_map(|setting| setting.split_once('='));
             self.plan.env.extend(settings.map(|(name, value)| (name.into(), value.into())));
         }
-        if toolchain.private || !toolchain.cache.is_empty() {
+        let is_managed = || toolchain.installs && present(&folder) && !self.machine.owns(&folder);
+        if (toolchain.private || !toolchain.cache.is_empty()) && !toolchain.fixed && !is_managed() {
             self.link_cache(toolchain, folder);
         }
     }
 
-    fn link_cache(&mut self, toolchain: &Toolchain, folder: PathBuf) {
+    pub fn link_cache(&mut self, toolchain: &Toolchain, folder: PathBuf) {
+        // Where the host's folders are readable, one that is missing has no place, so the variable must lead elsewhere.
+        let lacks_place = |name: &&str| {
+            let path = folder.join(name);
+            let rule = self.plan.rules.decide(Access::Write, &path).0;
+            rule.is_some_and(|rule| matches!(rule.effect, Effect::Read | Effect::Closed)) && !present(&path)
+        };
+        let lacks_place = toolchain.private.then_some(&"").into_iter().chain(toolchain.cache).any(lacks_place);
         let (variable, source) = match toolchain.lead {
             [variable, source] => (*variable, self.machine.place(source)),
-            _ => (toolchain.variable, folder),
+            _ => (toolchain.lead_variable(), folder),
         };
         let source = self.resolve(&source).path;
         if !variable.is_empty() && !self.plan.link_caches.iter().any(|link_cache| link_cache.variable == variable) {
             self.plan.link_caches.push(LinkCache {
                 variable: variable.into(),
                 source,
-                path: self.plan.link_cache_folder().join(variable),
-                in_use: toolchain.real || toolchain.scripts,
+                path: self.plan.link_cache_folder().join(if variable == MAVEN { "maven" } else { variable }),
+                in_use: toolchain.real || toolchain.scripts || lacks_place,
                 suffix: toolchain.suffix.into(),
                 resolved: toolchain.resolved,
                 scripts: toolchain.scripts,
@@ -143,7 +163,7 @@ impl Builder<'_> {
     }
 
     /// Makes a folder writable with its changes private, and if `warm`, with the host's content in it.
-    fn private(&mut self, found: Resolved, warm: bool) {
+    fn private(&mut self, found: Resolved, warm: bool, reason: Reason) {
         let effect = if warm && found.found == Found::Folder { Effect::Cache } else { Effect::Private };
         let around = self.plan.rules.around(&found.path).map(|rule| rule.effect).find(|effect| *effect != Effect::Read);
         let needed = match around {
@@ -153,7 +173,7 @@ impl Builder<'_> {
             _ => found.found == Found::Folder || found.found == Found::Nothing && !self.is_shown(&found.path),
         };
         if needed {
-            self.add(found, effect, Reason::Private);
+            self.add(found, effect, reason);
         } else {
             self.keep_links(&found);
         }

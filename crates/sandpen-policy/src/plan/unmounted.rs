@@ -4,7 +4,7 @@
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use super::{LinkCache, ShownFile};
+use super::ShownFile;
 use crate::catalog::{DOTFILE_VARIABLES, SETTINGS_VARIABLES};
 use crate::files::present;
 use crate::{Access, Effect, Found, Link, Plan, Reason, Rule};
@@ -12,23 +12,13 @@ use crate::{Access, Effect, Found, Link, Plan, Reason, Rule};
 /// The sandbox's temp folder, in the run folder. The rest of that is sandpen's own, and commands only read it.
 pub const TEMP: &str = "tmp";
 /// Maven has a property where other tools have a variable.
-const MAVEN: &str = "maven.repo.local";
+pub(super) const MAVEN: &str = "maven.repo.local";
 
 impl Plan {
     /// Makes the host's caches read-only, and gives each tool a link cache of its own.
     pub fn without_overlays(&mut self) {
         if matches!(self.backend, crate::Backend::Landlock | crate::Backend::Seatbelt) {
             self.notices.append(&mut self.unmounted_notices);
-        }
-        let maven = self.home.join(".m2");
-        if self.rules.around(&maven).next().is_some_and(|rule| rule.effect == Effect::Private) {
-            let path = self.link_cache_folder().join("maven");
-            self.link_caches.push(LinkCache {
-                variable: MAVEN.into(),
-                source: maven.join("repository"),
-                path,
-                ..LinkCache::default()
-            });
         }
         // Gradle locks its caches by their real paths, but can take dependencies from a second cache that it only reads.
         if let Some(gradle) = self.link_caches.iter_mut().find(|link_cache| link_cache.variable == "GRADLE_USER_HOME") {
@@ -42,10 +32,15 @@ impl Plan {
             rule.reason == Reason::Asked
                 && matches!(rule.effect, Effect::Cache | Effect::Private)
                 && !self.rules.writes_through(&rule.path)
+                && !self.is_new_cache(&rule.path)
         };
         let asked: Vec<_> = self.rules.literal().filter(is_asked_cache).cloned().collect();
+        if self.backend == crate::Backend::Landlock {
+            self.link_new_caches();
+        }
         self.rules.replace_effects(|rule| match rule.effect {
             Effect::Cache => Some(Effect::Read),
+            Effect::Private if self.new_caches.iter().any(|cache| *cache == rule.path) => Some(Effect::Private),
             Effect::Private => None,
             other => Some(other),
         });
@@ -87,9 +82,15 @@ impl Plan {
         self.aliases = aliases;
     }
 
-    /// Leads a cache's usual path to its link cache. True if that changed the path.
+    /// Leads a cache's usual path to its link cache, and a granted config's lock to the temp folder. True if
+    /// that changed the path.
     pub fn lead_to_alias(&self, path: &mut Vec<u8>) -> bool {
-        if self.aliases.is_empty() {
+        if path.ends_with(b".lock")
+            && let Some(lock) = self.config_locked_by(&crate::files::from_bytes(path)).and_then(|it| self.lock_for(it))
+        {
+            *path = lock.into_os_string().into_encoded_bytes();
+            return true;
+        } else if self.aliases.is_empty() {
             return false;
         }
         let asked = crate::files::from_bytes(path);
@@ -140,6 +141,10 @@ impl Plan {
         // On Windows a link takes a privilege.
         #[cfg(unix)]
         self.binary.iter().try_for_each(|binary| std::os::unix::fs::symlink(binary, run.join("sandpen")))?;
+        #[cfg(unix)]
+        for cache in self.new_caches.iter().map(Path::new) {
+            std::os::unix::fs::symlink(self.store_of(cache), run.join(Self::cache_link_name(cache)))?;
+        }
         std::fs::create_dir(run.join(TEMP))
     }
 

@@ -25,7 +25,7 @@ macro_rules! shipped {
     };
 }
 
-const SHIPPED: &[(&str, &str)] = shipped!["claude", "codex", "copilot", "flutter", "gemini", "ssh"];
+const SHIPPED: &[(&str, &str)] = shipped!["claude", "codex", "copilot", "flutter", "gemini", "sign", "ssh"];
 
 #[derive(Clone, Debug)]
 pub struct Profile {

@@ -71,7 +71,7 @@ pub struct Files {
     pub protect: Vec<PathBuf>,
     /// Neither read nor changed. Takes `*` and `**`.
     pub hide: Vec<PathBuf>,
-    /// Unix sockets of the host, by path or as "$VARIABLE".
+    /// Unix sockets of the host, by path or as "$VARIABLE"; or "signer", which signs commits.
     pub sockets: Vec<PathBuf>,
     /// Device files, or "gpu" for the usual set.
     pub devices: Vec<PathBuf>,

@@ -48,6 +48,9 @@ impl<'a> Reads<'a> {
                 }
                 matches_of(path).iter().for_each(|path| self.check(path, "which the command names"));
             }
+            if command.program() == Some("git") {
+                self.check_checkout(&cwd);
+            }
             if let ([_, .., folder], Some("cd" | "pushd")) = (command.call(), command.program()) {
                 cwd = resolve(&self.plan.path_named(folder, &cwd)).path;
             }
@@ -61,6 +64,18 @@ impl<'a> Reads<'a> {
             match lead {
                 Lead::Link(link) => self.check(&link, &format!("which {} leads to", self.short(&link))),
                 Lead::Manifest(file) => self.check_text(&file, file.parent().unwrap_or(&file)),
+            }
+        }
+    }
+
+    fn check_checkout(&mut self, cwd: &Path) {
+        self.plan.named_to_git(cwd).iter().for_each(|(path, origin)| self.check(path, origin));
+        for file in self.plan.cut_includes(cwd) {
+            if self.hints.len() < MOST_HINTS && self.tried.insert(file.clone()) {
+                let (shown, fix) = (file.display(), self.grant(Access::Read, &file));
+                let fix = fix.filter(|_| self.plan.rules.allows(Access::Read, &file));
+                let text = format!("git gets only a part of {shown}, which its config includes");
+                self.hints.push(Hint { fix, ..Hint::new(HintKind::Read, shown.to_string(), text) });
             }
         }
     }

@@ -9,6 +9,7 @@ mod judged;
 mod left_out;
 mod looks;
 mod metadata;
+mod moves;
 mod open;
 pub mod open_flags;
 mod open_how;

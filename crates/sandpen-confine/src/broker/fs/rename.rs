@@ -82,6 +82,9 @@ impl Broker<'_> {
         let turns = self.files.turns.count();
         let (from, to) = (self.entry(caller, from_at, Need::Remove)?, self.entry(caller, to_at, Need::Replace)?);
         let [leaving, arriving] = [&from, &to].map(|place| self.checker.verdict(Access::Write, &place.path));
+        if let Some(done) = self.move_by_copying([&from, &to], [&leaving, &arriving], flags) {
+            return done.map(|()| OK);
+        }
         if self.is_direct(&leaving, &from) && self.is_direct(&arriving, &to) {
             return self.let_kernel_go_on(Because::LandlockJudgesTheWrite);
         }

@@ -14,7 +14,9 @@ use super::bubblewrap::Bwrap;
 use super::cgroup::Cgroups;
 use super::gaps;
 use super::launch::Given;
+use super::placeholders::Placeholders;
 use super::run_folder::RunFolder;
+use super::signer::Signer;
 use crate::backend::{self, Context, Unavailable};
 use crate::egress::{Egress, Network};
 use crate::{Error, caches, status};
@@ -35,8 +37,9 @@ pub struct Resources {
     pub given: Given,
 }
 
-/// What the launcher holds while the sandbox runs: its cgroups, its run folder, and its claim on the caches.
-pub type Held = (Cgroups, Option<RunFolder>, Option<std::fs::File>);
+/// What the launcher holds while the sandbox runs: its cgroups, its run folder, its claim on the caches, their
+/// placeholders, and the signer.
+pub type Held = (Cgroups, Option<RunFolder>, Option<std::fs::File>, Placeholders, Option<Signer>);
 
 pub fn fit(backend: Backend, context: &Context) -> Result<Result<Fitted, Unavailable>, Error> {
     let kernel = Kernel::probe();
@@ -78,6 +81,8 @@ pub fn fit(backend: Backend, context: &Context) -> Result<Result<Fitted, Unavail
         }
         plan.without_overlays();
     }
+    let placeholders = Placeholders::make(&mut plan, kernel.spare_fd);
+    let signer = Signer::start(&mut plan, context.machine).map_err(Error::io("start the signer"))?;
     let run_folder = shared_host
         .then(|| RunFolder::name(&mut plan, context))
         .transpose()
@@ -130,7 +135,7 @@ pub fn fit(backend: Backend, context: &Context) -> Result<Result<Fitted, Unavail
         shares_ports: false,
         recording: history.recording,
     };
-    let held = (cgroups, run_folder, in_use);
+    let held = (cgroups, run_folder, in_use, placeholders, signer);
     let given = Given { network: None, bwrap };
     let resources =
         Resources { streams, member_lists, caches: all_caches, history: history.handles, held, ports: None, given };

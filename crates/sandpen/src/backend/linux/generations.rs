@@ -1,5 +1,6 @@
 //! What the generations of one sandbox share: temp folders, the network and the cgroups. See docs/approval.md.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::OwnedFd;
@@ -11,9 +12,11 @@ use sandpen_confine::compile::mediation::Mediation;
 use sandpen_confine::protocol::Setup;
 use sandpen_policy::Plan;
 use sandpen_policy::files::children;
+use sandpen_policy::signing::SIGNER_VARIABLE;
 
 use super::fit::{Resources, has_overlays};
 use super::launch::Given;
+use super::placeholders::Placeholders;
 use crate::backend::Session;
 use crate::caches::{self, TempTree};
 
@@ -46,6 +49,10 @@ impl Generations {
         if !has_overlays(plan) {
             plan.without_overlays();
         }
+        let placeholders = Placeholders::make(plan, setup.mediation.kernel.spare_fd);
+        if let Some(socket) = self.first.plan.env.get(OsStr::new(SIGNER_VARIABLE)).filter(|_| plan.signer.is_some()) {
+            plan.use_signer(socket.as_ref());
+        }
         caches::make_scratch(plan);
         super::owners::show_again(plan, &self.first.plan);
         if let Some(run) = &setup.run_folder {
@@ -62,7 +69,7 @@ impl Generations {
             member_lists: copies(&self.member_lists)?,
             caches: all_caches,
             history: copies(&self.history)?.try_into().ok(),
-            held: (Default::default(), None, in_use),
+            held: (Default::default(), None, in_use, placeholders, None),
             ports: self.ports.as_ref().map(OwnedFd::try_clone).transpose()?,
             given: Given { network, bwrap: None },
         };

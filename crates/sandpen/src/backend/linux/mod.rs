@@ -22,12 +22,14 @@ mod launch;
 #[cfg(feature = "microvm")]
 mod microvm;
 mod owners;
+mod placeholders;
 pub mod recording;
 pub mod relay;
 mod restarted;
 mod run_folder;
 pub mod runtime;
 mod session;
+mod signer;
 
 use std::fs::File;
 use std::io;

@@ -147,6 +147,7 @@ impl<'a> Arguments<'a> {
             }
             // `--dev` has made these.
             View::Device | View::Terminals => {}
+            View::Private if setup.plan.is_new_cache(path) => self.add("--bind", &[&setup.plan.store_of(path), path]),
             View::Temp | View::Private => match (mount.view == View::Temp).then(|| setup.shared_temp(path)).flatten() {
                 Some(folder) => self.add("--bind", &[&folder, path]),
                 None => self.add("--perms 1777 --tmpfs", &[path]),

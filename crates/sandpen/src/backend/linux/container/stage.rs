@@ -101,6 +101,7 @@ impl Stage {
                 }
                 Source::Host { path: path.clone(), writable: true }
             }
+            View::Private if plan.is_new_cache(path) => Source::Host { path: plan.store_of(path), writable: true },
             View::Temp | View::Private => Source::Memory,
             View::ShownFile(index) => self.file(&plan.shown_files[index].content, 0o644)?,
             View::Empty if mount.is_folder => self.empty_folder()?,
