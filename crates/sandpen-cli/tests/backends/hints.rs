@@ -143,8 +143,14 @@ fn a_path_through_a_link_to_the_workspace_works() {
 #[test]
 fn the_global_git_config_is_granted_alone() {
     let pen = Pen::new();
-    let (_, report) = pen.report("git config --global user.name Other", &[]);
-    assert_eq!(report["denials"][0]["fix"], json!(["--write", pen.path("~/.gitconfig")]));
+    let line = "git config --global user.name Other";
+    for flag in ["--write", "--write-new"] {
+        let (_, report) = pen.report(line, &[]);
+        let fix = words(&report["denials"][0]["fix"]);
+        assert_eq!(fix, [flag, text(&pen.path("~/.gitconfig"))]);
+        pen.ok(line, &fix);
+        assert_eq!(pen.host("git config user.name && rm ~/.gitconfig"), "Other");
+    }
 }
 
 #[test]
@@ -158,8 +164,9 @@ fn each_refused_git_key_is_named() {
 #[test]
 fn a_folder_that_tools_make_by_habit_is_told_only_after_a_failure() {
     let pen = Pen::new();
-    pen.is_quiet("mkdir ~/.config; true", &[]);
-    pen.mended("mkdir ~/.config", "write");
+    pen.mkdir("~/.config");
+    pen.is_quiet("mkdir ~/.config/acme; true", &[]);
+    pen.mended("mkdir ~/.config/acme", "write");
 }
 
 #[test]
