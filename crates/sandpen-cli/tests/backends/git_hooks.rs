@@ -71,10 +71,15 @@ fn tests_that_make_repositories_are_told_which_folder_to_keep_from_the_host() {
     pen.put("t/suite.sh", "");
     let line = "for r in scratch/a/r t/trash; do git init -q $r; done
         for r in scratch/a/r t/trash lib .; do git -C $r config alias.hi '!echo hi'; done";
-    let (_, report) = pen.report(line, &[]);
+    let (done, report) = pen.report(line, &[]);
     let fix = |repository: &str| &denial(&report, &pen.path(&format!("{repository}.git/config")))["fix"];
     assert_eq!(words(fix("scratch/a/r/")), ["--cache", text(&pen.path("scratch"))]);
-    assert_eq!(words(fix("t/trash/")), ["--cache", text(&pen.path("t"))]);
+    let has_overlays = !done.stderr.contains("remove that one first");
+    assert_eq!(words(fix("t/trash/")), ["--cache", text(&pen.path(if has_overlays { "t" } else { "t/trash" }))]);
+    assert!(has_overlays || pen.backend() != "namespaces");
+    if !has_overlays {
+        pen.host("rm -r scratch");
+    }
     assert!(fix("lib/").is_null() && fix("").is_null());
     let line = "git init -q scratch/b && cd scratch/b && git config alias.hi '!echo hi' && git hi";
     assert_eq!(pen.ok(line, &words(fix("scratch/a/r/"))), "hi");

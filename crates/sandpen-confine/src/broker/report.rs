@@ -19,8 +19,7 @@ fn lies_in(path: &OsStr, folder: &OsStr) -> bool {
 impl Broker<'_> {
     pub fn deny(&self, caller: Caller, need: Need, path: &Path, cause: Cause) -> Errno {
         let cause = if need.access() == Access::Write { self.refuse_whole(caller, path, cause) } else { cause };
-        let kept_apart = (cause.is_gits() && cause.lifted_by.is_none()).then(|| self.folder_to_keep_apart(path));
-        self.report(caller, need, path, Cause { kept_apart: kept_apart.flatten().map(Into::into), ..cause });
+        self.report(caller, need, path, self.offer_private_folder(path, cause));
         Errno::ACCESS
     }
 
