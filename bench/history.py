@@ -48,8 +48,12 @@ def churn(on: Stage, where: str) -> None:
         on.shell("sync")
         return on.run([on.binary, "undo"])
 
-    trials = {"unpacking natively": partial(unpack, []), "unpacking inside": partial(unpack, on.sandpen()), "undo": undo}
-    show(f"Undoing that, {where}", medians(5, dict(trials)))
+    trials: dict[str, Callable[[], float]] = {
+        "unpacking natively": partial(unpack, []),
+        "unpacking inside": partial(unpack, on.sandpen()),
+        "undo": undo,
+    }
+    show(f"Undoing that, {where}", medians(5, trials))
 
 
 def snapshots(on: Stage) -> None:

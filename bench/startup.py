@@ -44,6 +44,10 @@ def main(binary: str) -> None:
         ours["sandpen --no-broker"] = on.sandpen("--no-broker")
         everyone = {"bwrap": peers["bwrap"]} | ours | peers | {"no sandbox": []}
         show("Start-up", medians(60, {name: partial(start, on, prefix) for name, prefix in everyone.items()}))
+        joining = {"bwrap": peers["bwrap"], "sandpen --name": on.sandpen("--name", "bench")}
+        start(on, joining["sandpen --name"])
+        show("Joining", medians(60, {name: partial(start, on, prefix) for name, prefix in joining.items()}))
+        on.shell(f"{on.binary} stop bench")
         print("\nPeak resident memory: the largest process, and the sum")
         for name, prefix in (ours | peers).items():
             print(f"  {name:<34}{peak_memory(on, prefix)}")

@@ -98,7 +98,9 @@ class Storm:
         prepare = f"mount -t tmpfs -o size=800k none {disk}; export XDG_STATE_HOME={disk}; mkdir full;"
         fill = "for n in $(seq 12); do head -c 100k /dev/zero > full/$n; done;"
         remove = '"$@"; ls full | wc -l; "$1" undo >&2; ls full | wc -l; rm -r full'
-        _, output, errors = self.run(["unshare", "-rm", "sh", "-c", prepare + fill + remove, "-", *self.argv("rm -r full")])
+        _, output, errors = self.run(
+            ["unshare", "-rm", "sh", "-c", prepare + fill + remove, "-", *self.argv("rm -r full")]
+        )
         left, restored = map(int, output.split())
         expect(0 < left < restored == 12 and "No space left" in errors, f"what is not kept stays: {output}{errors}")
         return "the removal is denied, the undo works"
@@ -182,8 +184,7 @@ def main() -> None:
         mounts = Path("/proc/self/mountinfo").read_text()
         storms: list[Callable[[], str]] = [
             storm.many_at_once, storm.many_in_a_row, storm.kills, storm.full_disk, storm.full_store,
-            storm.no_descriptors,
-            storm.fork_bomb, storm.memory_hog, storm.many_rules,
+            storm.no_descriptors, storm.fork_bomb, storm.memory_hog, storm.many_rules,
         ]  # fmt: skip
         for each in storms:
             began = time.monotonic()
