@@ -22,9 +22,8 @@ impl Denials {
             [] => show("Nothing has been denied.")?,
             _ => {
                 denials.iter().try_for_each(show)?;
-                // A run that began with no host allowed has no gateway to tell.
-                let name = plan.name.as_ref().filter(|_| plan.lasts || !plan.egress.hosts.is_empty());
-                name.and_then(|name| crate::named::offer(name, &denials, &[])).map(say);
+                let fix = crate::named::grantable(&plan, &denials, &[]);
+                plan.name.zip(fix).iter().for_each(|(name, fix)| say(crate::named::offer(name, fix)));
             }
         }
         Ok(0)

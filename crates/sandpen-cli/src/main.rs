@@ -112,7 +112,7 @@ fn parse() -> Result<Cli, clap::Error> {
     OnlyRun::try_parse_from(&arguments)
         .map(|only| match only {
             OnlyRun::Run(run) => Cli::Run(run),
-            OnlyRun::Keep(run) => Cli::Run(run.as_keeper()),
+            OnlyRun::Keep(run) => Cli::Run(run.into_keeper()),
         })
         .or_else(|_| Cli::try_parse_from(&arguments))
 }

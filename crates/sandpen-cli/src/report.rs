@@ -23,6 +23,9 @@ pub struct Report {
     pub hints: Vec<Hint>,
     pub changed_startup_files: Vec<String>,
     pub step: Option<Step>,
+    /// A fix that `sandpen allow` would take.
+    #[serde(skip)]
+    pub grantable: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
 }

@@ -54,7 +54,7 @@ impl Run {
         }
     }
 
-    pub fn as_keeper(self) -> Self {
+    pub fn into_keeper(self) -> Self {
         Self { is_keeper: true, ..self }
     }
 
@@ -91,7 +91,7 @@ impl Run {
                 let telling = (!self.quiet).then(Telling::default);
                 let outcome = named::join(name, (request, flags), &argv, telling.as_ref(), &mut report);
                 let status = conclude(outcome, telling.as_ref(), &mut report);
-                named::offer(name, &report.denials, &report.hints).filter(|_| !self.quiet).map(say);
+                report.grantable.iter().for_each(|fix| say(named::offer(name, fix)));
                 status
             }
         };
@@ -142,7 +142,7 @@ pub fn confined_with(
 }
 
 fn conclude(outcome: anyhow::Result<Outcome>, telling: Option<&Telling>, report: &mut Report) -> u8 {
-    telling.map(|telling| closing_lines(telling, &report.denials, outcome.as_ref().ok()));
+    telling.into_iter().for_each(|telling| closing_lines(telling, &report.denials, outcome.as_ref().ok()));
     match outcome {
         Ok(outcome) => {
             report.record(&outcome);

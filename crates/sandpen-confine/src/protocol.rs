@@ -290,6 +290,10 @@ pub enum Order {
     Foreground {
         id: u64,
     },
+    /// When it ends, so does all that it started.
+    Condemn {
+        id: u64,
+    },
     /// End it, and all that it started.
     Kill {
         id: u64,

@@ -16,6 +16,7 @@ use crate::{Denial, Error, ErrorKind, Hint, Outcome, Stream, Terminal, lock, out
 
 /// How long a command that is out of time gets to end by itself, and then to die.
 const GRACE: Duration = Duration::from_secs(1);
+const HANG_UP: i32 = 1;
 const TERMINATE: i32 = 15;
 
 /// A running command, shaped like [`std::process::Child`]. Dropping it leaves the command running until the sandbox ends.
@@ -116,6 +117,7 @@ impl Child {
             };
             if deadline.is_some() && passes(time) {
                 timed_out.store(true, Ordering::SeqCst);
+                process.condemn();
                 process.signal(TERMINATE);
                 let lingers = passes(GRACE);
                 process.kill();
@@ -247,8 +249,10 @@ impl Control {
         self.0.signal(signal);
     }
 
-    pub(crate) fn signal_group(&self, signal: i32) {
-        self.0.signal_group(signal);
+    /// For a signal that the process got which stands for the command. One that asks it to end means all of it.
+    pub(crate) fn pass_on(&self, signal: i32, group: bool) {
+        matches!(signal, HANG_UP | TERMINATE).then(|| self.0.condemn());
+        if group { self.0.signal_group(signal) } else { self.0.signal(signal) }
     }
 }
 

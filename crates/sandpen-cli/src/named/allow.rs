@@ -3,7 +3,6 @@
 use std::num::NonZeroU16;
 use std::path::PathBuf;
 
-use sandpen::{Denial, Hint};
 use sandpen_policy::text::shell_words;
 
 #[derive(clap::Args)]
@@ -34,15 +33,8 @@ pub struct Allow {
     workspace: Option<PathBuf>,
 }
 
-/// How the user could grant the first of these that matters, without a new start.
-pub fn offer(name: &str, denials: &[Denial], hints: &[Hint]) -> Option<String> {
-    // A run that has no name keeps its view of the files.
-    let flags = ["--allow-host", "--resolve", "--publish", "--read", "--write"];
-    let flags = if name.bytes().all(|byte| byte.is_ascii_digit()) { &flags[..3] } else { &flags };
-    let fixes = denials.iter().filter(|denial| !denial.harmless).map(|denial| &denial.fix);
-    let mut fixes = fixes.chain(hints.iter().map(|hint| &hint.fix)).flatten();
-    let fix = fixes.find(|fix| fix.first().is_some_and(|flag| flags.contains(&&**flag)))?;
-    Some(format!("the user can grant that from another terminal: sandpen allow {name} {}", shell_words(fix)))
+pub fn offer(name: &str, fix: &[String]) -> String {
+    format!("the user can grant that from another terminal: sandpen allow {name} {}", shell_words(fix))
 }
 
 impl Allow {

@@ -25,3 +25,7 @@ pub fn join(
 pub fn wait(_: &Sandbox, child: &mut Child) -> Result<Outcome, Error> {
     child.wait()
 }
+
+pub fn grantable(_: &sandpen_policy::Plan, _: &[sandpen::Denial], _: &[sandpen::Hint]) -> Option<Vec<String>> {
+    None
+}

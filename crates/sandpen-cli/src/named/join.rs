@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 
+pub use sandpen::named::grantable;
 use sandpen::named::{Joining, Start, Told};
 use sandpen::{Builder, Child, Error, Outcome, Sandbox};
 use sandpen_policy::{Request, Settings};
@@ -62,6 +63,7 @@ pub fn join(
             (Told::Notice(notice), Some(_)) => say(notice),
             (Told::Denial(denial), Some(telling)) => telling.tell_denial(denial),
             (Told::Hint(hint), Some(telling)) => telling.tell_hint(hint),
+            (Told::Grantable(fix), Some(_)) => report.grantable = Some(fix.into()),
             _ => {}
         }
     })?;

@@ -15,10 +15,12 @@ impl Stop {
     pub fn run(self) -> anyhow::Result<u8> {
         super::check()?;
         #[cfg(target_os = "linux")]
-        match sandpen::named::Running::find(&self.name, self.workspace) {
+        match sandpen::named::Running::find(&self.name, self.workspace.clone()) {
             Err(error) if error.kind() == sandpen::ErrorKind::Ended => {
-                crate::output::say(error);
-                return Ok(1);
+                if !sandpen::named::Running::forget(&self.name, self.workspace)? {
+                    crate::output::say(error);
+                    return Ok(1);
+                }
             }
             running => running?.stop()?,
         }

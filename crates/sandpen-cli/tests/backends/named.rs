@@ -241,3 +241,53 @@ fn a_run_without_a_name_is_listed_and_takes_a_host() {
     running.finish().exits(125);
     assert!(pen.listed().is_empty());
 }
+
+#[test]
+fn what_a_new_sandbox_would_guard_is_guarded() {
+    let pen = Named(Pen::with_repo());
+    pen.ok("mkdir hooks; echo x > hooks/file", DEV);
+    pen.host("git config --global core.hooksPath \"$PWD/hooks\"");
+    pen.run("echo x > hooks/pre-commit", DEV).exits(2).says("needed a guard");
+    pen.host(&format!("git remote add origin https://me:{SECRET}@git.test/app"));
+    assert!(!pen.run("cat .git/config", DEV).exits(0).says("needed a guard").shows(SECRET));
+    pen.put("cluster", SECRET);
+    assert_eq!(pen.ok("cat cluster", DEV), SECRET);
+    let hidden = pen.confined_shell("cat cluster", DEV).env("KUBECONFIG", pen.path("cluster")).finish();
+    assert!(!hidden.says("needed a guard").shows(SECRET));
+    pen.host("mv \"$PWD\" ../old; mkdir \"$PWD\"");
+    pen.run("touch made", DEV).says("workspace that has been replaced").ok();
+    assert!(pen.exists("made"));
+}
+
+#[test]
+fn ordinary_work_keeps_the_sandbox() {
+    let pen = Named::new();
+    for line in [
+        "touch $TMPDIR/note; git init -q; git commit -qm one --allow-empty",
+        "git clone -q . inner; git worktree add -q tree; mkdir -p .vscode node_modules/.bin .venv/bin",
+        "git remote add origin https://git.test/app; echo '{}' > .vscode/settings.json; rm -rf inner",
+        "true",
+    ] {
+        let path = format!("{}:/usr/bin:/bin", text(&pen.path(".venv/bin")));
+        let done = pen.confined_shell(&format!("{line}; test -e $TMPDIR/note"), DEV).env("PATH", path).finish();
+        assert!(!done.exits(0).shows("new one"), "{done}");
+    }
+}
+
+#[test]
+fn a_timeout_ends_all_that_the_command_started() {
+    let (pen, flags) = (Named::new(), with(&["--timeout", "0.3"]));
+    pen.run("(trap '' TERM; flock held sleep 999); :", &flags).exits(124);
+    assert!(eventually(|| File::open(pen.path("held")).ok().is_none_or(|held| held.try_lock().is_ok())));
+}
+
+#[test]
+fn stop_drops_the_options_of_one_that_has_died() {
+    let pen = Named::new();
+    pen.ok("touch ../other/first", &with(&["--write", "../other"]));
+    let is_gone = pen.leave_running();
+    kill_process(pen.keeper(), Signal::KILL).unwrap();
+    assert!(eventually(is_gone));
+    pen.sandpen(&["stop", "dev"]).finish().ok();
+    pen.sandpen(&["run", "--name", "dev", "-c", "touch ../other/second"]).finish().exits(1);
+}

@@ -290,3 +290,15 @@ fn what_stays_in_a_named_sandbox_reads_nothing_that_is_typed_later() {
     assert_eq!(terminal.pen.read("heard"), "");
     terminal.enter("RUN ./echoer | cat").expect("ready").enter("word").expect("WORD").press(CTRL_C).ends_with(130);
 }
+
+#[test]
+fn a_password_is_not_echoed_in_a_pipeline() {
+    for mut terminal in Terminal::both() {
+        let echoes = |terminal: &Terminal| tcgetattr(&terminal.keys).unwrap().local_modes.contains(LocalModes::ECHO);
+        terminal.pen.put_script("ask", "bash -c 'read -s -p word: word; echo got-$word'");
+        terminal.enter("stty echo; RUN ./ask | cat").expect("word:");
+        assert!(eventually(|| !echoes(&terminal)));
+        terminal.enter("secret").expect("got-secret").expect(PROMPT);
+        assert!(echoes(&terminal));
+    }
+}

@@ -90,6 +90,7 @@ struct Running {
     id: u64,
     terminal: Option<OwnedFd>,
     is_last: bool,
+    is_condemned: bool,
 }
 
 struct Spawner<'a> {
@@ -129,6 +130,8 @@ impl<'a> Spawner<'a> {
             let news = match status.stopping_signal() {
                 Some(signal) => self.running.get(&pid).map(|command| (command.id, Progress::Stopped { signal })),
                 None => self.running.remove(&pid).map(|command| {
+                    // Its id is not given out again while its session or group has a member.
+                    command.is_condemned.then(|| kill(pid));
                     let is_alone = command.is_last && self.running.is_empty();
                     let left_running = if is_alone { left_running() } else { Vec::new() };
                     (command.id, Progress::Ended { status: status.as_raw(), left_running })
@@ -154,6 +157,7 @@ impl<'a> Spawner<'a> {
                     rustix::termios::tcsetpgrp(command.terminal.as_ref()?, Pid::from_raw(pid)?).ok()
                 });
             }
+            Order::Condemn { id } => self.running.values_mut().for_each(|it| it.is_condemned |= it.id == id),
             Order::Kill { id } => find(id).into_iter().for_each(|(pid, _)| kill(pid)),
         }
         Ok(())
@@ -176,7 +180,7 @@ impl<'a> Spawner<'a> {
         let ordered = self.program(spec, fds).and_then(|program| self.orders.send(program).ok());
         match ordered.and_then(|()| self.starts.recv().ok()).unwrap_or(Err(Errno::INVAL)) {
             Ok(pid) => {
-                self.running.insert(pid, Running { id, terminal, is_last });
+                self.running.insert(pid, Running { id, terminal, is_last, is_condemned: false });
                 Progress::Started { pid }
             }
             Err(errno) => Progress::NotStarted { errno: errno.raw_os_error() },

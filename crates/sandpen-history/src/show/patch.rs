@@ -47,7 +47,7 @@ pub fn of(span: &Span, may_read: &dyn Fn(&Path) -> bool) -> Patch {
     let mut writer = Writer { span, folders: Folders::default(), patch: Patch::default(), binaries: Vec::new() };
     let mut sums = BTreeMap::<PathBuf, u64>::new();
     for change in span.tree.changes().into_iter().filter(|change| span.covers(&change.path)) {
-        summed_up(span, &change.path).map(|top| *sums.entry(top.into()).or_default() += 1);
+        summed_up(span, &change.path).into_iter().for_each(|top| *sums.entry(top.into()).or_default() += 1);
     }
     for (top, count) in sums {
         let (top, s) = (relative(&top, &span.store.workspace), if count == 1 { "" } else { "s" });

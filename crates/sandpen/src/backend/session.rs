@@ -81,6 +81,9 @@ pub trait Process: Send + Sync {
 
     fn signal(&self, signal: i32);
 
+    /// When it ends, so does what it started.
+    fn condemn(&self) {}
+
     fn signal_group(&self, signal: i32) {
         self.signal(signal);
     }

@@ -36,6 +36,7 @@ pub struct Start {
 #[derive(Serialize, Deserialize)]
 struct Record {
     version: u32,
+    has_options: bool,
     start: Start,
 }
 
@@ -71,6 +72,8 @@ pub enum Told<'a> {
     Denial(&'a Denial),
     /// See [`Builder::on_hint`](crate::Builder::on_hint).
     Hint(&'a Hint),
+    /// See [`grantable`](super::grantable).
+    Grantable(&'a [String]),
 }
 
 /// How a joined command ended.
@@ -169,7 +172,7 @@ impl Joining {
         address.stop().map_err(Error::io("stop the old sandbox"))?;
         let earlier = std::fs::read(address.record()).ok().map(|bytes| serde_json::from_slice::<Record>(&bytes));
         let start = match (&earlier, &self.options) {
-            (Some(Ok(earlier)), None) => &earlier.start,
+            (Some(Ok(Record { has_options: true, start, .. })), None) => start,
             (Some(Err(_)), None) => {
                 let problem =
                     format!("sandbox {} {why}, and its options are lost; give them again, such as --mode", self.name);
@@ -177,7 +180,17 @@ impl Joining {
             }
             _ => &self.start,
         };
-        start_keeper(address, start).inspect_err(|_| _ = earlier.is_none().then(|| address.forget()))?;
+        let has_options = self.options.is_some() || matches!(earlier, Some(Ok(Record { has_options: true, .. })));
+        if !std::path::Path::new(&start.cwd).is_dir() {
+            let (name, folder) = (&self.name, start.cwd.display());
+            let fix = format!("give them again, or drop them with `sandpen stop {name}`");
+            return Err(Error::new(
+                ErrorKind::Policy,
+                format!("sandbox {name} {why}, and its options start from {folder}, which is gone; {fix}"),
+            ));
+        }
+        start_keeper(address, &Record { version: 1, has_options, start: start.clone() })
+            .inspect_err(|_| _ = earlier.is_none().then(|| address.forget()))?;
         if earlier.is_some() {
             let name = &self.name;
             tell(Told::Notice(&format!(
@@ -188,13 +201,12 @@ impl Joining {
     }
 }
 
-fn start_keeper(address: &Address, start: &Start) -> Result<(), Error> {
+fn start_keeper(address: &Address, record: &Record) -> Result<(), Error> {
     let run = || {
-        let record = serde_json::to_vec(&Record { version: 1, start: start.clone() })?;
-        write_whole(&address.record(), &record, Existing::Refresh)?;
+        write_whole(&address.record(), &serde_json::to_vec(record)?, Existing::Refresh)?;
         // By its name, which it needs to put itself on PATH inside.
         let mut program = Command::new(std::env::current_exe()?);
-        program.args(&start.arguments).current_dir(&start.cwd);
+        program.args(&record.start.arguments).current_dir(&record.start.cwd);
         let mut keeper = program.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
         let mut last_words = String::new();
         keeper.stderr.take().map(|mut words| words.read_to_string(&mut last_words));
@@ -214,19 +226,21 @@ fn converse(keeper: &Keeper, mut run: Run, tell: &mut impl FnMut(Told)) -> Resul
     let inherited =
         |stream| crate::Stdio::inherit().open(stream).map(|(end, _)| end).map_err(Error::io("open a stream"));
     let mut streams = [inherited(0)?, inherited(1)?, inherited(2)?];
-    let mut terminal = None;
-    if streams.iter().any(rustix::termios::isatty) {
+    let mut terminals = Vec::new();
+    // One for keys and one for the screen, in case they must be kept apart.
+    let is_on_terminal = streams.each_ref().map(rustix::termios::isatty);
+    for _ in [is_on_terminal[0], is_on_terminal[1] || is_on_terminal[2]].into_iter().filter(|&is_needed| is_needed) {
         keeper.ask(&Ask::Terminal, &[]);
         match keeper.hear()? {
             (Reply::Unfit(why), _) => return Ok(Err(why)),
-            (_, mut fds) => terminal = fds.pop(),
+            (_, fds) => terminals.extend(fds),
         }
     }
-    let new_terminal = || terminal.as_ref().ok_or(io::ErrorKind::NotFound)?.try_clone();
+    let new_terminal = || terminals.first().ok_or(io::ErrorKind::NotFound)?.try_clone();
     let foreground = Foreground::new(&mut streams, Some(&new_terminal));
     let mut foreground = Some(foreground.map_err(Error::io("take over signals and the terminal"))?);
     run.has_terminal = foreground.as_ref().is_some_and(Foreground::is_relayed);
-    let copiers = terminal.filter(|_| !run.has_terminal).map(|leader| Copiers::replace(leader, &mut streams));
+    let copiers = (!run.has_terminal).then(|| Copiers::replace(terminals, &mut streams));
     let mut copiers = copiers.transpose().map_err(Error::io("stand in for the terminal"))?;
     keeper.ask(&Ask::Run(run), &streams);
     drop(streams);
@@ -251,7 +265,10 @@ fn converse(keeper: &Keeper, mut run: Run, tell: &mut impl FnMut(Told)) -> Resul
             Ok(Reply::Allowed(_) | Reply::Terminal) => {}
             last => {
                 let outcome = match last {
-                    Ok(Reply::Ended(ended)) => Ok(ended.outcome()),
+                    Ok(Reply::Ended(ended, fix)) => {
+                        fix.iter().for_each(|fix| tell(Told::Grantable(fix)));
+                        Ok(ended.outcome())
+                    }
                     Ok(Reply::Failed(kind, message)) => Err(Error::new(kind, message)),
                     _ => Err(Error::ended()),
                 };

@@ -11,11 +11,10 @@ use std::{io, thread};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use sandpen_confine::channel::Channel;
 use sandpen_confine::sys::process::{self, SingleThreaded};
-use sandpen_policy::{Policy, Settings};
 
 use super::address::{Address, Folder};
 use super::attend::Reachable;
-use super::environment::Environments;
+use super::freshness::FirstTerms;
 use super::messages::{Ask, Reply, Run};
 use crate::backend::Joined;
 use crate::{Answer, Builder, Child, DenialKind, Error, ErrorKind, Question, Sandbox, Subject, Terminal, lock};
@@ -59,16 +58,10 @@ struct Keeper {
     reachable: Reachable,
     address: Address,
     options: String,
-    /// As its files were at the start.
-    settings: Vec<Settings>,
+    terms: FirstTerms,
     callers: Arc<Mutex<Callers>>,
-    environments: Environments,
-    /// The first command is told.
+    /// The next command is told.
     notices: Mutex<Vec<String>>,
-}
-
-fn settings_of(policy: Policy) -> Vec<Settings> {
-    policy.layers.into_iter().map(|layer| layer.settings).collect()
 }
 
 /// Starts the sandbox, and holds it until it is stopped. This is for the program that [`Start`](super::Start) names, which
@@ -95,28 +88,30 @@ impl Keeper {
         let tell = |callers: Arc<Mutex<Callers>>| {
             move |reply: Reply| {
                 let lines: Vec<_> = lock(&callers).running.values().cloned().collect();
-                lines.iter().for_each(|line| line.offer(&reply));
+                // With several, each learns of its own at its end.
+                if let [line] = &lines[..] {
+                    line.offer(&reply);
+                }
             }
         };
         let (denied, hinted) = (tell(callers.clone()), tell(callers.clone()));
         builder.request.name = Some(name.into());
-        let (machine, policy) = builder.load()?;
         // Each caller brings its own way to ask. A file's denial can wait for its command's end.
         let builder = builder.approver(|_| Answer::No).on_hint(move |hint| hinted(Reply::Hinted(hint.clone())));
         let builder = builder.on_denial(move |denial| {
             (denial.kind == DenialKind::Connect).then(|| denied(Reply::Denied(denial.clone())));
         });
         let sandbox = builder.build()?;
-        let folder = Folder::make(&machine).map_err(Error::io("make sandpen's folder for running sandboxes"))?;
+        let folder = Folder::make(&sandbox.warden.terms.machine)
+            .map_err(Error::io("make sandpen's folder for running sandboxes"))?;
         Ok(Arc::new(Self {
             address: folder.address(sandbox.workspace(), name),
             reachable: Reachable { warden: sandbox.warden.clone(), name: name.into(), started: SystemTime::now() },
             notices: sandbox.notices().to_vec().into(),
+            terms: FirstTerms::of(&sandbox.warden)?,
             sandbox,
             options: options.into(),
-            settings: settings_of(policy),
             callers,
-            environments: Environments::default(),
         }))
     }
 
@@ -169,14 +164,14 @@ impl Keeper {
         callers.connected += 1;
         let (commands, running) = (callers.commands, callers.running.len() as u64);
         drop(callers);
-        self.reachable
-            .greet(stream, commands, running)
-            .map(|channel| self.obey(&Line(Arc::new((channel, Mutex::new(()))))));
+        if let Some(channel) = self.reachable.greet(stream, commands, running) {
+            self.obey(&Line(Arc::new((channel, Mutex::new(())))));
+        }
         lock(&self.callers).connected -= 1;
     }
 
     fn obey(&self, line: &Line) {
-        let mut terminal = None;
+        let mut terminals = Vec::new();
         while let Some((ask, fds)) = line.receive() {
             match ask {
                 Ask::Stop => {
@@ -187,7 +182,7 @@ impl Keeper {
                 Ask::Terminal => match self.sandbox.warden.new_terminal() {
                     Ok(leader) => {
                         let _ = line.0.0.send(&Reply::Terminal, &[leader.as_fd()]);
-                        terminal = Some(Terminal(leader.into()));
+                        terminals.push(Terminal(leader.into()));
                     }
                     Err(error) => line.send(&Reply::Unfit(format!("can make no terminal ({error})"))),
                 },
@@ -199,7 +194,9 @@ impl Keeper {
             }
         }
         // What it left in the background may write on, and must not wait for a reader.
-        terminal.map(|mut terminal| thread::Builder::new().spawn(move || io::copy(&mut terminal, &mut io::sink())));
+        for mut terminal in terminals {
+            let _ = thread::Builder::new().spawn(move || io::copy(&mut terminal, &mut io::sink()));
+        }
     }
 
     fn run(&self, line: &Line, run: Run, streams: Vec<OwnedFd>) {
@@ -210,7 +207,7 @@ impl Keeper {
         drop(callers);
         let reply = match self.spawn(line, run, streams) {
             Ok(Ok(child)) => self.follow(line, child),
-            Ok(Err(unfit)) => Reply::Unfit(unfit.into()),
+            Ok(Err(unfit)) => Reply::Unfit(unfit),
             Err(error) if error.kind() == ErrorKind::Ended => Reply::Unfit("had died".into()),
             Err(error) => Reply::Failed(error.kind(), error.to_string()),
         };
@@ -220,22 +217,25 @@ impl Keeper {
         callers.last_used = Instant::now();
     }
 
-    fn spawn(&self, line: &Line, run: Run, streams: Vec<OwnedFd>) -> Result<Result<Child, &'static str>, Error> {
+    fn spawn(&self, line: &Line, run: Run, streams: Vec<OwnedFd>) -> Result<Result<Child, String>, Error> {
         let (warden, name) = (&self.sandbox.warden, &self.reachable.name);
         if run.options.is_some_and(|options| options != self.options) {
             let problem = format!(
                 "sandbox {name} was started with other policy options; give the same or none, or first run `sandpen stop {name}`"
             );
             return Err(Error::new(ErrorKind::Policy, problem));
-        } else if settings_of(Policy::load(&warden.terms.machine, &warden.terms.request)?) != self.settings {
-            return Ok(Err("has a policy that has been changed"));
         }
+        let fit = match self.terms.fit(warden, run.env.into_iter().collect())? {
+            Ok(fit) => fit,
+            Err(why) => return Ok(Err(why)),
+        };
+        lock(&self.notices).extend(fit.notices);
         let (Some(program), Ok([input, output, errors])) = (run.argv.first(), <[OwnedFd; 3]>::try_from(streams)) else {
             return Err(Error::new(ErrorKind::Io, "the command came without its streams"));
         };
         let mut command = self.sandbox.command(program);
         let (asking, telling) = (line.clone(), line.clone());
-        command.launch.env = self.environments.of(warden, run.env)?;
+        command.launch.env = fit.env;
         let on_stop = Arc::new(move |signal| telling.offer(&Reply::Stopped(signal)));
         command.launch.joined = Some(Joined { umask: run.umask, has_terminal: run.has_terminal, on_stop });
         command.args(&run.argv[1..]).current_dir(run.cwd).stdin(input).stdout(output).stderr(errors);
@@ -254,7 +254,7 @@ impl Keeper {
         let (control, orders, (running, has_ended)) = (child.control(), line.clone(), mpsc::channel::<()>());
         let steer = move || {
             while let Some((Ask::Signal { signal, group }, _)) = orders.receive() {
-                if group { control.signal_group(signal) } else { control.signal(signal) }
+                control.pass_on(signal, group);
             }
             (has_ended.try_recv() == Err(mpsc::TryRecvError::Empty)).then(|| control.kill())
         };
@@ -262,7 +262,16 @@ impl Keeper {
             thread::Builder::new().spawn(steer).inspect_err(|_| child.kill()).map_err(Error::io("start a thread"));
         let outcome = steered.and_then(|_| child.wait());
         drop(running);
-        outcome
-            .map_or_else(|error| Reply::Failed(error.kind(), error.to_string()), |it| Reply::Ended(Box::new(it.into())))
+        match outcome {
+            Ok(outcome) => {
+                let fix = super::grantable(self.sandbox.plan(), &outcome.denials, &outcome.hints);
+                Reply::Ended(Box::new(outcome.into()), fix)
+            }
+            Err(error) if error.kind() == ErrorKind::Ended => {
+                let why = "it was stopped, has died, or was replaced for another command's sake";
+                Reply::Failed(error.kind(), format!("sandbox {} has ended: {why}", self.reachable.name))
+            }
+            Err(error) => Reply::Failed(error.kind(), error.to_string()),
+        }
     }
 }

@@ -119,7 +119,8 @@ pub enum Reply {
     Denied(Denial),
     Hinted(Hint),
     Stopped(i32),
-    Ended(Box<Ended>),
+    /// With a fix among its denials and hints that `allow` would take.
+    Ended(Box<Ended>, Option<Vec<String>>),
 }
 
 #[derive(Serialize, Deserialize)]

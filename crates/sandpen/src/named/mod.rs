@@ -5,7 +5,7 @@
 
 mod address;
 mod attend;
-mod environment;
+mod freshness;
 mod join;
 mod keeper;
 mod messages;
@@ -14,14 +14,14 @@ mod unnamed;
 
 use std::path::PathBuf;
 
-use sandpen_policy::{Machine, Request};
+use sandpen_policy::{Machine, Plan, Request};
 
 use self::address::{Address, Folder};
 pub use self::join::{Joined, Joining, Start, Told};
 pub use self::keeper::keep;
 pub use self::messages::{Allow, Listed};
 use self::messages::{Ask, Reply};
-use crate::{Error, ErrorKind};
+use crate::{Denial, Error, ErrorKind, Grant, Hint};
 
 /// The running sandboxes of this user, the oldest first. One that has no name is listed under a number.
 pub fn list() -> Result<Vec<Listed>, Error> {
@@ -35,6 +35,20 @@ fn reachable() -> Result<Vec<(Address, Listed)>, Error> {
     std::thread::sleep(2 * unnamed::LISTED_AFTER);
     let addresses = Folder::open(&Machine::current()?).into_iter().flat_map(|folder| folder.addresses());
     Ok(addresses.filter_map(|address| Some((address.clone(), address.describe()?))).collect())
+}
+
+/// The first fix among these that matters, and that [`Running::allow`] would take for a sandbox with this plan.
+pub fn grantable(plan: &Plan, denials: &[Denial], hints: &[Hint]) -> Option<Vec<String>> {
+    let takes_paths = plan.lasts && crate::backend::check_takes_paths(plan).is_ok();
+    let is_taken = |fix: &&Vec<String>| match &fix[..] {
+        [flag, _] if flag == "--publish" => true,
+        [flag, _] if flag == "--allow-host" || flag == "--resolve" => plan.lasts || !plan.egress.hosts.is_empty(),
+        [flag, path] if flag == "--read" => takes_paths && plan.vet(&Grant::Read(path.into())).is_ok(),
+        [flag, path] if flag == "--write" => takes_paths && plan.vet(&Grant::Write(path.into())).is_ok(),
+        _ => false,
+    };
+    let fixes = denials.iter().filter(|denial| !denial.harmless).map(|denial| &denial.fix);
+    fixes.chain(hints.iter().map(|hint| &hint.fix)).flatten().find(is_taken).cloned()
 }
 
 /// A running sandbox, as seen from outside.
@@ -62,6 +76,14 @@ impl Running {
             [] => "`sandpen ps` lists those that run".into(),
         };
         Err(Error::new(ErrorKind::Ended, format!("no sandbox {name} runs in {}; {hint}", workspace.display())))
+    }
+
+    /// Drops the options of a sandbox that has died, which the next command of that name would get. False if there were none.
+    pub fn forget(name: &str, workspace: Option<PathBuf>) -> Result<bool, Error> {
+        let machine = Machine::current()?;
+        let workspace = sandpen_policy::workspace(&machine, &Request { workspace, ..Request::default() })?;
+        Ok(Folder::open(&machine)
+            .is_ok_and(|folder| std::fs::remove_file(folder.address(&workspace, name).record()).is_ok()))
     }
 
     /// Ends it and all that it started, and returns once they are gone.

@@ -236,6 +236,7 @@ impl Broker<'_> {
             self.may_read(caller, path, true)?;
             if open.changes() && held.path.is_some() {
                 self.history.spare_kept(held)?;
+                #[expect(clippy::redundant_closure, reason = "the variant alone has only one lifetime")]
                 self.history.before(caller, path, |it| Act::Write(it))?;
             }
         }

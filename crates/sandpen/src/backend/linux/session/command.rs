@@ -66,6 +66,10 @@ impl Process for Command {
         self.remote.signal(signal, false);
     }
 
+    fn condemn(&self) {
+        let _ = self.remote.shared.order(&Order::Condemn { id: self.remote.id }, &[]);
+    }
+
     fn signal_group(&self, signal: i32) {
         self.remote.signal(signal, true);
     }
