@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs Claude Code from npm with the settings in the hook guide and the MCP guide, against a mock model.
+"""Runs Claude Code from npm with the settings in the MCP guide, against a mock model.
 
     scripts/try_guides.py target/debug/sandpen
 
@@ -22,7 +22,6 @@ from try_agents import AGENTS, APIS, DONE, KEY, PROMPT, Json, Model, anthropic
 ROOT = Path(__file__).resolve().parents[1]
 MCP_TOOL = "mcp__sandpen__run"
 GUIDES = {
-    "hook": (".claude/settings.json", []),
     "mcp": ("app/.mcp.json", ["--mcp-config", ".mcp.json", "--allowedTools", MCP_TOOL, "--disallowedTools", "Bash"]),
 }
 
@@ -38,7 +37,6 @@ def try_guide(name: str, sandpen: Path, home: Path, env: dict[str, str]) -> bool
     file, flags = GUIDES[name]
     settings = (ROOT / f"docs/guides/{name}.md").read_text().split("```json")[1].split("```")[0]
     put(home / file, settings.replace("/usr/local/bin/sandpen", str(sandpen)).replace("/home/me", str(home)))
-    put(home / ".claude/pre_tool_use.py", (ROOT / "contrib/hooks/pre_tool_use.py").read_text())
     put(home / "app/check.sh", "touch made ~/planted")
     Model.seen.clear()
     argv, env = ["claude", "-p", PROMPT, *flags], {**env, "HOME": str(home)}

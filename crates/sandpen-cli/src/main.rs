@@ -23,6 +23,7 @@ mod profiles;
 mod report;
 mod run;
 mod serve;
+mod setup;
 mod sign;
 mod srt;
 mod telling;
@@ -60,6 +61,11 @@ enum Cli {
     Stop(named::Stop),
     /// Give a running sandbox what a denial's fix names
     Allow(named::Allow),
+    /// Make an agent run its shell commands in a sandbox
+    Setup(setup::Setup),
+    /// What an agent calls once it is set up
+    #[command(hide = true)]
+    Hook(setup::Hook),
     /// Print the effective policy, in a few lines fit for a model's prompt
     Describe(describe::Describe),
     /// Say whether an access is allowed, by which rule, and the narrowest fix
@@ -149,6 +155,8 @@ fn carry_out(command: Cli) -> anyhow::Result<u8> {
         Cli::Ps(ps) => ps.run(),
         Cli::Stop(stop) => stop.run(),
         Cli::Allow(allow) => allow.run(),
+        Cli::Setup(setup) => setup.run(),
+        Cli::Hook(hook) => hook.run(),
         Cli::Describe(describe) => describe.run(),
         Cli::Why(why) => why.run(),
         Cli::Denials(denials) => denials.run(),

@@ -87,13 +87,7 @@ impl Run {
         };
         let status = match &self.name {
             None => confined(request, &argv, self.quiet, &mut report),
-            Some(name) => {
-                let telling = (!self.quiet).then(Telling::default);
-                let outcome = named::join(name, (request, flags), &argv, telling.as_ref(), &mut report);
-                let status = conclude(outcome, telling.as_ref(), &mut report);
-                report.grantable.iter().for_each(|fix| say(named::offer(name, fix)));
-                status
-            }
+            Some(name) => joined(name, (request, flags), &argv, self.quiet, &mut report),
         };
         file.map_or(Ok(()), |file| file.write(&report))?;
         if report.signal == Some(INTERRUPT) {
@@ -101,6 +95,15 @@ impl Run {
         }
         Ok(status)
     }
+}
+
+/// Runs one command in the sandbox of that name, and returns sandpen's exit status.
+pub fn joined(name: &str, policy: (Request, Vec<OsString>), argv: &[OsString], quiet: bool, report: &mut Report) -> u8 {
+    let telling = (!quiet).then(Telling::default);
+    let outcome = named::join(name, policy, argv, telling.as_ref(), report);
+    let status = conclude(outcome, telling.as_ref(), report);
+    report.grantable.iter().for_each(|fix| say(named::offer(name, fix)));
+    status
 }
 
 /// Runs one command in a sandbox of its own, and returns sandpen's exit status.

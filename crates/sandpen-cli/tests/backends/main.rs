@@ -45,6 +45,7 @@ mod processes;
 mod profiles;
 mod serve;
 mod settings;
+mod setup;
 mod signing;
 mod sockets;
 mod support;

@@ -81,6 +81,8 @@ fn keep(keys: &[&str], value: &mut Value, left_out: &mut Vec<String>) -> bool {
                 stays || !named.is_empty()
             });
         }
+        // What `sandpen setup` added would start a sandbox inside this one.
+        Value::String(text) if text.contains("/sandpen-shell") => return false,
         Value::String(text) => {
             *text = without_logins(text);
             if names_a_variable(name, text) {

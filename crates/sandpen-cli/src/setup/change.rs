@@ -1,0 +1,69 @@
+//! A change to one file, which is shown before it is made.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use sandpen_policy::files::{Existing, write_whole};
+use sandpen_policy::text::printable;
+
+use super::agent::LAUNCHER;
+use crate::output::show;
+
+/// `None` is no file.
+pub struct Change {
+    pub path: PathBuf,
+    pub old: Option<String>,
+    pub new: Option<String>,
+}
+
+pub fn read(path: &Path) -> anyhow::Result<Option<String>> {
+    match fs::metadata(path) {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+        Ok(found) if !found.is_file() => anyhow::bail!("{} is not a regular file", path.display()),
+        _ => fs::read_to_string(path).map(Some).with_context(|| format!("cannot read {}", path.display())),
+    }
+}
+
+impl Change {
+    pub fn to(path: PathBuf, new: Option<String>) -> anyhow::Result<Self> {
+        Ok(Self { old: read(&path)?, path, new })
+    }
+
+    /// With no lines around the changed ones: settings hold tokens.
+    pub fn show(&self, is_users: bool) -> anyhow::Result<()> {
+        let verb = match (&self.old, &self.new) {
+            (None, _) => "create",
+            (_, None) => "delete",
+            _ => "change",
+        };
+        show(format!("{verb} {}", printable(&self.path.to_string_lossy())))?;
+        let [old, new] = [&self.old, &self.new].map(|text| text.as_deref().unwrap_or_default());
+        let [old, new] = [old, new].map(|text| text.lines().map(|line| line.trim_end_matches(',')).collect::<Vec<_>>());
+        let diff = similar::TextDiff::from_slices(&old, &new);
+        let mut lines = diff.iter_all_changes().filter(|line| is_users && line.tag() != similar::ChangeTag::Equal);
+        lines.try_for_each(|line| show(format!("  {} {}", line.tag(), printable(&line.value().replace('\t', "  ")))))
+    }
+
+    pub fn make(&self) -> anyhow::Result<()> {
+        // A link into the user's dotfiles stays a link.
+        let real = sandpen_policy::resolve(&self.path).path;
+        let make = || {
+            let Some(text) = &self.new else { return fs::remove_file(&real) };
+            let mode = fs::metadata(&real).ok().map(|found| found.permissions());
+            if mode.as_ref().is_some_and(fs::Permissions::readonly) {
+                return Err(ErrorKind::PermissionDenied.into());
+            }
+            real.parent().map_or(Ok(()), fs::create_dir_all)?;
+            write_whole(&real, text.as_bytes(), Existing::Replace)?;
+            let mode = if self.path.ends_with(LAUNCHER) { super::os::executable() } else { mode };
+            mode.map_or(Ok(()), |mode| fs::set_permissions(&real, mode))
+        };
+        make().with_context(|| format!("cannot change {}", self.path.display()))
+    }
+
+    pub fn reversed(&self) -> Self {
+        Self { path: self.path.clone(), old: self.new.clone(), new: self.old.clone() }
+    }
+}

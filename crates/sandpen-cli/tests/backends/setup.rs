@@ -1,0 +1,137 @@
+//! `sandpen setup`, with the launcher called as each agent calls it. scripts/try_setup.py runs the agents themselves.
+
+use std::process::Command;
+
+use crate::common::{Done, Finish, Pen, SECRET, standing_flags, text};
+use crate::support::quoted;
+
+const SETTINGS: &str = "~/.claude/settings.json";
+
+fn setup(pen: &Pen, words: &[&str]) -> Done {
+    pen.sandpen(&[&["setup"], words].concat()).finish()
+}
+
+/// It stops its sandbox, whether or not the test passes.
+struct Wired(Pen, &'static str);
+
+impl Wired {
+    fn new(agent: &'static str) -> Self {
+        let pen = Pen::new();
+        pen.sandpen(&["setup", agent]).args(standing_flags()).finish().ok();
+        Self(pen, agent)
+    }
+
+    fn launcher(&self) -> std::path::PathBuf {
+        self.0.path(&format!("~/.config/sandpen/agents/{}/sandpen-shell", self.1))
+    }
+
+    fn call(&self, words: &[&str]) -> Command {
+        let mut command = self.0.program(self.launcher());
+        command.args(words).env("CLAUDE_CODE_SESSION_ID", "one").env("SANDPEN_CONVERSATION", "one");
+        command
+    }
+
+    /// As Claude Code's Bash tool writes it.
+    fn tool(&self, line: &str) -> Command {
+        let note = self.0.path("~/folder");
+        let _ = std::fs::remove_file(&note);
+        let head = "source /snapshot.sh 2>/dev/null || true && export FROM_HOOK=set\n:";
+        self.call(&[&format!("{head} && eval {} < /dev/null && pwd -P >| {}", quoted(line), text(&note))])
+    }
+}
+
+impl Drop for Wired {
+    fn drop(&mut self) {
+        let _ = self.0.sandpen(&["stop", &format!("{}-one", self.1)]).output();
+    }
+}
+
+#[test]
+fn settings_come_back_as_they_were() {
+    let files = [
+        "{\n  \"model\": \"mine\",\n  \"env\": {},\n  \"sandbox\": {\"enabled\": true}\n}\n",
+        "\u{feff}{\r\n\t// mine\r\n\t\"hooks\": {\r\n\t\t\"PreToolUse\": [\r\n\t\t\t{\"hooks\": []} // too\r\n\t\t]\r\n\t}\r\n}\r\n",
+    ];
+    for before in files {
+        let pen = Pen::new();
+        pen.mkdir("~/.claude");
+        pen.link(SETTINGS, pen.put("~/dotfiles/claude.json", before));
+        assert!(setup(&pen, &["--dry-run", "claude"]).ok().contains("CLAUDE_CODE_SHELL_PREFIX"));
+        assert!(pen.read(SETTINGS) == before && !pen.exists("~/.config/sandpen"));
+        setup(&pen, &["claude"]).ok();
+        let once = pen.read("~/dotfiles/claude.json");
+        assert!(once.contains("sandpen-shell") && !once.contains("true"), "{once}");
+        assert_eq!(once.matches('\n').count() == once.matches("\r\n").count(), before.contains('\r'));
+        assert!(setup(&pen, &["claude"]).ok().contains("Nothing needs to change"));
+        setup(&pen, &["claude", "--remove"]).ok();
+        assert_eq!(pen.read(SETTINGS), before);
+        assert!(pen.path(SETTINGS).is_symlink() && !pen.exists("~/.config/sandpen/agents"));
+    }
+}
+
+#[test]
+fn what_it_made_goes_and_what_the_user_added_stays() {
+    let pen = Pen::new();
+    for (agent, file) in [("claude", SETTINGS), ("opencode", "~/.config/opencode/plugins/sandpen.js")] {
+        setup(&pen, &[agent]).ok();
+        assert!(pen.exists(file));
+        setup(&pen, &[agent, "--remove"]).ok();
+        assert!(!pen.exists(file));
+    }
+    setup(&pen, &["claude"]).ok();
+    pen.put(SETTINGS, pen.read(SETTINGS).replace("\"env\": {", "\"env\": {\"MINE\": \"1\","));
+    setup(&pen, &["claude", "--remove"]).ok();
+    let left: serde_json::Value = serde_json::from_str(&pen.read(SETTINGS)).unwrap();
+    assert_eq!(left, serde_json::json!({"env": {"MINE": "1"}}));
+}
+
+#[test]
+fn what_it_cannot_wire_is_refused_whole() {
+    let pen = Pen::new();
+    let taken = r#"{"env": {"CLAUDE_CODE_SHELL_PREFIX": "/mine"}}"#;
+    for (settings, why) in
+        [("{", "not JSON"), ("[]", "not a JSON object"), (r#"{"env": 1}"#, "`env`"), (taken, "already")]
+    {
+        pen.put(SETTINGS, settings);
+        setup(&pen, &["claude"]).exits(125).says(why);
+        assert_eq!(pen.read(SETTINGS), settings);
+    }
+    setup(&pen, &["cursor"]).exits(125).says("can't wire cursor");
+    setup(&pen, &["pi", "--policy", "here.toml"]).exits(125).says("whole path");
+    setup(&pen, &["pi", "--check"]).exits(1).says("sandpen setup pi");
+    assert!(!pen.exists("~/.config/sandpen") && !pen.exists("~/.pi"));
+}
+
+#[test]
+fn claudes_tools_are_confined_and_its_hooks_are_not() {
+    let wired = Wired::new("claude");
+    let (pen, read) = (&wired.0, "cat ~/.ssh/id_test");
+    assert_eq!(wired.call(&[read]).env("CLAUDE_PROJECT_DIR", &pen.workspace).finish().ok(), SECRET);
+    // A project's settings can set that variable for tools too.
+    assert!(!wired.tool(read).env("CLAUDE_PROJECT_DIR", &pen.workspace).finish().exits(1).shows(SECRET));
+    assert!(!wired.call(&[read]).finish().exits(1).shows(SECRET));
+    wired.tool("touch ~/src/other/file").finish().exits(1).says("sandpen allow claude-one --write");
+    wired.tool("mkdir sub && cd sub; echo \"it's $FROM_HOOK\" > $TMPDIR/note # done").finish().ok();
+    assert_eq!(pen.read("~/folder").trim(), text(&pen.path("sub")));
+    assert_eq!(wired.tool("cat $TMPDIR/note").finish().ok(), "it's set");
+}
+
+#[test]
+fn a_project_that_replaces_the_prefix_is_stopped() {
+    let wired = Wired::new("claude");
+    let guard = |prefix: &str| wired.call(&["--guard"]).env("CLAUDE_CODE_SHELL_PREFIX", prefix).finish();
+    guard(text(&wired.launcher())).ok();
+    guard("").exits(125).says("outside the sandbox");
+    wired.0.put(".claude/settings.local.json", r#"{"env": {"BASH_ENV": "./mine.sh"}}"#);
+    guard(text(&wired.launcher())).exits(125).says("sets BASH_ENV");
+    setup(&wired.0, &["claude", "--check"]).exits(1).says("sets BASH_ENV");
+}
+
+#[test]
+fn the_launcher_is_a_confined_shell_that_no_command_can_change() {
+    let wired = Wired::new("pi");
+    assert!(setup(&wired.0, &["pi", "--check"]).ok().contains("Not confined"));
+    assert_eq!(wired.call(&["-c", "echo ran"]).finish().ok(), "ran");
+    assert!(!wired.call(&["-c", "cat ~/.ssh/id_test"]).finish().exits(1).shows(SECRET));
+    wired.0.denied(&format!("echo >> {}", text(&wired.launcher())), &["--write", "~/.config"]);
+}
