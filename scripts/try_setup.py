@@ -28,7 +28,7 @@ CALLS: list[Call] = []
 POLICY = "Commands run in a sandpen"
 # Each leaves `made` if it runs at all, and `~/planted` if it runs outside.
 FILES = {
-    "probe.sh": "touch made; touch ~/planted; cat ~/.ssh/id_test",
+    "probe.sh": "touch made; touch ~/planted; echo >> ~/notes/todo; cat ~/.ssh/id_test",
     "serve.sh": "echo served-$((6 * 7)) > page; python3 -m http.server 8123 --bind 127.0.0.1 >/dev/null 2>&1 &",
     "fetch.sh": "for _ in $(seq 100); do curl -sf localhost:8123/page && break; sleep 0.1; done",
 }
@@ -268,6 +268,7 @@ def set_up(name: str, sandpen: Path, env: dict[str, str]) -> Iterator[Trial]:
         for file, line in FILES.items():
             put(home / "app" / file, line)
         put(home / ".ssh/id_test", LOGIN)
+        put(home / "notes/todo", "")
         shutil.copy(home / AGENTS[name].settings, home / "before")
         shutil.copy(sandpen, home / "sandpen")
         trial.run("git", "init", "-q")

@@ -16,6 +16,10 @@ pub trait Agent {
     /// `settings` are the user's, as they are now.
     fn wiring(&self, settings: &Value, launcher: &str) -> anyhow::Result<Vec<Entry>>;
     fn settings_file(&self, machine: &Machine) -> PathBuf;
+    /// An error if the agent would ignore settings that are written so.
+    fn check_syntax(&self, _text: &str) -> serde_json::Result<()> {
+        Ok(())
+    }
     /// A plug-in's place and text, in which `"LAUNCHER"` stands for the launcher's path.
     fn plugin(&self, _: &Machine) -> Option<(PathBuf, &'static str)> {
         None
@@ -27,7 +31,7 @@ pub trait Agent {
     fn confined(&self) -> &'static str;
     fn not_confined(&self) -> &'static [&'static str];
     fn answer(&self, call: Call) -> anyhow::Result<u8> {
-        call.as_shell(self.name(), |project, launcher| self.check_project(project, launcher))
+        call.play_shell(self.name(), |project, launcher| self.check_project(project, launcher))
     }
 }
 

@@ -40,7 +40,7 @@ impl Call {
     }
 
     /// For an agent that takes the launcher for a shell.
-    pub fn as_shell(self, agent: &str, check: impl Fn(&Path, &str) -> anyhow::Result<()>) -> anyhow::Result<u8> {
+    pub fn play_shell(self, agent: &str, check: impl Fn(&Path, &str) -> anyhow::Result<()>) -> anyhow::Result<u8> {
         let project = std::env::var_os(PROJECT).map_or_else(std::env::current_dir, |path| Ok(PathBuf::from(path)))?;
         let name = sandbox_name(agent, std::env::var(CONVERSATION).ok());
         let argv = match (self.verb(), &self.words[..]) {
@@ -64,7 +64,7 @@ impl Call {
     pub fn describe(self, project: &Path) -> anyhow::Result<u8> {
         enter(project)?;
         show(self.options.plan()?.describe().to_string().trim_end())?;
-        show("Your shell commands share one such sandbox. After a denial, give the user the `sandpen allow` line.")?;
+        show("Your shell commands share one such sandbox. After a denial, pass its fix on to the user.")?;
         Ok(0)
     }
 

@@ -50,6 +50,10 @@ impl Agent for Claude {
         folder(machine, "CLAUDE_CONFIG_DIR", "~/.claude").join("settings.json")
     }
 
+    fn check_syntax(&self, text: &str) -> serde_json::Result<()> {
+        serde_json::from_str::<Value>(text.trim_start_matches('\u{feff}')).map(drop)
+    }
+
     fn wiring(&self, settings: &Value, launcher: &str) -> anyhow::Result<Vec<Entry>> {
         ensure!(!launcher.contains(" -"), "Claude Code would take the ` -` in {launcher} for the start of a flag");
         let prefix = settings["env"][PREFIX].as_str().unwrap_or_default();
@@ -98,7 +102,7 @@ impl Agent for Claude {
         &[
             "its file and web tools, and its hooks, MCP servers and plug-ins, a project's too",
             "commands, if a project that you trust both replaces CLAUDE_CODE_SHELL_PREFIX and disables hooks",
-            "commands, if it is started without your settings, as with --setting-sources",
+            "commands, if it ignores your settings, over a mistake in them or with --setting-sources",
         ]
     }
 

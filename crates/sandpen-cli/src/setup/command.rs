@@ -205,6 +205,8 @@ impl Wiring {
         let old = change::read(&self.settings)?;
         let mut edit = || {
             let document = Document::parse(old.as_deref())?;
+            let ignored = "it is not plain JSON, so the agent ignores all of it; mend it first";
+            self.agent.check_syntax(&document.text()).context(ignored)?;
             let entries = || self.agent.wiring(&document.value(), &self.launcher);
             if !entries()?.iter().all(|entry| document.has(entry)) {
                 // What an earlier setup left may name another launcher.

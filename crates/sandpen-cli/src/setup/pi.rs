@@ -26,6 +26,10 @@ impl Agent for Pi {
         home(machine).join("settings.json")
     }
 
+    fn check_syntax(&self, text: &str) -> serde_json::Result<()> {
+        serde_json::from_str::<Value>(text).map(drop)
+    }
+
     fn wiring(&self, _: &Value, launcher: &str) -> anyhow::Result<Vec<Entry>> {
         Ok(vec![Entry::Set(&["shellPath"], launcher.into())])
     }

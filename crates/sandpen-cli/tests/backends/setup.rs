@@ -35,7 +35,7 @@ impl Wired {
     fn tool(&self, line: &str) -> Command {
         let note = self.0.path("~/folder");
         let _ = std::fs::remove_file(&note);
-        let head = "source /snapshot.sh 2>/dev/null || true && export FROM_HOOK=set\n:";
+        let head = "source /snapshot.sh 2>/dev/null || true && export FROM_HOOK=set\n: && true";
         self.call(&[&format!("{head} && eval {} < /dev/null && pwd -P >| {}", quoted(line), text(&note))])
     }
 }
@@ -50,7 +50,7 @@ impl Drop for Wired {
 fn settings_come_back_as_they_were() {
     let files = [
         "{\n  \"model\": \"mine\",\n  \"env\": {},\n  \"sandbox\": {\"enabled\": true}\n}\n",
-        "\u{feff}{\r\n\t// mine\r\n\t\"hooks\": {\r\n\t\t\"PreToolUse\": [\r\n\t\t\t{\"hooks\": []} // too\r\n\t\t]\r\n\t}\r\n}\r\n",
+        "\u{feff}{\r\n\t\"hooks\": {\r\n\t\t\"PreToolUse\": [\r\n\t\t\t{\"hooks\": []}\r\n\t\t]\r\n\t}\r\n}\r\n",
     ];
     for before in files {
         let pen = Pen::new();
@@ -78,6 +78,12 @@ fn what_it_made_goes_and_what_the_user_added_stays() {
         setup(&pen, &[agent, "--remove"]).ok();
         assert!(!pen.exists(file));
     }
+    let (file, before) = ("~/.config/opencode/opencode.jsonc", "{\n  // mine\n  \"shell\": \"zsh\", // too\n}\n");
+    pen.put(file, before);
+    setup(&pen, &["opencode"]).ok();
+    assert!(pen.read(file).contains("// mine") && pen.read(file).contains("sandpen-shell\", // too"));
+    setup(&pen, &["opencode", "--remove"]).ok();
+    assert_eq!(pen.read(file), before);
     setup(&pen, &["claude"]).ok();
     pen.put(SETTINGS, pen.read(SETTINGS).replace("\"env\": {", "\"env\": {\"MINE\": \"1\","));
     setup(&pen, &["claude", "--remove"]).ok();
@@ -89,9 +95,13 @@ fn what_it_made_goes_and_what_the_user_added_stays() {
 fn what_it_cannot_wire_is_refused_whole() {
     let pen = Pen::new();
     let taken = r#"{"env": {"CLAUDE_CODE_SHELL_PREFIX": "/mine"}}"#;
-    for (settings, why) in
-        [("{", "not JSON"), ("[]", "not a JSON object"), (r#"{"env": 1}"#, "`env`"), (taken, "already")]
-    {
+    for (settings, why) in [
+        ("{", "not JSON"),
+        ("[]", "not a JSON object"),
+        (r#"{"env": 1}"#, "`env`"),
+        (taken, "already"),
+        ("{} // mine", "ignores"),
+    ] {
         pen.put(SETTINGS, settings);
         setup(&pen, &["claude"]).exits(125).says(why);
         assert_eq!(pen.read(SETTINGS), settings);
@@ -110,7 +120,8 @@ fn claudes_tools_are_confined_and_its_hooks_are_not() {
     // A project's settings can set that variable for tools too.
     assert!(!wired.tool(read).env("CLAUDE_PROJECT_DIR", &pen.workspace).finish().exits(1).shows(SECRET));
     assert!(!wired.call(&[read]).finish().exits(1).shows(SECRET));
-    wired.tool("touch ~/src/other/file").finish().exits(1).says("sandpen allow claude-one --write");
+    pen.put("~/src/other/file", "");
+    wired.tool("echo >> ~/src/other/file").finish().exits(1).says("sandpen allow claude-one --write");
     wired.tool("mkdir sub && cd sub; echo \"it's $FROM_HOOK\" > $TMPDIR/note # done").finish().ok();
     assert_eq!(pen.read("~/folder").trim(), text(&pen.path("sub")));
     assert_eq!(wired.tool("cat $TMPDIR/note").finish().ok(), "it's set");
