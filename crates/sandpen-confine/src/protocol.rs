@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
+use rustix::io::Errno;
 use sandpen_policy::{Backend, FileDenial, Frozen, Sign};
 use serde::{Deserialize, Serialize};
 
@@ -166,7 +167,8 @@ pub enum Event {
 pub enum Errand {
     /// With the file. The group is that of a second file, if there is one.
     SetGroup(u32),
-    /// With the file.
+    /// These three come with the file.
+    ReadGroup,
     ReadAcl(Acl),
     WriteAcl {
         acl: Acl,
@@ -180,6 +182,15 @@ pub enum Errand {
         name: String,
         reads: bool,
     },
+}
+
+impl Errand {
+    /// Waits for what it gives.
+    pub fn send(self, events: &Channel, fds: &[BorrowedFd]) -> Result<(Vec<u8>, Option<OwnedFd>), Errno> {
+        let answer = events.send(&Event::Errand(self), fds).and_then(|()| events.receive::<ErrandDone>());
+        let (done, mut fds) = answer.or(Err(Errno::IO))?;
+        Ok((done.map_err(Errno::from_raw_os_error)?, fds.pop()))
+    }
 }
 
 /// The bytes that were asked for, or an error's number.

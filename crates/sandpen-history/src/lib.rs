@@ -40,7 +40,7 @@ pub use answers::{Change, ChangeKind, Loss, Patch, Selection, Step, Undo, Undone
 pub use {
     commands::{Parting, is_agent, line_of, shell_line},
     past::Past,
-    record::{Act, Entry, Host, Recorder},
+    record::{Act, Entry, Host, Recorder, TrueIds},
     store::Store,
     undo::{Intent, Permit, Undoer},
 };

@@ -35,7 +35,7 @@ fn a_file_can_be_given_to_a_second_group_and_its_copy_keeps_that() {
 }
 
 #[test]
-fn a_copy_keeps_an_acl_that_names_another_group() {
+fn a_copy_and_an_undo_keep_an_acl_that_names_another_group() {
     let pen = Pen::new();
     let set = "import os, struct
 entries = [(1, 7, -1), (4, 5, -1), (8, 5, 4321), (16, 5, -1), (32, 0, -1)]
@@ -46,6 +46,9 @@ for path, kind in [('d', 'default'), ('d', 'access'), ('d/f', 'access')]: os.set
     pen.ok("cp -a d copy && cp -a d $TMPDIR", &[]);
     let get =
         python("import os; print([os.getxattr(path, name) for path in '.f' for name in sorted(os.listxattr(path))])");
+    assert_eq!(pen.host(&format!("cd copy; {get}")), pen.host(&format!("cd d; {get}")));
+    pen.ok("rm -r d", &[]);
+    pen.sandpen(&["undo"]).finish().ok();
     assert_eq!(pen.host(&format!("cd copy; {get}")), pen.host(&format!("cd d; {get}")));
 }
 

@@ -9,7 +9,7 @@ use sandpen_policy::{Access, Cause, FileDenial, Need, Sign};
 
 use super::Broker;
 use super::caller::Caller;
-use crate::protocol::{Errand, ErrandDone, Event};
+use crate::protocol::{Errand, Event};
 
 /// For real paths. Comparing them name by name would slow every change.
 fn lies_in(path: &OsStr, folder: &OsStr) -> bool {
@@ -40,12 +40,8 @@ impl Broker<'_> {
         let _ = self.handles.events.send(event, &[]);
     }
 
-    /// Has the launcher do something, and waits for what that gives.
     pub fn send_on(&self, errand: Errand, fds: &[BorrowedFd]) -> Result<(Vec<u8>, Option<OwnedFd>), Errno> {
-        let events = &self.handles.events;
-        let answer = events.send(&Event::Errand(errand), fds).and_then(|()| events.receive::<ErrandDone>());
-        let (done, mut fds) = answer.or(Err(Errno::IO))?;
-        Ok((done.map_err(Errno::from_raw_os_error)?, fds.pop()))
+        errand.send(&self.handles.events, fds)
     }
 
     pub fn note_change(&mut self, path: &Path) {

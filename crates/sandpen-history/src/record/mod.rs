@@ -35,7 +35,12 @@ pub struct Host {
     pub is_alone: fn(&File) -> bool,
     /// False where that can't be told.
     pub has_writers: fn(&File) -> bool,
+    /// For a recorder in a user namespace, which lacks most ids.
+    pub true_ids: Option<Arc<TrueIds>>,
 }
+
+/// Corrects the group and the attributes of a name in a folder to those that the host sees.
+pub type TrueIds = dyn Fn(BorrowedFd, &OsStr, &mut u32, &mut facts::Attributes) + Send + Sync;
 
 /// A real path, and its folder.
 #[derive(Clone, Copy)]
@@ -285,11 +290,12 @@ impl Recorder {
         Ok(())
     }
 
-    fn find(&mut self, folder: BorrowedFd, name: &OsStr, path: &Path, facts: Facts) -> io::Result<NodeIndex> {
-        let attributes = facts::attributes(folder, name).or_else(|errno| match errno {
+    fn find(&mut self, folder: BorrowedFd, name: &OsStr, path: &Path, mut facts: Facts) -> io::Result<NodeIndex> {
+        let mut attributes = facts::attributes(folder, name).or_else(|errno| match errno {
             Errno::ACCESS => Ok(Vec::new()),
             _ => Err(errno),
         })?;
+        self.host.true_ids.iter().for_each(|correct| correct(folder, name, &mut facts.owner.1, &mut attributes));
         self.note(Record::Found(path.into(), State { attributes, ..State::read(folder, name, path, facts)? }.into()));
         let node = self.tree.find(path).ok_or(io::ErrorKind::NotFound)?;
         self.ids.insert(node, facts.id);

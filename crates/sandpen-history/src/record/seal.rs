@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::os::fd::AsFd;
 use std::path::Path;
 
 use super::{Begun, Host, Recorder};
@@ -163,15 +164,21 @@ impl Recorder {
 
     fn is_altered(&self, folders: &mut Folders, node: NodeIndex, path: &Path, old: &Original, now: &State) -> bool {
         let (old, now) = (&old.state, &now.facts);
-        let mut attributes = || {
+        let mut ids_and_attributes = || {
             let (folder, name) = split(path)?;
-            facts::attributes(folders.open(folder)?, name)
+            let (folder, mut group) = (folders.open(folder)?, now.owner.1);
+            let mut found = facts::attributes(&folder, name)?;
+            self.host.true_ids.iter().for_each(|correct| correct(folder.as_fd(), name, &mut group, &mut found));
+            rustix::io::Result::Ok((group, found))
         };
         // Otherwise a folder's time only tells of what came and went in it.
         let has_own_time = !self.tree.nodes[node].has_held_any;
-        (old.facts.mode, old.facts.owner) != (now.mode, now.owner)
+        (old.facts.mode, old.facts.owner.0) != (now.mode, now.owner.0)
             || has_own_time && old.facts.modified != now.modified
-            || old.facts.changed != now.changed && attributes().is_ok_and(|found| found != old.attributes)
+            || (old.facts.changed, old.facts.owner) != (now.changed, now.owner)
+                && ids_and_attributes().map_or(old.facts.owner != now.owner, |(group, found)| {
+                    group != old.facts.owner.1 || found != old.attributes
+                })
     }
 
     /// Returns the names of the copies that nothing needs.

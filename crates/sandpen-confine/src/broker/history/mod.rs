@@ -1,5 +1,6 @@
 //! Every change to the host's files goes through here, into the step that it belongs to.
 
+mod ids;
 mod owners;
 mod steps;
 
@@ -40,7 +41,8 @@ impl<'a> History<'a> {
         let (plan, events) = (&*setup.plan, &handles.events);
         let steps = handles.history.as_ref().map(|[store, root]| {
             let root = rustix::io::fcntl_dupfd_cloexec(root, 0)?.into();
-            let host = Host { root, is_alone: sys::is_alone, has_writers: sys::has_writers };
+            let true_ids = setup.mediation.own_ids_only.then(|| ids::from_launcher(events)).transpose()?;
+            let host = Host { root, is_alone: sys::is_alone, has_writers: sys::has_writers, true_ids };
             Ok(Steps::new(Store::new(by_fd(store).into(), &plan.workspace, plan.history), host, events, spawner).into())
         });
         let began = SystemTime::now() - Duration::from_secs(2);

@@ -28,6 +28,7 @@ fn run(errand: Errand, fds: &[OwnedFd], opened: &mut Option<OwnedFd>) -> Result<
         }
         (Errand::SetGroup(group), [file]) => set_group(file, group)?,
         (Errand::SetGroup(_), [file, model]) => set_group(file, rustix::fs::fstat(model)?.st_gid)?,
+        (Errand::ReadGroup, [file]) => bytes.extend(rustix::fs::fstat(file)?.st_gid.to_ne_bytes()),
         (Errand::ReadAcl(acl), [file]) => {
             bytes.resize(LONGEST_ATTRIBUTE, 0);
             let length = rustix::fs::getxattr(by_fd(file), acl.name(), &mut bytes[..])?;

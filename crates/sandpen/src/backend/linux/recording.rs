@@ -16,7 +16,7 @@ fn open_folder(path: &Path) -> io::Result<OwnedFd> {
 
 pub fn host() -> io::Result<Host> {
     use sandpen_confine::sys::{has_writers, is_alone};
-    Ok(Host { root: open_folder("/".as_ref())?.into(), is_alone, has_writers })
+    Ok(Host { root: open_folder("/".as_ref())?.into(), is_alone, has_writers, true_ids: None })
 }
 
 /// The store's folder, which is made if need be. `None` where the home is missing or can't be written, on purpose.
