@@ -7,7 +7,7 @@ prepare() {
   echo '{"name": "app"}' >package.json
   echo '<button onclick="this.textContent = 6 * 7">ask</button>' >index.html
   put playwright.config.js <<'END'
-module.exports = { timeout: 0, webServer: { command: "node server.js", port: 8123 } };
+module.exports = { timeout: 120000, webServer: { command: "node server.js", port: 8123 } };
 END
   put server.js <<'END'
 const page = require("fs").readFileSync("index.html");

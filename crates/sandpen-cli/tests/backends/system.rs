@@ -134,6 +134,6 @@ fn more_paths_can_be_hidden_than_a_process_has_descriptors() {
 #[test]
 fn browsers_are_told_to_do_without_their_own_sandbox_unless_the_user_says_otherwise() {
     let line = "echo $CHROME_EXTRA_FLAGS; mkdir $CHROME_CONFIG_HOME $MOZ_APP_DATA";
-    assert_eq!(Pen::new().ok(line, &[]), "--no-sandbox");
+    assert_eq!(Pen::new().ok(line, &[]), "--no-sandbox --no-zygote");
     assert_eq!(Pen::new().ok(line, &["--env", "CHROME_EXTRA_FLAGS=--mine"]), "--mine");
 }
