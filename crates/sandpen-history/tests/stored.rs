@@ -18,7 +18,8 @@ fn a_store_of_version_1_opens_whole() {
     let store = Store::new(root.path().into(), workspace, limits);
     assert_eq!(store.checkpoints().unwrap()["start"], 0);
     let top = std::fs::File::open("/").unwrap();
-    let host = Host { root: std::sync::Arc::new(top.into()), is_alone: |_| false, has_writers: |_| false };
+    let host =
+        Host { root: std::sync::Arc::new(top.into()), is_alone: |_| false, has_writers: |_| false, true_ids: None };
     let mut past = Past::read(store, host, None).unwrap();
     let steps = past.steps();
     assert_eq!((&*steps[0].command, steps[1].undone, steps[1].complete), ("sandpen undo 1", true, true));
