@@ -16,7 +16,7 @@ pub fn page(mut command: clap::Command) -> anyhow::Result<String> {
     whole.render_title(&mut page)?;
     whole.render_name_section(&mut page)?;
     whole.render_synopsis_section(&mut page)?;
-    for part in command.get_subcommands().filter(|part| part.get_name() != "help") {
+    for part in command.get_subcommands().filter(|part| part.get_name() != "help" && !part.is_hide_set()) {
         // Those that take the policy's flags would each repeat them.
         let shown = part.clone().mut_args(|flag| {
             let repeated = part.get_name() != "run" && flag.get_help_heading().is_some();

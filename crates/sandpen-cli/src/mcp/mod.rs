@@ -35,19 +35,23 @@ pub struct Mcp {
 
 impl Mcp {
     pub fn run(self) -> anyhow::Result<u8> {
-        let sandbox = Arc::new(Current::start(self.options.request())?);
-        let server = Server { sandbox: sandbox.clone(), parked: Mutex::default(), rounds: 0.into() };
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let served = runtime.block_on(async {
-            match server.serve(rmcp::transport::stdio()).await {
-                Err(ServerInitializeError::ConnectionClosed(_)) => Ok(0),
-                started => Ok(started.context("cannot start the MCP session")?.waiting().await.map(|_| 0)?),
-            }
-        });
-        sandbox.end();
-        runtime.shutdown_background();
-        served
+        serve(self.options.request())
     }
+}
+
+pub fn serve(request: sandpen_policy::Request) -> anyhow::Result<u8> {
+    let sandbox = Arc::new(Current::start(request)?);
+    let server = Server { sandbox: sandbox.clone(), parked: Mutex::default(), rounds: 0.into() };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let served = runtime.block_on(async {
+        match server.serve(rmcp::transport::stdio()).await {
+            Err(ServerInitializeError::ConnectionClosed(_)) => Ok(0),
+            started => Ok(started.context("cannot start the MCP session")?.waiting().await.map(|_| 0)?),
+        }
+    });
+    sandbox.end();
+    runtime.shutdown_background();
+    served
 }
 
 struct Server {

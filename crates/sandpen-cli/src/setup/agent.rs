@@ -6,6 +6,7 @@ use sandpen_policy::Machine;
 use serde_json::Value;
 
 use super::call::Call;
+use super::document::{Parse, names_launcher};
 
 /// A profile leaves out each setting that has this name in it.
 pub const LAUNCHER: &str = "sandpen-shell";
@@ -16,6 +17,9 @@ pub trait Agent {
     /// `settings` are the user's, as they are now.
     fn wiring(&self, settings: &Value, launcher: &str) -> anyhow::Result<Vec<Entry>>;
     fn settings_file(&self, machine: &Machine) -> PathBuf;
+    fn format(&self) -> Parse {
+        super::json::parse
+    }
     /// An error if the agent would ignore settings that are written so.
     fn check_syntax(&self, _text: &str) -> serde_json::Result<()> {
         Ok(())
@@ -28,9 +32,21 @@ pub trait Agent {
     fn check_project(&self, _project: &Path, _launcher: &str) -> anyhow::Result<()> {
         Ok(())
     }
+    /// For an agent that gets the MCP server, and so no longer applies its own rules for commands.
+    fn rules(&self, _: &Machine) -> anyhow::Result<Option<Rules>> {
+        Ok(None)
+    }
     fn confined(&self) -> &'static str;
     fn not_confined(&self) -> &'static [&'static str];
     fn answer(&self, call: Call) -> anyhow::Result<u8> {
+        if call.verb() == "--mcp" {
+            let machine = Machine::current()?;
+            self.check_project(&machine.cwd, &call.launcher)?;
+            let (rules, mut request) = (self.rules(&machine)?.unwrap_or_default(), call.options.request());
+            request.flags.gate.deny.extend(rules.deny);
+            request.flags.gate.ask.extend(rules.ask);
+            return crate::mcp::serve(request);
+        }
         call.play_shell(self.name(), |project, launcher| self.check_project(project, launcher))
     }
 }
@@ -40,6 +56,19 @@ pub enum Entry {
     Set(&'static [&'static str], Value),
     /// One item of a list.
     Add(&'static [&'static str], Value),
+}
+
+/// In the gate's syntax.
+#[derive(Default)]
+pub struct Rules {
+    pub deny: Vec<String>,
+    pub ask: Vec<String>,
+}
+
+pub fn ensure_no_server(servers: &Value) -> anyhow::Result<()> {
+    let is_free = servers.get("sandpen").is_none_or(names_launcher);
+    anyhow::ensure!(is_free, "it has an MCP server named sandpen; take that out, and give its policy flags to `setup`");
+    Ok(())
 }
 
 /// The folder that a variable names, or else the usual one.

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::agent::{Agent, Entry, LAUNCHER, folder};
 use super::call::{Call, sandbox_name};
-use super::{json, os};
+use super::{document, json, os};
 
 const PREFIX: &str = "CLAUDE_CODE_SHELL_PREFIX";
 /// Each line of a tool ends so, and then names the file from which Claude Code learns the next command's folder.
@@ -84,7 +84,7 @@ impl Agent for Claude {
         let users = self.settings_file(&Machine::current()?);
         for file in ["settings.json", "settings.local.json"].map(|name| project.join(".claude").join(name)) {
             // What can't be read here is no setting to Claude Code either.
-            let settings = json::read(&file).ok().filter(|_| file != users).unwrap_or_default();
+            let settings = document::read(&file, json::parse).ok().filter(|_| file != users).unwrap_or_default();
             for (name, value) in settings["env"].as_object().into_iter().flatten() {
                 if (STEERING.contains(&&**name) || name.starts_with("SANDPEN")) && value != launcher {
                     bail!("{} sets {name}, which could take commands out of the sandbox; remove it", file.display());

@@ -10,16 +10,16 @@ use sandpen_policy::text::{printable, shell_words};
 use super::agent::{Agent, LAUNCHER};
 use super::call::Call;
 use super::change::{self, Change};
-use super::json::{Document, Earlier};
-use super::{claude, opencode, pi, trial};
+use super::document::{Document, Earlier};
+use super::{claude, codex, gemini, opencode, pi, trial};
 use crate::options::Options;
 use crate::output::{say, show};
 
-const AGENTS: [&dyn Agent; 3] = [&claude::Claude, &opencode::OpenCode, &pi::Pi];
+const AGENTS: [&dyn Agent; 5] = [&claude::Claude, &codex::Codex, &gemini::Gemini, &opencode::OpenCode, &pi::Pi];
 
 #[derive(clap::Args)]
 pub struct Setup {
-    /// claude, opencode or pi
+    /// claude, codex, gemini, opencode or pi
     agent: String,
     /// Try the wiring, and say what is and isn't confined; exit 1 if it doesn't hold
     #[arg(long, conflicts_with_all = ["remove", "dry_run"])]
@@ -49,7 +49,7 @@ fn find(name: &str) -> anyhow::Result<&'static dyn Agent> {
         return Ok(agent);
     }
     match name {
-        "codex" | "gemini" | "copilot" => {
+        "copilot" => {
             bail!("`setup` can't wire {name}; confine all of it with `sandpen run --profile {name} -- {name}`")
         }
         "cursor" => bail!("`setup` can't wire cursor; give it `sandpen mcp` as an MCP server"),
@@ -93,6 +93,7 @@ impl Setup {
             wiring.removal()?
         } else {
             check_options(self.options, &machine)?;
+            agent.rules(&machine)?;
             wiring.installation(&flags)?
         };
         changes.retain(|change| change.old != change.new);
@@ -204,15 +205,19 @@ impl Wiring {
     fn wired_settings(&self, earlier: &mut Earlier) -> anyhow::Result<Change> {
         let old = change::read(&self.settings)?;
         let mut edit = || {
-            let document = Document::parse(old.as_deref())?;
+            let mut document = self.agent.format()(old.as_deref())?;
             let ignored = "it is not plain JSON, so the agent ignores all of it; mend it first";
             self.agent.check_syntax(&document.text()).context(ignored)?;
-            let entries = || self.agent.wiring(&document.value(), &self.launcher);
-            if !entries()?.iter().all(|entry| document.has(entry)) {
+            let entries = |document: &dyn Document| self.agent.wiring(&document.value(), &self.launcher);
+            if !entries(&*document)?.iter().all(|entry| document.has(entry)) {
                 // What an earlier setup left may name another launcher.
                 document.restore(earlier);
                 earlier.had_no_file |= old.is_none();
-                entries()?.iter().try_for_each(|entry| document.put(entry, earlier))?;
+                for entry in entries(&*document)? {
+                    if !document.has(&entry) {
+                        document.put(&entry, earlier)?;
+                    }
+                }
             }
             anyhow::Ok(document.text())
         };
@@ -240,9 +245,10 @@ impl Wiring {
     fn removal(&self) -> anyhow::Result<Vec<Change>> {
         let (earlier, mut settings) = (self.earlier()?, Change::to(self.settings.clone(), None)?);
         if let Some(old) = &settings.old {
-            let document = Document::parse(Some(old)).with_context(|| self.settings.display().to_string())?;
+            let mut document = self.agent.format()(Some(old)).with_context(|| self.settings.display().to_string())?;
+            let before = document.value();
             document.restore(&earlier);
-            let new = if old.contains(LAUNCHER) { document.text() } else { old.clone() };
+            let new = if document.value() == before { old.clone() } else { document.text() };
             let is_bare = new.chars().all(|c| c.is_whitespace() || "{}".contains(c));
             settings.new = Some(new).filter(|_| !(earlier.had_no_file && is_bare));
         }
@@ -256,6 +262,6 @@ impl Wiring {
             ensure!(change.old == change.new, "{file} lacks the wiring; run `sandpen setup {name}`");
         }
         self.agent.check_project(&machine.cwd, &self.launcher)?;
-        trial::run(&self.launcher)
+        trial::run(&self.launcher, self.agent.rules(machine)?.is_some())
     }
 }

@@ -1,70 +1,43 @@
 //! Edits to JSON settings that keep the user's comments, order and line ends.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
-
 use anyhow::Context;
 use jsonc_parser::cst::{CstInputValue, CstNode, CstObject, CstObjectProp, CstRootNode};
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::agent::{Entry, LAUNCHER};
+use super::agent::Entry;
+use super::document::{self, BOM, Document, Earlier};
 
-const BOM: &str = "\u{feff}";
-
-/// What `--remove` must know of the file as it was. Keys are joined with `/`.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Earlier {
-    pub had_no_file: bool,
-    replaced: BTreeMap<String, Value>,
-    empty: BTreeSet<String>,
-}
-
-pub struct Document {
+struct Json {
     bom: &'static str,
     root: CstRootNode,
     top: CstObject,
 }
 
-/// A file that is missing has no settings.
-pub fn read(path: &Path) -> anyhow::Result<Value> {
-    let text = super::change::read(path)?;
-    Ok(Document::parse(text.as_deref()).with_context(|| path.display().to_string())?.value())
+pub fn parse(text: Option<&str>) -> anyhow::Result<Box<dyn Document>> {
+    let text = text.unwrap_or("{}\n");
+    let bom = if text.starts_with(BOM) { BOM } else { "" };
+    // An agent drops a whole file over such a slip, and would then run its commands outside.
+    let options = jsonc_parser::ParseOptions {
+        allow_loose_object_property_names: false,
+        allow_missing_commas: false,
+        allow_single_quoted_strings: false,
+        ..Default::default()
+    };
+    let root = CstRootNode::parse(&text[bom.len()..], &options).context("it is not JSON")?;
+    let top = root.object_value_or_create().context("it is not a JSON object")?;
+    Ok(Box::new(Json { bom, root, top }))
 }
 
-impl Document {
-    pub fn parse(text: Option<&str>) -> anyhow::Result<Self> {
-        let text = text.unwrap_or("{}\n");
-        let bom = if text.starts_with(BOM) { BOM } else { "" };
-        // An agent drops a whole file over such a slip, and would then run its commands outside.
-        let options = jsonc_parser::ParseOptions {
-            allow_loose_object_property_names: false,
-            allow_missing_commas: false,
-            allow_single_quoted_strings: false,
-            ..Default::default()
-        };
-        let root = CstRootNode::parse(&text[bom.len()..], &options).context("it is not JSON")?;
-        let top = root.object_value_or_create().context("it is not a JSON object")?;
-        Ok(Self { bom, root, top })
-    }
-
-    pub fn value(&self) -> Value {
+impl Document for Json {
+    fn value(&self) -> Value {
         value_of(&self.top).unwrap_or_default()
     }
 
-    pub fn text(&self) -> String {
+    fn text(&self) -> String {
         format!("{}{}", self.bom, self.root)
     }
 
-    pub fn has(&self, entry: &Entry) -> bool {
-        let (Entry::Set(keys, value) | Entry::Add(keys, value)) = entry;
-        let settings = self.value();
-        let found = keys.iter().fold(&settings, |within, key| &within[key]);
-        found == value || found.as_array().is_some_and(|items| items.contains(value))
-    }
-
-    pub fn put(&self, entry: &Entry, earlier: &mut Earlier) -> anyhow::Result<()> {
+    fn put(&mut self, entry: &Entry, earlier: &mut Earlier) -> anyhow::Result<()> {
         let (Entry::Set(keys, value) | Entry::Add(keys, value)) = entry;
         let mut object = self.top.clone();
         for (depth, key) in keys.iter().enumerate() {
@@ -79,6 +52,7 @@ impl Document {
             } else if let Entry::Add(..) = entry {
                 let list = object.array_value_or_create(key).with_context(|| format!("`{key}` is not a list"))?;
                 list.append(input(value));
+                earlier.added.extend((!document::names_launcher(value)).then(|| (place, value.clone())));
             } else if let Some((field, old)) = object.get(key).zip(old) {
                 earlier.replaced.insert(place, old);
                 field.set_value(input(value));
@@ -89,8 +63,7 @@ impl Document {
         Ok(())
     }
 
-    /// Takes out all that names a launcher, and puts back what was replaced.
-    pub fn restore(&self, earlier: &Earlier) {
+    fn restore(&mut self, earlier: &Earlier) {
         restore(&self.top, "", earlier);
     }
 }
@@ -108,7 +81,7 @@ fn is_empty(value: &Value) -> bool {
 }
 
 fn names_launcher(node: &CstNode) -> bool {
-    value_of(node).is_some_and(|value| value.to_string().contains(&format!("/{LAUNCHER}")))
+    value_of(node).is_some_and(|value| document::names_launcher(&value))
 }
 
 fn restore(object: &CstObject, above: &str, earlier: &Earlier) {
@@ -122,9 +95,18 @@ fn restore(object: &CstObject, above: &str, earlier: &Earlier) {
             field.set_value(input(old));
             continue;
         }
+        if value_of(&node).is_some_and(|server| document::names_launcher(&server["command"])) {
+            field.remove();
+            continue;
+        }
+        let is_ours =
+            is_ours || earlier.added.keys().any(|added| format!("{added}/").starts_with(&format!("{place}/")));
         if let Some(inner) = node.as_object() {
             restore(&inner, &format!("{place}/"), earlier);
         } else if let Some(list) = node.as_array() {
+            let was_added =
+                |item: &CstNode| earlier.added.get(&place).is_some_and(|it| value_of(item).as_ref() == Some(it));
+            list.elements().into_iter().filter(was_added).for_each(CstNode::remove);
             for item in list.elements().into_iter().filter(names_launcher) {
                 // The user may have put hooks of their own beside ours.
                 let hooks = item.as_object().and_then(|group| group.array_value("hooks"));
@@ -138,7 +120,7 @@ fn restore(object: &CstObject, above: &str, earlier: &Earlier) {
             }
         }
         let is_bare = node.to_string().chars().all(|c| c.is_whitespace() || "{}[],".contains(c));
-        match (is_ours && (is_bare || node.as_string_lit().is_some()), value_of(&node)) {
+        match (is_ours && (is_bare || node.as_string_lit().is_some() && names_launcher(&node)), value_of(&node)) {
             (true, Some(empty)) if earlier.empty.contains(&place) => field.set_value(input(&empty)),
             (true, _) => field.remove(),
             _ => {}

@@ -4,11 +4,15 @@ mod agent;
 mod call;
 mod change;
 mod claude;
+mod codex;
 mod command;
+mod document;
+mod gemini;
 mod json;
 mod opencode;
 mod os;
 mod pi;
+mod toml;
 mod trial;
 
 pub use self::command::{Hook, Setup};

@@ -6,6 +6,7 @@ use sandpen_policy::Machine;
 use serde_json::Value;
 
 use super::agent::{Agent, Entry, folder};
+use super::{document, json};
 
 pub struct Pi;
 
@@ -40,7 +41,7 @@ impl Agent for Pi {
 
     fn check_project(&self, project: &Path, launcher: &str) -> anyhow::Result<()> {
         let file = project.join(".pi/settings.json");
-        let stays = super::json::read(&file)?.get("shellPath").is_none_or(|shell| shell == launcher);
+        let stays = document::read(&file, json::parse)?.get("shellPath").is_none_or(|shell| shell == launcher);
         anyhow::ensure!(stays, "{} sets shellPath, which takes commands out of the sandbox; remove it", file.display());
         // Pi drops a file that is not strictly JSON, and then starts its usual shell.
         let file = self.settings_file(&Machine::current()?);

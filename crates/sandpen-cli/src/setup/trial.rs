@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 
 use super::call::{CONVERSATION, PROJECT};
 
-pub fn run(launcher: &str) -> anyhow::Result<()> {
+pub fn run(launcher: &str, is_server: bool) -> anyhow::Result<()> {
     let project = tempfile::Builder::new().prefix("sandpen-check").tempdir()?;
     let call = |words: &[&str]| {
         let mut command = Command::new(launcher);
@@ -21,6 +21,9 @@ pub fn run(launcher: &str) -> anyhow::Result<()> {
         ensure!(done.status.success(), "a trial command failed: {}", words.trim().trim_start_matches("sandpen: "));
         Ok(String::from_utf8_lossy(&done.stdout).trim().to_owned())
     };
+    if is_server {
+        call(&["--mcp"])?;
+    }
     let quoted = sandpen_policy::text::shell_words(&[launcher.into()]);
     let first = format!("echo kept > \"$TMPDIR/note\"; echo \"$SANDPEN\"; true 2>&- >> {quoted} && echo open; true");
     let answers = call(&["-c", &first]).and_then(|first| Ok((first, call(&["-c", "cat \"$TMPDIR/note\""])?)));

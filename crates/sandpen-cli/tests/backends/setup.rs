@@ -146,3 +146,35 @@ fn the_launcher_is_a_confined_shell_that_no_command_can_change() {
     assert!(!wired.call(&["-c", "cat ~/.ssh/id_test"]).finish().exits(1).shows(SECRET));
     wired.0.denied(&format!("echo >> {}", text(&wired.launcher())), &["--write", "~/.config"]);
 }
+
+#[test]
+fn a_server_takes_the_place_of_a_shell_tool_until_it_is_removed() {
+    let (codex, gemini) = ("~/.codex/config.toml", "~/.gemini/settings.json");
+    let files = [
+        ("codex", codex, "# mine\r\nmodel = 'a'\r\n\r\n[features]\r\n# too\r\nshell_tool = true  # on\r\n"),
+        ("codex", codex, "\u{feff}model = 'a'\n\n[mcp_servers.mine]\ncommand = 'true'\n"),
+        ("codex", codex, "features.other = true\n"),
+        ("gemini", gemini, "{\n  // mine\n  \"tools\": {\n    \"exclude\": [\"web_fetch\"]\n  }\n}\n"),
+        ("gemini", gemini, "{\n  \"ui\": {}\n}\n"),
+    ];
+    for (agent, file, before) in files {
+        let pen = Pen::new();
+        pen.put(file, before);
+        setup(&pen, &[agent]).ok();
+        let once = pen.read(file);
+        assert!(once.contains("--mcp") && (once.contains("shell_tool = false") || once.contains("run_shell_command")));
+        assert!(setup(&pen, &[agent]).ok().contains("Nothing needs to change"), "{once}");
+        setup(&pen, &[agent, "--remove"]).ok();
+        assert_eq!(pen.read(file), before);
+    }
+}
+
+#[test]
+fn no_server_starts_if_a_rule_would_be_lost() {
+    let wired = Wired::new("gemini");
+    let rule = "[[rule]]\ntoolName = 'run_shell_command'\ndecision = 'deny'\n";
+    wired.0.put("~/.gemini/policies/mine.toml", format!("{rule}commandPrefix = 'git push'"));
+    wired.call(&["--mcp"]).finish().ok();
+    wired.0.put("~/.gemini/policies/mine.toml", format!("{rule}commandRegex = 'git .*'"));
+    wired.call(&["--mcp"]).finish().exits(125).says("mine.toml");
+}

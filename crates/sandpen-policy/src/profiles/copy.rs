@@ -9,6 +9,11 @@ use super::named::holds_commands;
 use crate::formats::Format;
 use crate::secrecy::{could_be_token, looks_random, passes_a_secret, secret_setting, secret_value, without_logins};
 
+/// Ends the path by which `sandpen setup` wires an agent.
+const LAUNCHER: &str = "/sandpen-shell";
+/// Among the overrides: what else it adds, which the copy goes without.
+const ADDED_BY_SETUP: &str = "added by setup";
+
 #[derive(Default)]
 pub struct Copy {
     pub content: Vec<u8>,
@@ -25,9 +30,14 @@ pub fn without_tokens(name: &Path, bytes: &[u8], overrides: Option<&Value>) -> i
         return Ok(Copy { content, left_out: cleaned.doubted, ..Copy::default() });
     };
     let mut left_out = Vec::new();
+    let mut overrides = overrides.cloned();
+    let added = overrides.as_mut().and_then(Value::as_object_mut).and_then(|fields| fields.remove(ADDED_BY_SETUP));
+    if let Some(added) = added.filter(|_| settings.to_string().contains(LAUNCHER)) {
+        subtract(&mut settings, &added);
+    }
     keep(&[""], &mut settings, &mut left_out);
     left_out.dedup();
-    overrides.into_iter().for_each(|overrides| merge(&mut settings, overrides));
+    overrides.iter().for_each(|overrides| merge(&mut settings, overrides));
     let text =
         if is_toml(name) { toml::to_string(&settings).map_err(io::Error::other)? } else { format!("{settings:#}\n") };
     Ok(Copy { content: text.into(), settings, left_out })
@@ -82,7 +92,7 @@ fn keep(keys: &[&str], value: &mut Value, left_out: &mut Vec<String>) -> bool {
             });
         }
         // What `sandpen setup` added would start a sandbox inside this one.
-        Value::String(text) if text.contains("/sandpen-shell") => return false,
+        Value::String(text) if text.contains(LAUNCHER) => return false,
         Value::String(text) => {
             *text = without_logins(text);
             if names_a_variable(name, text) {
@@ -130,6 +140,19 @@ fn names_a_variable(name: &str, text: &str) -> bool {
     match text.trim_start_matches("Bearer ").strip_prefix('$') {
         Some(rest) => is_variable(rest.trim_matches(['{', '}'])),
         None => (name == "env_key" || name.ends_with("_env_var")) && is_variable(text),
+    }
+}
+
+fn subtract(value: &mut Value, added: &Value) {
+    match (value, added) {
+        (Value::Object(fields), _) => fields.retain(|name, value| {
+            added.get(name).is_none_or(|added| {
+                subtract(value, added);
+                value != added
+            })
+        }),
+        (Value::Array(items), Value::Array(added)) => items.retain(|item| !added.contains(item)),
+        _ => {}
     }
 }
 
