@@ -95,8 +95,11 @@ pub fn shown_value(name: &str, value: &str) -> Option<String> {
 pub(crate) fn secret_setting(name: &str, value: &str) -> bool {
     let switches = ["", "true", "false", "yes", "no", "on", "off", "0", "1"];
     let is_switch = switches.iter().any(|word| value.eq_ignore_ascii_case(word));
-    let is_count = || ends_in(name, &["tokens", "limit"]) && value.parse::<u32>().is_ok();
-    secret_name(name) && !(is_switch || ends_in(name, SETTING_WORDS) || is_count())
+    secret_name(name) && !(is_switch || ends_in(name, SETTING_WORDS) || is_count(name, value))
+}
+
+pub(crate) fn is_count(name: &str, value: &str) -> bool {
+    ends_in(name, &["tokens", "limit"]) && value.parse::<u32>().is_ok()
 }
 
 fn ends_in(name: &str, words: &[&str]) -> bool {

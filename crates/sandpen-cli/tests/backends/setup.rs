@@ -178,3 +178,22 @@ fn no_server_starts_if_a_rule_would_be_lost() {
     wired.0.put("~/.gemini/policies/mine.toml", format!("{rule}commandRegex = 'git .*'"));
     wired.call(&["--mcp"]).finish().exits(125).says("mine.toml");
 }
+
+#[test]
+fn a_profile_carries_the_users_settings_but_not_the_wiring() {
+    let mut pen = Pen::new();
+    pen.set("MAX_THINKING_TOKENS", "1024").set("CLAUDE_CODE_MAX_OUTPUT_TOKENS", "2048").set("MAX_MY_TOKENS", SECRET);
+    pen.put(SETTINGS, r#"{"apiKeyHelper": "fetch-key"}"#);
+    pen.put("~/.codex/fast.config.toml", "model = 'small'\nsandbox_mode = 'read-only'\n");
+    pen.put("~/.codex/AGENTS.override.md", "Be brief.");
+    for agent in ["claude", "codex", "gemini"] {
+        setup(&pen, &[agent]).ok();
+    }
+    let line = "echo $MAX_THINKING_TOKENS $CLAUDE_CODE_MAX_OUTPUT_TOKENS $MAX_MY_TOKENS; cd $CODEX_HOME; \
+                cat *.toml AGENTS.override.md $CLAUDE_CONFIG_DIR/settings.json $GEMINI_CLI_HOME/.gemini/settings.json";
+    let done = pen.run(line, &["--profile", "claude,codex,gemini"]);
+    let seen = done.says("starts without apiKeyHelper").ok();
+    assert!(["1024 2048\n", "small", "Be brief.", "sandpen denials"].iter().all(|it| seen.contains(it)), "{seen}");
+    let left_out = ["sandpen-shell", "shell_tool", "run_shell_command", "sandbox_mode = \"read-only", SECRET];
+    assert!(!left_out.iter().any(|it| seen.contains(it)), "{seen}");
+}

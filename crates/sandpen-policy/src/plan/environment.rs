@@ -7,7 +7,7 @@ use super::builder::Builder;
 use super::withheld::is_of_the_session;
 use crate::catalog::{DOTFILE_VARIABLES, PASSED, PLAIN_WORDS, SHORT_SECRETS, TOOLCHAINS};
 use crate::pattern::wildcard;
-use crate::secrecy::{secret_name, secret_value};
+use crate::secrecy::{is_count, secret_name, secret_value};
 use crate::{Effect, Error, Machine, Plan, Policy, Result};
 
 impl Builder<'_> {
@@ -22,8 +22,10 @@ impl Builder<'_> {
         for (name, value) in &self.machine.env {
             let listed =
                 || patterns.iter().any(|pattern| wildcard(pattern.as_bytes(), name.as_encoded_bytes(), cfg!(windows)));
-            let secret =
-                || secret_name(&name.to_string_lossy()) || name != "PATH" && secret_value(&value.to_string_lossy());
+            let secret = || {
+                let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
+                secret_name(&name) && !is_count(&name, &value) || name != "PATH" && secret_value(&value)
+            };
             let proxy = self.plan.open_network && name.to_ascii_lowercase().as_encoded_bytes().ends_with(b"_proxy");
             let by_name = asked.iter().any(|asked| name == asked || cfg!(windows) && name.eq_ignore_ascii_case(asked));
             // A tool's own switch may speak of a secret, as `TOKENIZERS_PARALLELISM` does.

@@ -8,6 +8,7 @@ use super::carried::Carried;
 use crate::catalog::CREDENTIALS;
 use crate::files::{children, name_for, present, read_small};
 use crate::layers::Layer;
+use crate::pattern::wildcard;
 use crate::profiles::{Entry, State, StateFolder, copy, is_name};
 use crate::{Effect, Error, Found, Reason, Result, Rule};
 
@@ -80,7 +81,18 @@ impl Builder<'_> {
 
     fn entries(&mut self, state: &State, host: &Path, is_moved: bool) -> BTreeMap<PathBuf, Entry> {
         let (mut entries, mut read) = (BTreeMap::new(), Vec::new());
-        for named in state.settings.iter().map(Path::new).chain(state.overrides.keys().map(Path::new)) {
+        let fits = |pattern: &Path, name: &Path| {
+            wildcard(pattern.as_os_str().as_encoded_bytes(), name.as_os_str().as_encoded_bytes(), false)
+        };
+        let expanded = |named: &Path| {
+            if !named.to_string_lossy().contains('*') {
+                return vec![named.to_owned()];
+            }
+            let names = children(host).into_iter().filter_map(|path| path.file_name().map(PathBuf::from));
+            names.filter(|name| fits(named, name)).collect()
+        };
+        let listed = state.settings.iter().map(Path::new).chain(state.overrides.keys().map(Path::new));
+        for named in &listed.flat_map(expanded).collect::<Vec<_>>() {
             let name = Path::new(named.file_name().unwrap_or_default());
             if entries.contains_key(name) {
                 continue;
@@ -88,13 +100,17 @@ impl Builder<'_> {
             // What lies beside the folder in its usual place lies in it once it is moved.
             let is_inside = is_moved && present(&host.join(name));
             let source = host.join(if is_inside { name.into() } else { self.machine.expand(named) });
-            let overrides = name.to_str().and_then(|name| state.overrides.get(name));
+            let overrides = state.overrides.iter().find(|(files, _)| fits(files.as_ref(), name)).map(|(_, set)| set);
             let brought = match self.bringable(&source) {
                 Some(real) if real.is_dir() => {
                     self.show_for_agent(&source);
                     self.hide_secrets_of_part(&real);
                     read.extend(if name == Path::new("hooks") { settings_in(&real) } else { Vec::new() });
                     Ok(Some(Entry::Link(real)))
+                }
+                // The agent may read it in place of its instructions.
+                Some(real) if name.extension().is_some_and(|ending| ending == "md") => {
+                    read_small(&real).map(|bytes| Some(Entry::instructions(&bytes)))
                 }
                 Some(real) => {
                     read_small(&real).and_then(|bytes| copy::without_tokens(name, &bytes, overrides)).map(|copy| {
