@@ -7,9 +7,7 @@ use serde_json::Value;
 
 use super::call::Call;
 use super::document::{Parse, names_launcher};
-
-/// A profile leaves out each setting that has this name in it.
-pub const LAUNCHER: &str = "sandpen-shell";
+use super::entry::Entry;
 
 pub trait Agent {
     fn name(&self) -> &'static str;
@@ -49,13 +47,6 @@ pub trait Agent {
         }
         call.play_shell(self.name(), |project, launcher| self.check_project(project, launcher))
     }
-}
-
-/// Something in a settings file, under these keys.
-pub enum Entry {
-    Set(&'static [&'static str], Value),
-    /// One item of a list.
-    Add(&'static [&'static str], Value),
 }
 
 /// In the gate's syntax.

@@ -8,7 +8,7 @@ use anyhow::Context;
 use sandpen_policy::files::{Existing, write_whole};
 use sandpen_policy::text::printable;
 
-use super::agent::LAUNCHER;
+use super::entry::LAUNCHER;
 use crate::output::show;
 
 /// `None` is no file.

@@ -12,8 +12,9 @@ use sandpen_policy::Machine;
 use sandpen_policy::text::shell_words;
 use serde_json::{Value, json};
 
-use super::agent::{Agent, Entry, LAUNCHER, folder};
+use super::agent::{Agent, folder};
 use super::call::{Call, sandbox_name};
+use super::entry::{Entry, LAUNCHER};
 use super::{document, json, os};
 
 const PREFIX: &str = "CLAUDE_CODE_SHELL_PREFIX";

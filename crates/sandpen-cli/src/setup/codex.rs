@@ -9,8 +9,9 @@ use sandpen_policy::files::children;
 use sandpen_policy::text::shell_words;
 use serde_json::{Value, json};
 
-use super::agent::{Agent, Entry, Rules, ensure_no_server, folder};
+use super::agent::{Agent, Rules, ensure_no_server, folder};
 use super::document::{self, Parse};
+use super::entry::Entry;
 use super::{change, toml};
 
 pub struct Codex;

@@ -7,10 +7,11 @@ use anyhow::{Context, bail, ensure};
 use sandpen_policy::Machine;
 use sandpen_policy::text::{printable, shell_words};
 
-use super::agent::{Agent, LAUNCHER};
+use super::agent::Agent;
 use super::call::Call;
 use super::change::{self, Change};
 use super::document::{Document, Earlier};
+use super::entry::LAUNCHER;
 use super::{claude, codex, gemini, opencode, pi, trial};
 use crate::options::Options;
 use crate::output::{say, show};

@@ -7,7 +7,7 @@ use anyhow::Context;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::agent::{Entry, LAUNCHER};
+use super::entry::{Entry, LAUNCHER};
 
 pub const BOM: &str = "\u{feff}";
 

@@ -9,7 +9,8 @@ use sandpen_policy::files::children;
 use sandpen_policy::text::shell_words;
 use serde_json::{Value, json};
 
-use super::agent::{Agent, Entry, Rules, ensure_no_server, folder};
+use super::agent::{Agent, Rules, ensure_no_server, folder};
+use super::entry::Entry;
 use super::{document, json, toml};
 
 const SHELL_TOOL: &str = "run_shell_command";

@@ -4,8 +4,8 @@ use anyhow::Context;
 use jsonc_parser::cst::{CstInputValue, CstNode, CstObject, CstObjectProp, CstRootNode};
 use serde_json::Value;
 
-use super::agent::Entry;
 use super::document::{self, BOM, Document, Earlier};
+use super::entry::Entry;
 
 struct Json {
     bom: &'static str,

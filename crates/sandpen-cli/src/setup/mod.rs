@@ -7,6 +7,7 @@ mod claude;
 mod codex;
 mod command;
 mod document;
+mod entry;
 mod gemini;
 mod json;
 mod opencode;

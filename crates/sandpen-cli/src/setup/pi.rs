@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use sandpen_policy::Machine;
 use serde_json::Value;
 
-use super::agent::{Agent, Entry, folder};
+use super::agent::{Agent, folder};
+use super::entry::Entry;
 use super::{document, json};
 
 pub struct Pi;

@@ -4,8 +4,8 @@ use anyhow::Context;
 use serde_json::Value;
 use toml_edit::{DocumentMut, Item, Table, TableLike};
 
-use super::agent::Entry;
 use super::document::{BOM, Document, Earlier, names_launcher};
+use super::entry::Entry;
 
 struct Toml {
     bom: &'static str,
