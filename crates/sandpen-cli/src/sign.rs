@@ -29,7 +29,11 @@ fn stand_in(is_ssh: bool, arguments: &[OsString]) -> std::io::Result<u8> {
     let key =
         if is_ssh { after("-f").filter(|_| after("-Y").is_some_and(|verb| verb == "sign")) } else { after("-bsau") };
     let Some(key) = key.map(|key| key.to_string_lossy().into_owned()) else {
-        return Ok(Command::new(program).args(arguments).status()?.code().unwrap_or(1) as u8);
+        let status = Command::new(program).args(arguments).status()?;
+        if !is_ssh && !status.success() && !has_keyring() {
+            say("your gpg keyring is outside the sandbox; verify signatures on the host");
+        }
+        return Ok(status.code().unwrap_or(1) as u8);
     };
     let (file, mut text) = (arguments.last().filter(|_| is_ssh).map(Path::new), Vec::new());
     match file {
@@ -61,6 +65,12 @@ fn stand_in(is_ssh: bool, arguments: &[OsString]) -> std::io::Result<u8> {
     Ok(0)
 }
 
+fn has_keyring() -> bool {
+    let folder =
+        std::env::var_os("GNUPGHOME").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".gnupg")));
+    folder.is_some_and(|folder| folder.join("private-keys-v1.d").is_dir())
+}
+
 /// The key may be one that the sandbox has, as in a project's tests.
 fn sign_inside(request: &SigningRequest, arguments: &[OsString], text: &[u8]) -> u8 {
     let run = || {
@@ -69,10 +79,7 @@ fn sign_inside(request: &SigningRequest, arguments: &[OsString], text: &[u8]) ->
         child.wait()
     };
     // Without its folder gpg has no key, and would only add a denial that misleads.
-    let keyring =
-        std::env::var_os("GNUPGHOME").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".gnupg")));
-    let is_hopeless =
-        request.program.ends_with("gpg") && keyring.is_none_or(|at| !at.join("private-keys-v1.d").is_dir());
+    let is_hopeless = request.program.ends_with("gpg") && !has_keyring();
     if !is_hopeless && run().is_ok_and(|status| status.success()) {
         return 0;
     }

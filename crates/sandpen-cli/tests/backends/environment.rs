@@ -72,6 +72,14 @@ fn what_cannot_be_a_secret_passes_under_a_harmless_name() {
 }
 
 #[test]
+fn a_tools_variable_that_carries_a_secret_stays_out() {
+    let mut pen = Pen::new();
+    pen.set("ERL_FLAGS", "-setcookie hunter").set("PYTEST_ADDOPTS", "--password hunter").set("PGPASS", "4711");
+    pen.set("JEST_LOGIN", "bob:hunter").set("SPEC_OPTS", "--format hunter");
+    assert_eq!(pen.ok("env | grep -E 'hunter|=4711$'", &[]), "SPEC_OPTS=--format hunter");
+}
+
+#[test]
 fn only_a_variable_that_was_set_for_this_command_gets_a_notice() {
     let mut pen = Pen::new();
     pen.set("INHERITED", "some value").set("DISPLAY", ":7").set("SHELL", "/bin/bash");

@@ -76,3 +76,15 @@ fn a_clone_that_borrows_objects_names_their_folder_when_git_fails() {
     pen.ok("git log", &["--read", text(&objects)]);
     assert_eq!(pen.run("false", &[]).stderr, "");
 }
+
+#[test]
+fn keys_beside_the_certificates_that_a_config_names_stay_hidden() {
+    let (pen, key) = (Pen::new(), format!("-----BEGIN PRIVATE KEY-----\n{SECRET}\n"));
+    pen.put("~/certs/ca.pem", "public");
+    pen.link("~/certs/1a2b3c4d.0", "ca.pem");
+    pen.put("~/certs/client.key", &key);
+    pen.put("~/both.pem", &key);
+    pen.host("git config --global http.sslCAPath ~/certs; git config --global http.sslCAInfo ~/both.pem");
+    assert_eq!(pen.ok("cat ~/certs/1a2b3c4d.0", &[]), "public");
+    pen.all_denied(&["cat ~/certs/client.key", "cat ~/both.pem"], &[]);
+}

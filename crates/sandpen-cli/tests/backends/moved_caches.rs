@@ -88,3 +88,12 @@ fn a_version_manager_installs_for_the_workspace_alone() {
         assert_eq!(pen.snapshot(&format!("~/{folder}")), before);
     }
 }
+
+#[test]
+fn a_registrys_login_in_pnpms_settings_is_left_out() {
+    let pen = Pen::new();
+    let logins = "//r.test/:_password: aHVudGVy\n'//s.test:8/:_auth': aHVudGVy\n//r.test/:username: bob\n";
+    pen.put("~/.config/pnpm/config.yaml", logins);
+    let shown = pen.ok("cat ~/.config/pnpm/config.yaml", &[]);
+    assert!(shown.contains("bob") && !shown.contains("aHVudGVy"), "{shown}");
+}

@@ -104,7 +104,9 @@ pub(super) fn deciding_name<'a>(keys: &[&'a str]) -> &'a str {
     let is_chosen = |at: usize| {
         at > 0 && NAME_TABLES.contains(&keys[at - 1]) || at == 2 && keys[0] == "patch" || keys[at].contains("//")
     };
-    let own = (0..keys.len()).filter(|&at| !is_chosen(at)).map(|at| keys[at]);
+    // npm's settings for one registry have the form `//HOST/:NAME`.
+    let of_registry = |at: usize| Some(keys[at].strip_prefix("//")?.rsplit_once(':')?.1).filter(|it| !it.contains('/'));
+    let own = (0..keys.len()).filter_map(|at| of_registry(at).or((!is_chosen(at)).then_some(keys[at])));
     own.clone().find(|key| secret_name(key)).or(own.clone().next_back()).unwrap_or_default()
 }
 

@@ -217,6 +217,7 @@ mod tests {
             (".mcp.json", r#"{"mcpServers": {"x": {"command": "y"}}}"#, "mcpServers.x.command"),
             ("mise.toml", "[tools]\nnode = {postinstall = 'x'}", "tools.node.postinstall"),
             ("mise.toml", "[tools]\n'asdf:a/b' = '1'", "tools.asdf:a/b"),
+            ("mise.toml", "[tools]\n'node[postinstall=id]' = '1'", "tools.node[postinstall=id]"),
             ("mise.toml", "[tools]\nnode = '{{exec(command=1)}}'", "tools.node"),
         ] {
             assert_eq!(problem(path, "", new), Some(format!("the key {key}")));

@@ -5,9 +5,11 @@ use std::path::Path;
 
 use super::builder::Builder;
 use super::withheld::is_of_the_session;
-use crate::catalog::{DOTFILE_VARIABLES, PASSED, PLAIN_WORDS, SHORT_SECRETS, TOOLCHAINS};
+use crate::catalog::{
+    DOTFILE_VARIABLES, PASSED, PLAIN_WORDS, SECRET_FLAGS, SHORT_SECRET_ENDINGS, SHORT_SECRETS, TOOLCHAINS,
+};
 use crate::pattern::wildcard;
-use crate::secrecy::{is_count, secret_name, secret_value};
+use crate::secrecy::{is_count, passes_a_secret, secret_name, secret_value};
 use crate::{Effect, Error, Machine, Plan, Policy, Result};
 
 impl Builder<'_> {
@@ -24,7 +26,7 @@ impl Builder<'_> {
                 || patterns.iter().any(|pattern| wildcard(pattern.as_bytes(), name.as_encoded_bytes(), cfg!(windows)));
             let secret = || {
                 let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
-                secret_name(&name) && !is_count(&name, &value) || name != "PATH" && secret_value(&value)
+                names_a_login(&name) && !is_count(&name, &value) || name != "PATH" && holds_secret(&value)
             };
             let proxy = self.plan.open_network && name.to_ascii_lowercase().as_encoded_bytes().ends_with(b"_proxy");
             let by_name = asked.iter().any(|asked| name == asked || cfg!(windows) && name.eq_ignore_ascii_case(asked));
@@ -97,7 +99,18 @@ fn is_plain(value: &str) -> bool {
 
 fn hints_at_secret(name: &str) -> bool {
     let mut words = name.split(|c: char| !c.is_ascii_alphabetic());
-    secret_name(name) || words.any(|word| SHORT_SECRETS.iter().any(|short| word.eq_ignore_ascii_case(short)))
+    let ends_like_one = |word: &str| SHORT_SECRET_ENDINGS.iter().any(|end| word.to_ascii_lowercase().ends_with(end));
+    secret_name(name)
+        || words.any(|word| ends_like_one(word) || SHORT_SECRETS.iter().any(|short| word.eq_ignore_ascii_case(short)))
+}
+
+fn names_a_login(name: &str) -> bool {
+    secret_name(name) || name.split('_').any(|word| word.eq_ignore_ascii_case("login"))
+}
+
+/// Many variables are a part of a command line.
+fn holds_secret(value: &str) -> bool {
+    secret_value(value) || passes_a_secret(value) || value.split_whitespace().any(|word| SECRET_FLAGS.contains(&word))
 }
 
 impl Plan {

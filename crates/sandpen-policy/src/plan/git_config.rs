@@ -92,7 +92,8 @@ impl Builder<'_> {
         }
     }
 
-    /// People keep the list of signers among their keys, so a credential store shows it too, if it holds none.
+    /// People keep signers and certificates among their keys. So only a file that holds none is shown, but that also in
+    /// a credential store.
     fn show_named_file(&mut self, path: &Path) {
         let Some(found) = path.is_absolute().then(|| self.resolve(path)) else { return };
         let is_in_store = self.seen_by(&found.path).is_some_and(|rule| {
@@ -103,8 +104,19 @@ impl Builder<'_> {
             let text = read_small(&found.path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
             text.is_ok_and(|text| !text.contains("PRIVATE KEY") && !has_known_token(&text))
         };
-        if !is_in_store {
+        if self.is_shown(&found.path) {
             self.show(path, Reason::Dotfile);
+        } else if found.found == Found::Folder {
+            // In a folder of authorities, OpenSSL reads only `HASH.N`.
+            let is_hashed = |file: &PathBuf| {
+                file.is_file()
+                    && file.file_stem().is_some_and(|stem| {
+                        stem.len() == 8 && stem.as_encoded_bytes().iter().all(u8::is_ascii_hexdigit)
+                    })
+            };
+            crate::files::children(path).into_iter().filter(is_hashed).for_each(|file| self.show_named_file(&file));
+        } else if !is_in_store {
+            is_harmless().then(|| self.show(path, Reason::Dotfile));
         } else if !self.through_hostile_link(&found)
             && !self.plan.rules.around(&found.path).any(is_users_wish)
             && is_harmless()

@@ -79,10 +79,13 @@ impl Builder<'_> {
         let is_free =
             self.seen_by(&found.path).is_none_or(is_unused) && self.plan.rules.below(&found.path).next().is_none();
         let is_plain = found.links.is_empty() && found.found != Found::File && found.path.starts_with(&self.plan.home);
-        if is_free && is_plain && self.may_be_a_cache(&found.path) {
+        // Where the home is readable, only the tool's variable can lead it to a place of its own.
+        let is_missing =
+            found.found == Found::Nothing && self.seen_by(&found.path).is_some_and(|by| by.effect == Effect::Read);
+        if (is_free || is_missing) && is_plain && self.may_be_a_cache(&found.path) {
             self.plan.link_caches.retain(|link_cache| link_cache.variable != toolchain.lead_variable());
             self.link_cache(toolchain, found.path.clone());
-            self.add(found, Effect::Private, Reason::Private);
+            is_free.then(|| self.add(found, Effect::Private, Reason::Private));
         }
     }
 
