@@ -291,3 +291,16 @@ fn stop_drops_the_options_of_one_that_has_died() {
     pen.sandpen(&["stop", "dev"]).finish().ok();
     pen.sandpen(&["run", "--name", "dev", "-c", "touch ../other/second"]).finish().exits(1);
 }
+
+#[test]
+fn the_socket_of_a_run_that_was_killed_goes_with_the_next_that_lasts() {
+    let (pen, mut last) = (Named::new(), Vec::new());
+    for _ in 0..2 {
+        let mut running = pen.start("echo ready; read _", &[]);
+        let sockets = || pen.host(&format!("ls {RUNNING}/*.socket 2>/dev/null || true"));
+        assert!(eventually(|| sockets().lines().count() == 1 && !last.contains(&sockets())));
+        last.push(sockets());
+        running.child.kill().unwrap();
+        running.finish();
+    }
+}

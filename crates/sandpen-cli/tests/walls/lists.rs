@@ -15,8 +15,9 @@ fn left_out() -> impl Iterator<Item = [&'static str; 3]> {
 
 #[track_caller]
 fn names_one_test(test: &str) {
-    let (topic, name) = test.split_once("::").unwrap();
-    let is_folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/backends").join(topic).is_dir();
+    let (topic, name) = test.rsplit_once("::").unwrap();
+    let topic = topic.replace("::", "/");
+    let is_folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/backends").join(&topic).is_dir();
     let source = read(&format!("tests/backends/{topic}{}.rs", if is_folder { "/mod" } else { "" }));
     let words = source.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
     // A word and not a `fn`, since a macro makes some tests.

@@ -117,13 +117,19 @@ impl Address {
         self.hello().map(|(_, channel, hello)| (hello.build == messages::build()).then_some(channel))
     }
 
-    /// `None` if it has ended. What a killed run has left is cleared away.
-    pub fn describe(&self) -> Option<Listed> {
+    /// Clears away what a killed sandbox has left. True if it did.
+    pub fn sweep(&self) -> bool {
         let is_dead = || self.connect().is_err_and(|cause| cause.kind() == io::ErrorKind::ConnectionRefused);
-        if is_dead() && self.take_turn().is_ok_and(|_turn| is_dead() && fs::remove_file(self.path("socket")).is_ok()) {
-            return None;
-        }
-        self.hello().ok().map(|(.., hello)| hello.listed())
+        is_dead() && self.take_turn().is_ok_and(|_turn| is_dead() && fs::remove_file(self.path("socket")).is_ok())
+    }
+
+    pub fn others(&self) -> Vec<Self> {
+        self.folder.addresses().into_iter().filter(|other| other.key != self.key).collect()
+    }
+
+    /// `None` if it has ended.
+    pub fn describe(&self) -> Option<Listed> {
+        (!self.sweep()).then(|| self.hello().ok()).flatten().map(|(.., hello)| hello.listed())
     }
 
     /// For any build. One that doesn't answer is killed, which ends its sandbox too.

@@ -37,6 +37,7 @@ impl Sandbox {
 
 fn answer(reachable: &Reachable, listener: &UnixListener, address: &Address) {
     sandpen_confine::sys::signals::block_all();
+    address.others().iter().for_each(|other| _ = other.sweep());
     for stream in listener.incoming().map_while(Result::ok) {
         let _ = stream.set_read_timeout(Some(Duration::from_secs(5)));
         let Some(channel) = reachable.greet(stream, 1, 1) else { continue };

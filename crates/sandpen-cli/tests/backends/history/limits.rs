@@ -72,7 +72,7 @@ fn a_store_on_another_file_system_keeps_copies() {
     pen.set("XDG_STATE_HOME", state.path());
     pen.host("truncate -s 10M holes; echo end >> holes");
     pen.round_trip("rm -r src notes.md holes", &[]);
-    assert_eq!(pen.host("du -k holes | cut -f 1; ls \"$XDG_STATE_HOME/sandpen\""), "4\nhistory");
+    assert_eq!(pen.host("du -k holes | cut -f 1; ls \"$XDG_STATE_HOME\"/sandpen/history/*/1/log | wc -l"), "4\n1");
 }
 
 #[test]
