@@ -5,6 +5,7 @@
 //! command has shaped, so they follow no link. docs/history.md has the format of the store.
 
 #![forbid(unsafe_code)]
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only Linux has a history"))]
 
 mod answers;
 #[cfg(target_os = "linux")]

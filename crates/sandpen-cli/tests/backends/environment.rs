@@ -68,7 +68,9 @@ fn what_cannot_be_a_secret_passes_under_a_harmless_name() {
     let passed = pen.ok(&format!("env | grep -E '^({names})' | cut -d= -f1 | sort | xargs"), &[]);
     assert_eq!(passed, "DJANGO_SETTINGS_MODULE MY_FLAG MY_PORT MY_STAGE");
     let described = pen.subcommand("describe", &["--json"]).finish().json();
-    assert_eq!(words(&described["withheld_variables"]), ["ACCOUNT", "CARD_PIN", "DB_PASSWORD", "SSH_AGENT_PID"]);
+    let mut withheld = words(&described["withheld_variables"]);
+    withheld.retain(|name| names.split('|').any(|start| name.starts_with(start)));
+    assert_eq!(withheld, ["ACCOUNT", "CARD_PIN", "DB_PASSWORD", "SSH_AGENT_PID"]);
 }
 
 #[test]

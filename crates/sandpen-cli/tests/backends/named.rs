@@ -93,7 +93,7 @@ fn a_command_that_joins_is_like_any_run() {
     pen.confined(&["no-such-program"], DEV).finish().exits(127);
     pen.run("kill -TERM $$", DEV).exits(143);
     let (done, report) = pen.report("touch made ../other/new", DEV);
-    done.exits(1).says("sandpen allow dev --write");
+    done.exits(1).says("to allow it: --write");
     assert!(denial(&report, &pen.path("~/src/other/new"))["fix"].is_array() && report["step"]["created"] == 1);
     assert_eq!(pen.report("true", DEV).1["denials"], Value::Array(Vec::new()));
     pen.sandpen(&["undo"]).finish().ok();
@@ -196,7 +196,8 @@ fn no_sandbox_reaches_the_way_in() {
     let pen = Named::new();
     pen.ok("true", DEV);
     let connect = python("import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1])");
-    let lines = [format!("cd {RUNNING} && {connect} *.socket"), format!("{:?} allow dev --read ~/Documents", binary())];
+    let lines =
+        [format!("cd {RUNNING} && {connect} *.socket"), format!("{:?} allow dev --allow-host a.test", binary())];
     for flags in [DEV, &["--mode", "assistant"], &["--write", "~/.local/state/sandpen"], &["--read", "/"]] {
         pen.all_denied(&lines, flags);
     }
@@ -209,7 +210,8 @@ fn allow_grants_hosts_paths_and_ports() {
     pen.run(&format!("bash -c '{reach}'"), DEV).exits(1);
     pen.allow(&["dev", "--allow-host", &host]).ok();
     pen.ok(&format!("bash -c '{reach}'"), DEV);
-    pen.run("touch $TMPDIR/note ../other/new", DEV).exits(1);
+    pen.run("touch $TMPDIR/note ../other/new", DEV).exits(1).says("sandpen allow dev --write");
+    assert!(!pen.run("echo > .mcp.json", DEV).says("--write").shows("sandpen allow"));
     pen.allow(&["dev", "--write", "../other"]).ok();
     pen.ok("touch ../other/new; test -e $TMPDIR/note", DEV);
     pen.denied("touch ../other/later", &[]);

@@ -52,6 +52,11 @@ impl Terminal {
         [Self::new(), joining]
     }
 
+    /// In a container or a VM, a command that joins leads its terminal's session, and the kernel stops no leader.
+    fn can_stop(&self) -> bool {
+        self.flags != DEV || !["container", "microvm"].contains(&&*crate::common::backend())
+    }
+
     fn press(&mut self, keys: &str) -> &mut Self {
         self.keys.write_all(keys.as_bytes()).unwrap();
         self
@@ -133,7 +138,7 @@ fn a_python_console_takes_ctrl_c_and_goes_on() {
 
 #[test]
 fn ctrl_z_stops_the_command_and_fg_brings_it_back() {
-    for mut terminal in Terminal::both() {
+    for mut terminal in Terminal::both().into_iter().filter(Terminal::can_stop) {
         echoer(&terminal);
         terminal.enter("RUN ./echoer").expect("ready");
         for word in ["one", "two"] {
@@ -153,7 +158,7 @@ fn a_background_job_that_reads_is_stopped_until_fg() {
 
 #[test]
 fn a_stopped_job_can_be_killed_from_the_shell() {
-    for mut terminal in Terminal::both() {
+    for mut terminal in Terminal::both().into_iter().filter(Terminal::can_stop) {
         terminal
             .enter("set -b; RUN sh -c 'echo ready; exec sleep 999'")
             .expect("ready")

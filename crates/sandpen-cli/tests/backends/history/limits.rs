@@ -78,11 +78,11 @@ fn a_store_on_another_file_system_keeps_copies() {
 #[test]
 fn a_change_that_cannot_be_saved_is_denied_and_says_why() {
     let pen = Pen::new();
-    fill(&pen, "files", 1, 300);
+    fill(&pen, "files", 1, 9000);
     let overwrite =
-        |flags| pen.shell(&format!("ulimit -f 200; {} sh -c 'echo x > files/0'", pen.run_words(flags))).finish();
+        |flags| pen.shell(&format!("ulimit -f 16000; {} sh -c 'echo x > files/0'", pen.run_words(flags))).finish();
     overwrite(&[]).exits(2).says("history can't keep what this would destroy: File too large");
-    assert_eq!(pen.read("files/0").len(), 300 << 10);
+    assert_eq!(pen.read("files/0").len(), 9000 << 10);
     overwrite(&["--no-history"]).ok();
 }
 
