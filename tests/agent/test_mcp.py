@@ -9,6 +9,7 @@ from pathlib import Path
 import anyio
 import pytest
 from mcp import Client, StdioServerParameters
+from mcp.client.stdio import get_default_environment
 from mcp.types import ElicitResult
 
 pytestmark = pytest.mark.anyio
@@ -101,9 +102,8 @@ async def test_the_gate_asks_through_the_client(connect, home, mode):
 
 async def test_the_instructions_are_the_policys_description(connect, binary):
     async with connect("--hide", "secret") as client:
-        assert (
-            client.instructions == (await anyio.run_process([binary, "describe", "--hide", "secret"])).stdout.decode()
-        )
+        described = await anyio.run_process([binary, "describe", "--hide", "secret"], env=get_default_environment())
+        assert client.instructions == described.stdout.decode()
         names = [tool.name for tool in (await client.list_tools()).tools]
         assert names == ["run", "describe_policy", "request_access", "history", "diff", "undo"]
 

@@ -1,5 +1,11 @@
 """Prints what `openat2` makes of many paths, flags and rules. The same must come out with and without a sandbox."""
-import ctypes, errno, itertools, os, stat, sys
+
+import ctypes
+import errno
+import itertools
+import os
+import stat
+import sys
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -18,14 +24,24 @@ def compare():
     os.makedirs("top/in")
     for name in ["out", "top/file", "top/in/file"]:
         open(name, "w").close()
-    for name, target in {"near": "in/file", "up": "../out", "rooted": "/in/file", "far": os.path.abspath("out"), "dir": "in"}.items():
+    for name, target in {
+        "near": "in/file",
+        "up": "../out",
+        "rooted": "/in/file",
+        "far": os.path.abspath("out"),
+        "dir": "in",
+    }.items():
         os.symlink(target, f"top/{name}")
     top, held = os.open("top", os.O_PATH), os.open("out", os.O_RDONLY)
     paths = "file . .. ../out in/../file in/../../out near up rooted far dir/file dir/ file/ none none/x /in/file /dev/null".split()
     paths += ["", os.path.abspath("out"), f"/proc/self/fd/{held}"]
-    for path, flags, rules in itertools.product(paths, [0, os.O_WRONLY, os.O_NOFOLLOW, os.O_DIRECTORY, os.O_PATH], [0, 1, 2, 4, 8, 16, 20]):
+    for path, flags, rules in itertools.product(
+        paths, [0, os.O_WRONLY, os.O_NOFOLLOW, os.O_DIRECTORY, os.O_PATH], [0, 1, 2, 4, 8, 16, 20]
+    ):
         # Mounts differ inside, and a device can't be held without being opened.
-        if not (rules == 1 and (path[:1] == "/" or path in ["rooted", "far"]) or (path, flags) == ("/dev/null", os.O_PATH)):
+        if not (
+            rules == 1 and (path[:1] == "/" or path in ["rooted", "far"]) or (path, flags) == ("/dev/null", os.O_PATH)
+        ):
             print(path, flags, rules, openat2(top, path, flags, 0, rules))
     for path, rules in itertools.product(["new", "../new", "dir/new"], [4, 8, 16]):
         print(path, rules, openat2(top, path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o640, rules))
