@@ -307,3 +307,10 @@ fn a_password_is_not_echoed_in_a_pipeline() {
         assert!(echoes(&terminal));
     }
 }
+
+#[test]
+fn the_last_output_of_a_command_that_joins_is_shown() {
+    let [_, mut terminal] = Terminal::both();
+    let shown = terminal.enter("for n in $(seq 20); do RUN echo last; done").until(PROMPT);
+    assert_eq!(shown.matches("last").count(), 20, "{shown}");
+}

@@ -193,6 +193,12 @@ impl Keeper {
                 Ask::Answer(_) | Ask::Signal { .. } => {}
             }
         }
+        // The caller may still be reading the command's last output.
+        if !terminals.is_empty() {
+            let _ = rustix::io::retry_on_intr(|| {
+                rustix::event::poll(&mut [PollFd::new(&line.0.0, PollFlags::RDHUP)], None)
+            });
+        }
         // What it left in the background may write on, and must not wait for a reader.
         for mut terminal in terminals {
             let _ = thread::Builder::new().spawn(move || io::copy(&mut terminal, &mut io::sink()));
