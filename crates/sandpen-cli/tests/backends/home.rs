@@ -111,8 +111,7 @@ fn with_the_home_as_workspace_credentials_and_autostart_places_stay_guarded() {
 fn a_run_leaves_nothing_but_its_own_cache_folder_even_when_killed() {
     let pen = Pen::with_repo();
     pen.ok("true", &[]);
-    let is_own = |line: &str| line.contains(".cache/sandpen") || line.contains("state/sandpen/running");
-    let seen = || pen.snapshot("~/").lines().filter(|line| !is_own(line)).collect::<String>();
+    let seen = || pen.snapshot("~/").lines().filter(|line| !line.contains(".cache/sandpen")).collect::<String>();
     let before = seen();
     let mut running = pen.start("echo ready; read _", &["--protect", "absent/file", "--hide", "**/.env"]);
     assert_eq!(seen(), before);

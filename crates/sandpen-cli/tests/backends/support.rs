@@ -72,7 +72,9 @@ impl Pen {
 
     /// Names, kinds, modes and contents of all that is in a folder.
     pub fn snapshot(&self, folder: &str) -> String {
-        let list = "find . -printf '%p %y %m %l\\n' -type f -exec cksum {} + | sort";
+        // Only a run that lasts a while makes that folder.
+        let list =
+            "find . -path '*/sandpen/running' -prune -o -printf '%p %y %m %l\\n' -type f -exec cksum {} + | sort";
         self.shell(list).current_dir(self.path(folder)).finish().ok()
     }
 }
