@@ -62,7 +62,8 @@ impl Child {
         let entry = Entry(running.clone(), running.journal.begin());
         let began = Instant::now();
         let job = job(entry.1);
-        let begun = Begun { argv: job.argv.clone(), cwd: job.cwd.clone(), at: SystemTime::now() };
+        let argv = job.guise.as_ref().map_or(&job.argv, |guise| &guise.like).clone();
+        let begun = Begun { argv, cwd: job.cwd.clone(), at: SystemTime::now() };
         let explained = |error: Error| match error.kind() {
             ErrorKind::NotFound | ErrorKind::NotExecutable => {
                 let program =

@@ -36,6 +36,7 @@ impl<'a> Command<'a> {
             justification: None,
             ask: None,
             joined: None,
+            guise: None,
         };
         Self { plan, launch, streams: [None, None, None], terminal: None }
     }

@@ -250,6 +250,12 @@ impl Journal {
         self.denied(&denial, None);
     }
 
+    /// One that sandpen worked out after its command's end.
+    pub fn found_denied(&self, denial: &Denial) {
+        lock(&self.pages).whole.add(denial);
+        self.announce(denial);
+    }
+
     fn denied(&self, denial: &Denial, command: Option<u64>) {
         self.recorder().record_denial(denial);
         let mut is_new = false;

@@ -1,7 +1,9 @@
-//! Why a sandbox or a command could not be started, or waited for.
+//! Why a sandbox or a command could not be started or waited for, or an operation on a file failed.
 
 use std::ffi::OsStr;
 use std::io;
+
+use crate::{Denial, Hint};
 
 /// Its text names what was tried, why it failed, and what to do.
 #[derive(Debug, thiserror::Error)]
@@ -9,6 +11,8 @@ use std::io;
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    denials: Vec<Denial>,
+    hints: Vec<Hint>,
 }
 
 /// The sort of an [`Error`].
@@ -33,6 +37,18 @@ pub enum ErrorKind {
     Refused,
     /// The history has no such step, or nothing to undo, or there is none here.
     NoSuchStep,
+    /// The sandbox stopped an operation on a [file](crate::files): see [`Error::denials`] and [`Error::hints`].
+    Denied,
+    /// The sandbox has no such file or folder.
+    NoSuchFile,
+    /// The path is a folder where a regular file is needed, or the reverse, or is a FIFO, a socket or a device.
+    WrongKind,
+    /// The file, or what was to go in it, is past [`MOST_BYTES`](crate::files::MOST_BYTES).
+    TooLarge,
+    /// The text that an edit was to replace is not in the file.
+    NoMatch,
+    /// That text is there more than once.
+    SeveralMatches,
 }
 
 impl Error {
@@ -41,8 +57,22 @@ impl Error {
         self.kind
     }
 
+    /// What an operation on a file was denied, with the fixes.
+    pub fn denials(&self) -> &[Denial] {
+        &self.denials
+    }
+
+    /// How else the sandbox got in its way.
+    pub fn hints(&self) -> &[Hint] {
+        &self.hints
+    }
+
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), denials: Vec::new(), hints: Vec::new() }
+    }
+
+    pub(crate) fn with_causes(self, denials: Vec<Denial>, hints: Vec<Hint>) -> Self {
+        Self { denials, hints, ..self }
     }
 
     pub(crate) fn confinement(message: impl Into<String>) -> Self {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::approval::{SharedAsk, Warden};
-use crate::backend::{Job, Joined, Running};
+use crate::backend::{Guise, Job, Joined, Running};
 use crate::stdio::Handle;
 use crate::{Child, Error, ErrorKind, Terminal};
 
@@ -23,6 +23,7 @@ pub struct Launch {
     pub justification: Option<String>,
     pub ask: Option<SharedAsk>,
     pub joined: Option<Joined>,
+    pub guise: Option<Guise>,
 }
 
 pub enum Streams {
@@ -39,13 +40,20 @@ pub enum Streams {
 
 impl Launch {
     pub fn start(self, streams: Streams) -> Result<Child, Error> {
-        let Self { warden, argv, mut env, cwd, timeout, foreground, joined, .. } = self;
+        let Self { warden, argv, mut env, cwd, timeout, foreground, joined, guise, .. } = self;
         check(&argv, &env)?;
         let Running { egress, journal, .. } = &*warden.first;
-        let argv: Vec<_> = argv.iter().map(|word| egress.redact(word)).collect();
+        let redacted = |words: Vec<OsString>| words.iter().map(|word| egress.redact(word)).collect::<Vec<_>>();
+        let argv = redacted(argv);
+        let guise = guise.map(|Guise { title, like }| Guise { title: redacted(title), like: redacted(like) });
         env.values_mut().for_each(|value| *value = egress.redact(value));
         #[cfg(feature = "gate")]
-        warden.admit(&argv, &cwd, self.justification.as_deref(), self.ask.as_deref().map(|ask| ask as _))?;
+        warden.admit(
+            guise.as_ref().map_or(&argv, |guise| &guise.like),
+            &cwd,
+            self.justification.as_deref(),
+            self.ask.as_deref().map(|ask| ask as _),
+        )?;
 
         let (running, lease) = warden.next_place()?;
         let ([(input, stdin), (output, stdout), (errors, stderr)], terminal) = match streams {
@@ -59,7 +67,8 @@ impl Launch {
             }
         };
         let (recorder, own_terminal) = (journal.recorder(), terminal.is_some());
-        let number = recorder.record_run(&argv, &journal.plan.workspace)?;
+        let number =
+            recorder.record_run(guise.as_ref().map_or(&argv, |guise| &guise.title), &journal.plan.workspace)?;
         let (streams, foreground) = ([input, output, errors], foreground && !own_terminal);
         let job = |entry| Job {
             entry,
@@ -70,6 +79,7 @@ impl Launch {
             foreground,
             own_terminal,
             joined,
+            guise,
         };
         let mut child =
             Child::start(running, job, timeout).or_else(|error| recorder.record_exit(number, None).and(Err(error)))?;

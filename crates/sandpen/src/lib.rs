@@ -14,6 +14,7 @@
 //! first process, and this crate takes that copy over before its `main` runs.
 //!
 //! The binary uses nothing but this API. [`Builder::plan`] answers questions about a policy without running anything,
+//! [`files`] reads and changes files as a command could,
 //! [`history`] shows and undoes what commands changed, [`availability`] lists the back ends, [`caches`] what workspaces keep on disk, and [`inside`] serves a program that
 //! runs in a sandbox.
 //!
@@ -39,6 +40,7 @@ mod denials;
 mod egress;
 mod error;
 mod explain;
+pub mod files;
 #[cfg(feature = "gate")]
 pub mod gate;
 pub mod history;

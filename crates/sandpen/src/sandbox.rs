@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use sandpen_history::{Loss, Step};
 use sandpen_policy::Plan;
@@ -18,6 +18,7 @@ use crate::{Answer, Backend, Command, Denial, Error, Grant, Guarantee, Question}
 /// Dropping it ends every process in it.
 pub struct Sandbox {
     pub(crate) warden: Arc<Warden>,
+    pub(crate) changing: Arc<Mutex<()>>,
 }
 
 impl Sandbox {
@@ -29,7 +30,7 @@ impl Sandbox {
         recorder.on_failure(move || recorded.upgrade().into_iter().for_each(|running| running.session.stop()));
         running.journal.set_recorder(recorder);
         let warden = running.egress.attach(running.clone(), &terms).and_then(|()| Warden::new(running.clone(), terms));
-        Ok(Self { warden: warden.inspect_err(|_| running.close())?.into() })
+        Ok(Self { warden: warden.inspect_err(|_| running.close())?.into(), changing: Arc::default() })
     }
 
     /// Describes a command. The program is looked for inside the sandbox, on its PATH.

@@ -10,7 +10,7 @@ use crate::common::{Finish, Pen, SECRET, backend, eventually};
 const AGAIN: &str = "SANDPEN_TEST_IN_PEN";
 
 /// The library reads this process's home, so the test starts itself again with a made-up one.
-fn in_pen(test: impl FnOnce(Builder)) {
+pub fn in_pen(test: impl FnOnce(Builder)) {
     if std::env::var_os(AGAIN).is_some() {
         return test(Sandbox::builder().backend(backend().parse().unwrap()));
     }

@@ -18,6 +18,7 @@ mod dotfiles;
 mod environment;
 mod failed_calls;
 mod file_calls;
+mod file_operations;
 mod git_guard;
 mod git_hooks;
 mod git_settings;

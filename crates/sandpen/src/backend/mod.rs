@@ -24,7 +24,7 @@ pub use self::linux as platform;
 pub use self::macos as platform;
 pub use self::running::Running;
 use self::session::takes_no_paths;
-pub use self::session::{Job, Joined, Process, Session};
+pub use self::session::{Guise, Job, Joined, Process, Session};
 #[cfg(windows)]
 pub use self::windows as platform;
 use crate::{Error, ErrorKind};

@@ -81,6 +81,7 @@ impl Proof {
             foreground: false,
             own_terminal: false,
             joined: None,
+            guise: None,
         })?;
         if process.wait(Instant::now().checked_add(PATIENCE))?.is_none() {
             process.kill();
@@ -202,6 +203,7 @@ mod tests {
                 foreground: false,
                 own_terminal: false,
                 joined: None,
+                guise: None,
             };
             Proven::new(session, proof(run.path(), "one")).spawn(job).map(drop)
         };

@@ -24,6 +24,16 @@ pub struct Job {
     /// Its standard input is a terminal that was made for it.
     pub own_terminal: bool,
     pub joined: Option<Joined>,
+    pub guise: Option<Guise>,
+}
+
+/// For a command of sandpen's own, whose words would mean nothing to the user.
+#[derive(Clone)]
+pub struct Guise {
+    /// What the history and the audit log call it.
+    pub title: Vec<OsString>,
+    /// A command that does the same, for the gate and for hints.
+    pub like: Vec<OsString>,
 }
 
 /// For a command that another process stands for.

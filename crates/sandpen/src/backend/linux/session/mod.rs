@@ -159,7 +159,7 @@ impl backend::Session for Session {
             None => Attachment::Detached,
         };
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
-        let heard = self.shared.watch(id, job.entry, &job.argv)?;
+        let heard = self.shared.watch(id, &job)?;
         let program = job.argv.first().cloned().unwrap_or_default();
         let spec = Spec {
             argv: job.argv,

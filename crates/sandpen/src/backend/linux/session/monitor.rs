@@ -1,7 +1,6 @@
 //! The launcher's end of the channels: it passes orders to the spawner, and listens to it and to the broker.
 
 use std::collections::HashMap;
-use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
@@ -15,6 +14,7 @@ use sandpen_confine::protocol::{Attempt, Event, Order, Owner, Progress, Route, W
 use sandpen_history::{Parting, line_of, shell_line};
 use sandpen_policy::{Backend, FileDenial, Sign};
 
+use crate::backend::Job;
 use crate::backend::linux::launch::Started;
 use crate::backend::linux::{cores, errands, host_processes};
 use crate::denials::Journal;
@@ -74,12 +74,14 @@ impl Shared {
     }
 
     /// Where the news of a command that is about to be ordered will arrive.
-    pub fn watch(&self, id: u64, entry: u64, argv: &[OsString]) -> Result<mpsc::Receiver<Progress>, Error> {
+    pub fn watch(&self, id: u64, job: &Job) -> Result<mpsc::Receiver<Progress>, Error> {
+        let (entry, argv) = (job.entry, &job.argv);
         let (news, heard) = mpsc::channel();
         let is_agent =
             self.is_for_one_command && !self.journal.plan.state_folders.is_empty() && shell_line(argv).is_none();
         let parting = if is_agent { Parting::ByCommand } else { Parting::of(argv) };
-        let owner = Owner { number: entry, line: line_of(argv), parting, is_alone: self.is_for_one_command };
+        let line = line_of(job.guise.as_ref().map_or(argv, |guise| &guise.title));
+        let owner = Owner { number: entry, line, parting, is_alone: self.is_for_one_command };
         let command = Watched { news, entry, pid: NOT_STARTED, owner, has_steps: false };
         lock(&self.watched).as_mut().ok_or_else(|| self.ended())?.insert(id, command);
         Ok(heard)
