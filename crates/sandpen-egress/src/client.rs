@@ -9,7 +9,7 @@ use std::time::Duration;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
-use hyper::header::{AUTHORIZATION, HOST};
+use hyper::header::{AUTHORIZATION, HOST, RETRY_AFTER};
 use hyper::{Request, Uri};
 use sandpen_policy::hosts::Destination;
 
@@ -55,6 +55,8 @@ pub struct Post<'a> {
 
 pub struct Response {
     pub status: u16,
+    /// The header of that name.
+    pub retry_after: Option<String>,
     pub body: Vec<u8>,
 }
 
@@ -102,7 +104,8 @@ impl Client {
             let mut sender = self.connect(post.to, post.is_h2).await?;
             let (head, body) = sender.send(request(post)?).await?.into_parts();
             let body = Limited::new(body, LONGEST_REPLY).collect().await?.to_bytes().into();
-            Ok(Response { status: head.status.as_u16(), body })
+            let retry_after = head.headers.get(RETRY_AFTER).and_then(|value| Some(value.to_str().ok()?.into()));
+            Ok(Response { status: head.status.as_u16(), retry_after, body })
         };
         exchange.await.map_err(
             |cause: Cause| if cause.is::<LengthLimitError>() { Failure::TooLong } else { Failure::Other(cause) },

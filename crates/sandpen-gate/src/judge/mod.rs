@@ -3,13 +3,19 @@
 mod protocol;
 
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant, SystemTime};
 
-use sandpen_egress::client::{Client, Endpoint, Failure, Post};
+use sandpen_egress::client::{Client, Endpoint, Failure, Post, Response};
 use sandpen_egress::{Trust, Variables};
 use serde_json::Value;
 
 use crate::{Decision, Error};
+
+const TOO_MANY_REQUESTS: u16 = 429;
+/// Anthropic's own status.
+const OVERLOADED: u16 = 529;
+/// Before a busy server is tried again. Each further pause is twice as long.
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
 
 /// The protocol that a judge's server speaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,7 +36,7 @@ pub struct JudgeSettings {
     pub url: String,
     pub model: String,
     pub key: Option<String>,
-    /// For the whole exchange; 20 seconds unless changed.
+    /// For all tries together; 20 seconds unless changed.
     pub timeout: Duration,
 }
 
@@ -74,19 +80,45 @@ impl Judge {
 
     /// The judge's decision and reason, or why there is none. Both texts come from the server, so they are hostile.
     pub fn ask(&self, case: &Value) -> Result<(Decision, String), String> {
-        let body = protocol::request(self.api, &self.model, case).to_string().into();
-        let post = Post { to: &self.endpoint, headers: self.headers.clone(), body, is_h2: false };
-        let response =
-            self.client.get_or_init(client).send_within(post, self.timeout).map_err(|failure| match failure {
-                Failure::Timeout => format!("no answer within {:?}", self.timeout),
-                other => other.to_string(),
-            })?;
-        let reply = serde_json::from_slice::<Value>(&response.body);
-        if !(200..300).contains(&response.status) {
+        let (began, mut pause, mut has_schema) = (Instant::now(), FIRST_PAUSE, true);
+        let left = || self.timeout.saturating_sub(began.elapsed());
+        loop {
+            let response = self.send(protocol::request(self.api, &self.model, case, has_schema), left())?;
+            let reply = serde_json::from_slice::<Value>(&response.body);
             let message = reply.as_ref().ok().and_then(|reply| reply["error"]["message"].as_str());
-            return Err(format!("HTTP status {}: {}", response.status, message.unwrap_or("no message")));
+            let failure = format!("HTTP status {}: {}", response.status, message.unwrap_or("no message"));
+            match response.status {
+                200..300 => return protocol::answer(self.api, &reply.map_err(|_| "the reply is not JSON")?),
+                // Older models take no schema. The answer is checked all the same.
+                400 if self.api == Api::Anthropic && has_schema => has_schema = false,
+                TOO_MANY_REQUESTS | OVERLOADED => {
+                    let wait = response.retry_after.as_deref().and_then(time_until).unwrap_or_default().max(pause);
+                    if wait >= left() {
+                        return Err(format!("{failure}; the next try would be past the limit of {:?}", self.timeout));
+                    }
+                    std::thread::sleep(wait);
+                    pause *= 2;
+                }
+                _ => return Err(failure),
+            }
         }
-        protocol::answer(self.api, &reply.map_err(|_| "the reply is not JSON")?)
+    }
+
+    fn send(&self, request: Value, time: Duration) -> Result<Response, String> {
+        let post =
+            Post { to: &self.endpoint, headers: self.headers.clone(), body: request.to_string().into(), is_h2: false };
+        self.client.get_or_init(client).send_within(post, time).map_err(|failure| match failure {
+            Failure::Timeout => format!("no answer within {:?}", self.timeout),
+            other => other.to_string(),
+        })
+    }
+}
+
+/// `Retry-After` holds seconds or a date.
+fn time_until(retry_after: &str) -> Option<Duration> {
+    match retry_after.parse::<f64>() {
+        Ok(seconds) => Some(Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(Duration::MAX)),
+        Err(_) => httpdate::parse_http_date(retry_after).ok()?.duration_since(SystemTime::now()).ok(),
     }
 }
 

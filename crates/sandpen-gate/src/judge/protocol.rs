@@ -34,27 +34,37 @@ pub(super) fn key_header(api: Api, key: &str) -> (&'static str, String) {
 }
 
 /// No temperature is set, as some models refuse any but their own.
-pub(super) fn request(api: Api, model: &str, case: &Value) -> Value {
+pub(super) fn request(api: Api, model: &str, case: &Value, has_schema: bool) -> Value {
     let question = json!({"role": "user", "content": case.to_string()});
-    match api {
-        Api::OpenAi => json!({
-            "model": model,
-            "max_completion_tokens": MOST_TOKENS,
-            "messages": [{"role": "system", "content": INSTRUCTIONS}, question],
-            "response_format": {"type": "json_schema", "json_schema": {"name": "verdict", "strict": true, "schema": {
-                "type": "object",
-                "properties": {
-                    "decision": {"type": "string", "enum": ["allow", "deny", "ask"]},
-                    "reason": {"type": "string"},
-                },
-                "required": ["decision", "reason"],
-                "additionalProperties": false,
-            }}},
-        }),
-        Api::Anthropic => {
-            json!({"model": model, "max_tokens": MOST_TOKENS, "system": INSTRUCTIONS, "messages": [question]})
-        }
+    let schema = json!({
+        "type": "object",
+        "properties": {
+            "decision": {"type": "string", "enum": ["allow", "deny", "ask"]},
+            "reason": {"type": "string"},
+        },
+        "required": ["decision", "reason"],
+        "additionalProperties": false,
+    });
+    let (mut request, key, format) = match api {
+        Api::OpenAi => (
+            json!({
+                "model": model,
+                "max_completion_tokens": MOST_TOKENS,
+                "messages": [{"role": "system", "content": INSTRUCTIONS}, question],
+            }),
+            "response_format",
+            json!({"type": "json_schema", "json_schema": {"name": "verdict", "strict": true, "schema": schema}}),
+        ),
+        Api::Anthropic => (
+            json!({"model": model, "max_tokens": MOST_TOKENS, "system": INSTRUCTIONS, "messages": [question]}),
+            "output_config",
+            json!({"format": {"type": "json_schema", "schema": schema}}),
+        ),
+    };
+    if has_schema {
+        request[key] = format;
     }
+    request
 }
 
 /// A struct, not a `Value`, so that a second `decision` is an error.

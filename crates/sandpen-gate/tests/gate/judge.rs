@@ -8,7 +8,7 @@ use sandpen_gate::{Api, Approval, Decision, Gate, JudgeSettings, Request, Settin
 use serde_json::{Value, json};
 
 use crate::gate_with;
-use crate::mock::{Mock, http, serve};
+use crate::mock::{Mock, http, serve, serve_each};
 
 const APIS: [Api; 2] = [Api::OpenAi, Api::Anthropic];
 const KEY: &str = "the-judges-key";
@@ -88,6 +88,8 @@ fn each_api_gets_its_own_path_headers_and_fields() {
         assert!(anthropic_head.contains(&format!("x-api-key: {KEY}\r\n")));
         assert!(anthropic_head.contains("anthropic-version: 2023-06-01\r\n"));
         assert!(anthropic["system"].is_string() && anthropic["max_tokens"].is_u64());
+        let schema = &open["response_format"]["json_schema"]["schema"];
+        assert_eq!(anthropic["output_config"], json!({"format": {"type": "json_schema", "schema": schema}}));
         assert_eq!(anthropic["messages"], json!([open["messages"][1]]));
     }
 }
@@ -182,7 +184,8 @@ fn a_broken_reply_denies_and_names_the_cause() {
         let cut_short = allowing.replace("\"stop\"", "\"length\"").replace("end_turn", "max_tokens");
         let replies = [
             (http("500 Oops", &allowing), "status 500"),
-            (http("429 Slow", ""), "status 429"),
+            (http("429 Slow\r\nRetry-After: 3600", ""), "status 429"),
+            (http("529 Busy\r\nRetry-After: Fri, 01 Jan 2100 00:00:00 GMT", ""), "past the limit of 20s"),
             (http("401 No", json!({"error": {"message": format!("bad key {KEY}")}})), "bad key [secret]"),
             (http("200 OK", "hello"), "not JSON"),
             (http("200 OK", "[".repeat(100_000)), "not JSON"),
@@ -197,6 +200,29 @@ fn a_broken_reply_denies_and_names_the_cause() {
             assert_fails(touch(api, &serve(reply, false).url), cause);
         }
     }
+}
+
+#[test]
+fn a_busy_server_is_tried_again_until_the_time_is_up() {
+    let (api, busy) = (Api::Anthropic, [http("429 Slow\r\nRetry-After: 0", ""), http("529 Busy", "")]);
+    let mock = serve_each([&busy[..], &[http("200 OK", envelope(api, ALLOW))]].concat(), false);
+    assert_eq!(touch(api, &mock.url).decision, Decision::Allow);
+    assert_eq!(mock.requests.try_iter().count(), 3);
+
+    let mock = serve_each(vec![busy[1].clone(); 100], false);
+    let gate = judged(api, &mock.url, |settings| settings.judge.as_mut().unwrap().timeout = Duration::from_millis(400));
+    assert_fails(gate.check(&Request::line("touch a")), "400ms");
+    assert!(mock.requests.try_iter().count() <= 2);
+}
+
+#[test]
+fn a_model_that_takes_no_schema_is_asked_once_more_without() {
+    let (api, refusal) = (Api::Anthropic, http("400 Bad", json!({"error": {"message": "no such format"}})));
+    let mock = serve_each(vec![refusal.clone(), http("200 OK", envelope(api, ALLOW))], false);
+    assert_eq!(touch(api, &mock.url).decision, Decision::Allow);
+    let had_schema: Vec<_> = mock.requests.try_iter().map(|(_, body)| body["output_config"].is_object()).collect();
+    assert_eq!(had_schema, [true, false]);
+    assert_fails(touch(api, &serve_each(vec![refusal; 3], false).url), "no such format");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! A judge's server on loopback that answers one request.
+//! A judge's server on loopback that answers from a list.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
@@ -18,20 +18,26 @@ pub fn http(status: &str, body: impl ToString) -> String {
 
 /// Sends `reply` and hangs up or, if it `stalls`, waits for the client to.
 pub fn serve(reply: String, stalls: bool) -> Mock {
+    serve_each(vec![reply], stalls)
+}
+
+pub fn serve_each(replies: Vec<String>, stalls: bool) -> Mock {
     let listener = TcpListener::bind("127.0.0.1:0").expect("loopback has a free port");
     let url = format!("http://{}", listener.local_addr().expect("the socket is bound"));
     let (sender, requests) = channel();
     std::thread::spawn(move || -> std::io::Result<()> {
-        let mut stream = BufReader::new(listener.accept()?.0);
-        let mut head = String::new();
-        while stream.read_line(&mut head)? > 2 {}
-        let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-        let mut body = vec![0; length.unwrap_or(0)];
-        stream.read_exact(&mut body)?;
-        let _ = sender.send((head, serde_json::from_slice(&body)?));
-        stream.get_mut().write_all(reply.as_bytes())?;
-        if stalls {
-            stream.read_to_end(&mut body)?;
+        for reply in replies {
+            let mut stream = BufReader::new(listener.accept()?.0);
+            let mut head = String::new();
+            while stream.read_line(&mut head)? > 2 {}
+            let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+            let mut body = vec![0; length.unwrap_or(0)];
+            stream.read_exact(&mut body)?;
+            let _ = sender.send((head, serde_json::from_slice(&body)?));
+            stream.get_mut().write_all(reply.as_bytes())?;
+            if stalls {
+                stream.read_to_end(&mut body)?;
+            }
         }
         Ok(())
     });
