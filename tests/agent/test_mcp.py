@@ -105,7 +105,9 @@ async def test_the_instructions_are_the_policys_description(connect, binary):
         described = await anyio.run_process([binary, "describe", "--hide", "secret"], env=get_default_environment())
         assert client.instructions == described.stdout.decode()
         names = [tool.name for tool in (await client.list_tools()).tools]
-        assert names == ["run", "describe_policy", "request_access", "history", "diff", "undo"]
+        assert names[0] == "run" and len(names) == 14
+        for name in names:
+            await client.call_tool(name, {})
 
 
 async def test_a_model_sees_and_undoes_its_own_step_but_not_over_the_users_edit(connect, home):
@@ -179,3 +181,132 @@ async def test_no_command_brings_the_sandbox_down_and_one_that_dies_gives_way_to
             assert "a new one" in (await call(client, "run", command=line))["stderr"]
         again = await call(client, "run", command="echo back; touch ../other/new")
         assert (again["stdout"], len(again["denials"])) == ("back\n", 1)
+
+
+async def text(client, tool, **arguments):
+    result = await client.call_tool(tool, arguments)
+    return result.structured_content["message"] if result.is_error else result.content[0].text
+
+
+async def test_files_are_written_edited_listed_and_read_in_parts(connect, home):
+    async with connect() as client:
+        lines = "".join(f"line {number}\n" for number in range(1, 3001))
+        assert (await call(client, "write_file", path="new/a\nb", content=lines))["created"]
+        assert await text(client, "list_directory") == "new/\n"
+        assert await text(client, "list_directory", path="new") == "a\\nb\n"
+        assert (await text(client, "read_file", path="new/a\nb")).endswith("read on with offset 2001]\n")
+        assert await text(client, "read_file", path="new/a\nb", offset=3000, limit=5) == "  3000\tline 3000\n"
+        assert "fewer than 3001" in await text(client, "read_file", path="new/a\nb", offset=3001)
+        edit = {"path": "new/a\nb", "old_string": "line 300", "new_string": "x"}
+        assert "2 times, first at lines 300 and 3000" in await text(client, "edit_file", **edit)
+        assert (await call(client, "edit_file", **edit, replace_all=True))["replacements"] == 2
+        assert "not in it" in await text(client, "edit_file", **edit)
+        assert (await call(client, "undo"))["undone"]
+    assert (home / "app/new/a\nb").read_text() == lines
+
+
+async def test_a_file_keeps_its_line_ends_and_what_is_no_text_is_named(connect, home):
+    files = {"crlf": b"\xef\xbb\xbfa\r\nb\r\n", "binary": b"a\0", "latin": b"\xe9 a\n", "long": b"x" * (4 << 20) + b"\ny"}
+    files |= {"wide": "a".encode("utf-16"), "image": b"\x89PNG\r\n\x1a\n\0"}
+    for name, content in files.items():
+        (home / "app" / name).write_bytes(content)
+    async with connect() as client:
+        assert await text(client, "read_file", path="crlf") == "     1\ta\n     2\tb\n"
+        await call(client, "edit_file", path="crlf", old_string="a\nb", new_string="c\nd")
+        assert (home / "app/crlf").read_bytes() == b"\xef\xbb\xbfc\r\nd\r\n"
+        await call(client, "write_file", path="crlf", content="a\nb\n")
+        assert (home / "app/crlf").read_bytes() == files["crlf"]
+        for name, cause in [("binary", "binary"), ("latin", "not UTF-8"), ("wide", "UTF-16"), ("long", "offset 2]")]:
+            assert cause in await text(client, "read_file", path=name)
+        assert await text(client, "read_file", path="long", offset=2) == "     2\ty\n"
+        assert (await client.call_tool("read_file", {"path": "image"})).content[0].mime_type == "image/png"
+
+
+async def test_the_access_that_is_requested_is_the_one_that_was_denied(connect, home):
+    person = Person()
+    async with connect(person=person) as client:
+        for path, fix, wanted in [("../other/new", "--write", "../other"), ("~/notes", "--write-new", "../notes")]:
+            denied = await call(client, "write_file", path=path, content="x")
+            assert denied["denials"][0]["fix"][0] == fix
+            assert (await call(client, "request_access", path=wanted, justification="x"))["granted"]
+            assert (await call(client, "write_file", path=path, content="x"))["step"]
+        assert "denied" in await text(client, "write_file", path="~/more", content="x")
+    asked = [question.split("?")[0].removeprefix("Allow reading and writing ") for question in person.asked]
+    assert asked == [f"{home}/other", f"{home}/notes, as a new file"]
+    assert (home / "notes").read_text() == "x"
+
+
+async def until_printed(client, result, word):
+    """All the job's output up to that word, and the last result."""
+    printed = result["stdout"]
+    while word not in printed:
+        result = await call(client, "job_output", job=result["job"], wait=0.02)
+        printed += result["stdout"]
+    return printed, result
+
+
+async def test_a_job_is_read_piece_by_piece_and_stopped_with_all_that_it_started(connect):
+    async with connect() as client:
+        line = "trap 'echo bye; exit 7' TERM; setsid flock held sh -c 'echo one; sleep 1000' & wait"
+        job = await call(client, "start_job", command=line, wait=0)
+        printed, last = await until_printed(client, job, "one\n")
+        assert (printed, last["running"], last["exit_code"]) == ("one\n", True, None)
+        assert (await call(client, "list_jobs"))["jobs"] == [{"job": job["job"], "command": line, "running": True}]
+        stopped = await call(client, "stop_job", job=str(job["job"]), wait=60)
+        assert (stopped["stdout"], stopped["running"], stopped["exit_code"]) == ("bye\n", False, 7)
+        assert (await call(client, "run", command="flock -w 60 held true"))["exit_code"] == 0
+        assert "no such job" in (await call(client, "job_output", job=99))["stderr"]
+
+
+async def test_a_run_that_outlasts_its_call_goes_on_as_a_job(connect):
+    async with connect() as client:
+        line = "touch ../other/new; echo one; until [ -e go ]; do sleep 0.01; done; echo two; exit 3"
+        ran = await call(client, "run", command=line, wait=0.1)
+        assert (await until_printed(client, ran, "one\n"))[0] == "one\n"
+        await call(client, "write_file", path="go", content="")
+        ended = await call(client, "job_output", job=ran["job"], wait=60)
+        assert (ended["stdout"], ended["exit_code"], len(ended["denials"])) == ("two\n", 3, 1)
+
+
+@each_protocol
+async def test_progress_has_the_last_line_and_a_cancelled_run_keeps_its_output(connect, mode):
+    async with connect(mode=mode) as client:
+        with anyio.CancelScope() as giving_up:
+
+            async def progress(seconds, total, message):
+                if message == "two":
+                    giving_up.cancel()
+
+            await client.call_tool("run", {"command": "echo one; echo two; sleep 1000"}, progress_callback=progress)
+        while not (jobs := (await call(client, "list_jobs"))["jobs"]):
+            await anyio.sleep(0.01)
+        ended = await call(client, "job_output", job=jobs[0]["job"], wait=60)
+        assert (ended["stdout"], ended["exit_code"]) == ("one\ntwo\n", 137)
+
+
+@each_protocol
+async def test_a_form_that_is_closed_allows_nothing_and_is_no_refusal(connect, home, mode):
+    async with connect("--mode", "assistant", "--approval", "ask", person=Person("cancel"), mode=mode) as client:
+        asked = await call(client, "request_access", host="a.test", justification="x")
+        assert (asked["granted"], asked["answer"]) == (False, "unanswered")
+        assert "without an answer" in await text(client, "write_file", path="new", content="x")
+    assert not (home / "app/new").exists()
+
+
+async def test_cancelling_a_call_closes_its_form(connect):
+    shown, closed = anyio.Event(), anyio.Event()
+
+    async def absent_person(context, params):
+        shown.set()
+        try:
+            await anyio.sleep_forever()
+        finally:
+            closed.set()
+
+    async with connect(person=absent_person, mode="legacy") as client:
+        async with anyio.create_task_group() as calls:
+            calls.start_soon(client.call_tool, "request_access", {"path": "../other", "justification": "x"})
+            await shown.wait()
+            calls.cancel_scope.cancel()
+        with anyio.fail_after(60):
+            await closed.wait()

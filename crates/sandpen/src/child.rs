@@ -250,6 +250,11 @@ impl Control {
         self.0.signal(signal);
     }
 
+    /// Sends SIGTERM to the command's process group. Once the command has ended, all that it started is killed.
+    pub fn terminate(&self) {
+        self.pass_on(TERMINATE, true);
+    }
+
     /// For a signal that the process got which stands for the command. One that asks it to end means all of it.
     pub(crate) fn pass_on(&self, signal: i32, group: bool) {
         matches!(signal, HANG_UP | TERMINATE).then(|| self.0.condemn());

@@ -1,17 +1,20 @@
 //! A tool call on a thread of its own, and the questions that it puts to the person.
 
 use std::io;
-use std::sync::mpsc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::Instant;
 
-use rmcp::model::{CallToolResult, ElicitRequestParams, ElicitResult, ElicitationAction};
-use sandpen::{Answer, Control, Question};
-use serde_json::json;
+use rmcp::model::{CallToolResult, ElicitResult, ElicitationAction};
+use sandpen::{Answer, Question};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-/// Dropping it ends the call's command.
+use super::jobs::Job;
+
+/// Dropping it before its result ends the command that it has started.
 pub struct Call {
     events: UnboundedReceiver<Event>,
-    command: Option<KillOnDrop>,
+    job: Option<Watched>,
 }
 
 pub enum Step {
@@ -20,58 +23,90 @@ pub enum Step {
 }
 
 enum Event {
-    Started(KillOnDrop),
+    Watching(Watched),
     Step(Step),
 }
 
-struct KillOnDrop(Control);
+struct Watched {
+    job: Arc<Job>,
+    ends_with_call: bool,
+}
 
-impl Drop for KillOnDrop {
+impl Drop for Watched {
     fn drop(&mut self) {
-        self.0.kill();
+        self.ends_with_call.then(|| self.job.control.kill());
     }
 }
 
 /// A tool's way back to its call.
 #[derive(Clone)]
-pub struct Caller(UnboundedSender<Event>);
+pub struct Caller {
+    events: UnboundedSender<Event>,
+    is_unanswered: Arc<AtomicBool>,
+    pub began: Instant,
+}
 
 impl Caller {
-    /// `None` if the client can't ask the person.
+    /// `None` if the client can't ask the person. A question that was left unanswered allows nothing.
     pub fn ask(&self, question: &Question) -> Option<Answer> {
         let (reply, replied) = mpsc::channel();
-        let _ = self.0.send(Event::Step(Step::Question(question.clone(), Reply(reply))));
-        replied.recv().unwrap_or(Some(Answer::No))
+        let _ = self.events.send(Event::Step(Step::Question(question.clone(), Reply(reply))));
+        let answer = replied.recv();
+        self.is_unanswered.store(answer.is_err(), Ordering::SeqCst);
+        answer.unwrap_or(Some(Answer::No))
     }
 
-    pub fn started(&self, command: Control) {
-        let _ = self.0.send(Event::Started(KillOnDrop(command)));
+    /// The same, for the sandbox to keep.
+    pub fn asker(&self) -> impl Fn(&Question) -> Option<Answer> + Send + Sync + 'static {
+        let caller = self.clone();
+        move |question| caller.ask(question)
+    }
+
+    /// Whether the last form was closed without an answer.
+    pub fn is_unanswered(&self) -> bool {
+        self.is_unanswered.load(Ordering::SeqCst)
+    }
+
+    /// The job's last line becomes the call's progress.
+    pub fn watch(&self, job: &Arc<Job>, ends_with_call: bool) {
+        let _ = self.events.send(Event::Watching(Watched { job: job.clone(), ends_with_call }));
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.events.is_closed()
     }
 }
 
 impl Call {
     pub fn start(tool: impl FnOnce(&Caller) -> CallToolResult + Send + 'static) -> io::Result<Self> {
-        let (caller, events) = unbounded_channel();
+        let (sender, events) = unbounded_channel();
         std::thread::Builder::new().spawn(move || {
-            let caller = Caller(caller);
+            let caller = Caller { events: sender, is_unanswered: Arc::default(), began: Instant::now() };
             let result = tool(&caller);
-            let _ = caller.0.send(Event::Step(Step::Done(result)));
+            let _ = caller.events.send(Event::Step(Step::Done(result)));
         })?;
-        Ok(Self { events, command: None })
+        Ok(Self { events, job: None })
     }
 
-    /// `None` if its thread has failed.
+    /// `None` if its thread has failed. It is safe to cancel.
     pub async fn next(&mut self) -> Option<Step> {
         loop {
             match self.events.recv().await? {
-                Event::Started(command) => self.command = Some(command),
-                Event::Step(step) => return Some(step),
+                Event::Watching(job) => self.job = Some(job),
+                Event::Step(step) => {
+                    self.job.iter_mut().for_each(|job| job.ends_with_call &= !matches!(step, Step::Done(_)));
+                    return Some(step);
+                }
             }
         }
     }
+
+    pub fn progress(&self) -> Option<String> {
+        self.job.as_ref()?.job.last_line()
+    }
 }
 
-/// Dropping it says no.
+/// Dropping it leaves the question unanswered.
 pub struct Reply(mpsc::Sender<Option<Answer>>);
 
 impl Reply {
@@ -81,21 +116,9 @@ impl Reply {
 
     /// Only an accepted form with one of its choices is more than a no.
     pub fn answer(self, result: Option<ElicitResult>) {
-        let content =
-            result.filter(|result| result.action == ElicitationAction::Accept).and_then(|result| result.content);
+        let Some(result) = result.filter(|result| result.action != ElicitationAction::Cancel) else { return };
+        let content = result.content.filter(|_| result.action == ElicitationAction::Accept);
         let answer = content.and_then(|content| serde_json::from_value(content.get("answer")?.clone()).ok());
         let _ = self.0.send(answer.or(Some(Answer::No)));
     }
-}
-
-pub fn form(question: &Question) -> serde_json::Result<ElicitRequestParams> {
-    let answer = json!({
-        "type": "string",
-        "title": "Allow",
-        "enum": ["once", "sandbox", "always", "no"],
-        "enumNames": ["Once", "For this sandbox", "Always in this workspace", "No"],
-    });
-    let schema = json!({ "type": "object", "properties": { "answer": answer }, "required": ["answer"] });
-    let requested_schema = serde_json::from_value(schema)?;
-    Ok(ElicitRequestParams::FormElicitationParams { meta: None, message: question.to_string(), requested_schema })
 }

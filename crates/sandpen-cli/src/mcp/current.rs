@@ -1,10 +1,11 @@
 //! The server's sandbox. A command can bring it down, and a client can't be asked to start the server again.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use sandpen::{Answer, Builder, Error, Sandbox};
 use sandpen_policy::Request;
 
+use super::lock;
 use crate::output::say;
 
 pub struct Current {
@@ -18,12 +19,12 @@ impl Current {
     }
 
     pub fn get(&self) -> Arc<Sandbox> {
-        self.lock().0.clone()
+        lock(&self.state).0.clone()
     }
 
     /// Puts a new sandbox in the place of this one, unless another call has.
     pub fn renew(&self, ended: &Arc<Sandbox>) -> Result<(), Error> {
-        if let (sandbox, Some(request)) = &mut *self.lock()
+        if let (sandbox, Some(request)) = &mut *lock(&self.state)
             && Arc::ptr_eq(sandbox, ended)
         {
             // It still holds the published ports.
@@ -34,13 +35,9 @@ impl Current {
     }
 
     pub fn end(&self) {
-        let (sandbox, request) = &mut *self.lock();
+        let (sandbox, request) = &mut *lock(&self.state);
         *request = None;
         sandbox.end();
-    }
-
-    fn lock(&self) -> MutexGuard<'_, (Arc<Sandbox>, Option<Request>)> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

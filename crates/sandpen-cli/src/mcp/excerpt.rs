@@ -20,6 +20,19 @@ impl Excerpt {
         self.tail.extend(rest);
         self.cut += self.tail.drain(..self.tail.len().saturating_sub(KEPT)).len() as u64;
     }
+
+    /// Empties it. Unless the output has ended, the start of a character stays for its rest.
+    pub fn take(&mut self, has_ended: bool) -> String {
+        let end: Vec<_> = self.head.iter().chain(&self.tail).rev().take(3).copied().collect();
+        let is_begun = |&length: &usize| {
+            let last: Vec<_> = end[..length].iter().rev().copied().collect();
+            str::from_utf8(&last).is_err_and(|error| error.valid_up_to() == 0 && error.error_len().is_none())
+        };
+        let begun = (1..=end.len()).find(is_begun).filter(|_| !has_ended).unwrap_or(0);
+        let mut kept: Vec<_> = (0..begun).filter_map(|_| self.tail.pop_back().or_else(|| self.head.pop())).collect();
+        kept.reverse();
+        std::mem::replace(self, Self { head: kept, ..Self::default() }).to_string()
+    }
 }
 
 impl fmt::Display for Excerpt {
@@ -53,5 +66,14 @@ mod tests {
         assert_eq!(excerpt(&fits), fits);
         let end = "€".repeat(KEPT / 3);
         assert_eq!(excerpt(&format!("{end}€€€€{end}")), format!("{end}\n[sandpen: 12 bytes cut here]\n{end}"));
+    }
+
+    #[test]
+    fn a_character_that_has_only_begun_waits_for_the_next_reading() {
+        let (mut excerpt, text) = (Excerpt::default(), "a€b".as_bytes());
+        excerpt.add(&text[..3]);
+        assert_eq!(excerpt.take(false), "a");
+        excerpt.add(&text[3..]);
+        assert_eq!(excerpt.take(false), "€b");
     }
 }

@@ -28,6 +28,9 @@ pub struct Allow {
     /// Make a path readable and writable, from the next command on
     #[arg(long, value_name = "PATH", group = "access")]
     write: Vec<PathBuf>,
+    /// The same for a file, which is made empty if it is missing
+    #[arg(long, value_name = "FILE", group = "access")]
+    write_new: Vec<PathBuf>,
     /// The project's folder [default: the git checkout around the current directory, or else that directory]
     #[arg(long, value_name = "DIR")]
     workspace: Option<PathBuf>,
@@ -47,6 +50,7 @@ impl Allow {
             let whole = |path: &PathBuf| machine.cwd.join(machine.expand(path)).into_os_string();
             let paths =
                 self.read.iter().map(whole).map(Allow::Read).chain(self.write.iter().map(whole).map(Allow::Write));
+            let paths = paths.chain(self.write_new.iter().map(whole).map(Allow::WriteNew));
             let hosts =
                 self.allow_host.into_iter().map(Allow::Host).chain(self.resolve.into_iter().map(Allow::Address));
             for access in hosts.chain(self.publish.iter().map(|port| Allow::Publish(port.get()))).chain(paths) {

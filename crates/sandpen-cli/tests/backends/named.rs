@@ -217,6 +217,11 @@ fn allow_grants_hosts_paths_and_ports() {
     pen.denied("touch ../other/later", &[]);
     pen.allow(&["dev", "--always", "--read", "~/Documents"]).ok();
     assert_eq!(pen.ok("cat ~/Documents/diary.txt", &[]), SECRET);
+    pen.run("echo x > ~/notes", DEV).says("sandpen allow dev --write-new");
+    pen.allow(&["dev", "--write-new", "~/notes"]).ok();
+    pen.ok("echo x > ~/notes && ! touch ~/more", DEV);
+    assert_eq!(pen.read("~/notes"), "x\n");
+    pen.allow(&["dev", "--write-new", "~/.netrc"]).exits(125).says("on purpose");
     pen.allow(&["dev", "--read", "~/.ssh"]).exits(125).says("on purpose");
 
     let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();

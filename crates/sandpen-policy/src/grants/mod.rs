@@ -27,15 +27,27 @@ pub enum Grant {
     Read(PathBuf),
     /// Reading and writing it. With `/` at its end it may be a new folder, which is made once the person agrees.
     Write(PathBuf),
+    /// The same for a file that may not exist yet, and is then made empty once the person agrees.
+    #[serde(rename = "write-new")]
+    WriteNew(PathBuf),
     /// Reaching one host: a name, an address or a URL. With no port, 80 and 443.
     Connect(String),
+}
+
+impl Grant {
+    /// Whether its path is to be made as a folder, if it is missing.
+    pub fn makes_folder(&self) -> bool {
+        matches!(self, Self::Write(path) | Self::WriteNew(path) if path.as_os_str().as_encoded_bytes().ends_with(b"/"))
+    }
 }
 
 impl fmt::Display for Grant {
     fn fmt(&self, to: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Read(path) => write!(to, "reading {}", printable(&path.to_string_lossy())),
-            Self::Write(path) => write!(to, "reading and writing {}", printable(&path.to_string_lossy())),
+            Self::Write(path) | Self::WriteNew(path) => {
+                write!(to, "reading and writing {}", printable(&path.to_string_lossy()))
+            }
             Self::Connect(host) => write!(to, "connecting to {}", printable(host)),
         }
     }
@@ -57,9 +69,10 @@ impl Policy {
         let mut settings = Settings::default();
         for grant in grants {
             match grant {
-                Grant::Read(path) | Grant::Write(path) if !crate::resolve(path).links.is_empty() => {}
+                Grant::Read(path) | Grant::Write(path) | Grant::WriteNew(path)
+                    if !crate::resolve(path).links.is_empty() => {}
                 Grant::Read(path) => settings.files.read.push(path.clone()),
-                Grant::Write(path) => settings.files.write.push(path.clone()),
+                Grant::Write(path) | Grant::WriteNew(path) => settings.files.write.push(path.clone()),
                 Grant::Connect(host) => {
                     settings.network.allow.push(host.parse().map_err(|error| Error::invalid(name, error))?);
                 }
@@ -74,9 +87,10 @@ impl Plan {
     /// why it can't be asked for.
     pub fn vet(&self, grant: &Grant) -> std::result::Result<Option<Grant>, String> {
         let (vetted, keys) = match grant {
-            Grant::Read(path) => (self.vet_path(Access::Read, path)?.map(Grant::Read), &["files.read"][..]),
-            Grant::Write(path) => {
-                (self.vet_path(Access::Write, path)?.map(Grant::Write), &["files.read", "files.write"][..])
+            Grant::Read(path) => (self.vet_path(Access::Read, path, false)?.map(Grant::Read), &["files.read"][..]),
+            Grant::Write(path) | Grant::WriteNew(path) => {
+                let may_be_new = grant.makes_folder() || matches!(grant, Grant::WriteNew(_));
+                (self.vet_path(Access::Write, path, may_be_new)?.map(Grant::Write), &["files.read", "files.write"][..])
             }
             Grant::Connect(host) => (self.vet_host(host)?.map(Grant::Connect), &["network.allow"][..]),
         };
@@ -99,12 +113,11 @@ impl Plan {
         }
     }
 
-    fn vet_path(&self, access: Access, named: &Path) -> std::result::Result<Option<PathBuf>, String> {
+    fn vet_path(&self, access: Access, named: &Path, may_be_new: bool) -> std::result::Result<Option<PathBuf>, String> {
         let bytes = named.as_os_str().as_encoded_bytes();
         if bytes.is_empty() || bytes.len() > 4096 || bytes.contains(&0) {
             return Err("a path has 1 to 4,096 bytes, and no NUL".into());
         }
-        let may_be_new = access == Access::Write && bytes.ends_with(b"/");
         let named = named.strip_prefix("~").map_or_else(|_| self.workspace.join(named), |rest| self.home.join(rest));
         let crate::Resolved { path, found, .. } = crate::resolve(&named);
         let mut checker = Checker::new(self, None);
@@ -140,7 +153,11 @@ impl Plan {
             if can_be_made && may_be_new && path.to_str().is_some() {
                 return Ok(Some(path));
             }
-            let hint = if can_be_made { ". To ask for it as a new folder, end it with /" } else { "" };
+            let hint = if can_be_made {
+                ". To ask for it as a new folder, end it with /; for a new file, use write-new"
+            } else {
+                ""
+            };
             Err(format!("it does not exist; the nearest that does is {}{hint}", printable(&nearest.to_string_lossy())))
         } else if !is_plain || path.to_str().is_none() {
             Err("only a file or a folder with a UTF-8 name can be asked for".into())

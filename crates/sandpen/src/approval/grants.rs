@@ -3,6 +3,8 @@
 //! A host is a rule of the gateway. File rules are fixed when a confinement starts, so each set of granted paths gets a
 //! generation of its own, and earlier ones live on for their processes.
 
+use std::fs;
+use std::path::Path;
 use std::sync::Arc;
 
 use sandpen_egress::audit::Record;
@@ -46,6 +48,19 @@ fn hosts(grants: &[Grant]) -> impl Iterator<Item = sandpen_policy::hosts::HostPa
     grants.iter().filter_map(|grant| if let Grant::Connect(host) = grant { host.parse().ok() } else { None })
 }
 
+fn missing(grant: &Grant) -> Option<&Path> {
+    if let Grant::Write(path) = grant { Some(&**path).filter(|path| !path.exists()) } else { None }
+}
+
+/// Only what exists can be granted.
+fn make(vetted: &Grant, asked: &Grant) -> Result<(), Error> {
+    match missing(vetted) {
+        Some(folder) if asked.makes_folder() => fs::create_dir(folder).map_err(Error::io("make the granted folder")),
+        Some(file) => fs::File::create_new(file).map(drop).map_err(Error::io("make the granted file")),
+        None => Ok(()),
+    }
+}
+
 impl Warden {
     pub fn request(&self, asked: &Grant, justification: &str, ask: Option<Ask>) -> Result<Answer, Error> {
         let refused = |cause| Error::new(ErrorKind::Refused, format!("{asked} can't be requested: {cause}"));
@@ -57,9 +72,9 @@ impl Warden {
         if !matches!(grant, Grant::Connect(_)) {
             crate::backend::check_takes_paths(plan)?;
         }
-        let new_folder = if let Grant::Write(path) = &grant { Some(path).filter(|path| !path.exists()) } else { None };
+        let makes = missing(&grant).map(|_| if asked.makes_folder() { "folder" } else { "file" });
         let question = Question::new(Subject::Access(grant.clone()), justification);
-        let question = Question { makes_folder: new_folder.is_some(), ..question };
+        let question = Question { makes, ..question };
         let answer = self.terms.hooks.takes_grants.then(|| self.ask(&question, ask)).flatten().unwrap_or(Answer::No);
         if answer == Answer::No {
             return Ok(answer);
@@ -67,9 +82,7 @@ impl Warden {
         if plan.vet(asked).map_err(refused)?.as_ref() != Some(&grant) {
             return Err(refused("it changed while the person was asked".into()));
         }
-        if let Some(folder) = new_folder {
-            std::fs::create_dir(folder).map_err(Error::io("make the granted folder"))?;
-        }
+        makes.map_or(Ok(()), |_| make(&grant, asked))?;
         self.apply(grant, answer).map(|()| answer)
     }
 
@@ -87,11 +100,7 @@ impl Warden {
             }
             _ => crate::backend::check_takes_paths(plan)?,
         }
-        if let Grant::Write(folder) = &grant
-            && !folder.exists()
-        {
-            std::fs::create_dir(folder).map_err(Error::io("make the granted folder"))?;
-        }
+        make(&grant, asked)?;
         self.apply(grant.clone(), if always { Answer::Always } else { Answer::Sandbox }).map(|()| Some(grant))
     }
 

@@ -18,7 +18,8 @@ pub struct Question {
     pub subject: Subject,
     /// The agent's justification, or why the gate asks. It is untrusted text.
     pub reason: String,
-    pub(super) makes_folder: bool,
+    /// What sort of thing a yes would make.
+    pub(super) makes: Option<&'static str>,
 }
 
 /// What a [`Question`] is about.
@@ -48,7 +49,7 @@ pub enum Answer {
 
 impl Question {
     pub(crate) fn new(subject: Subject, reason: &str) -> Self {
-        Self { subject, reason: shortened(reason.trim(), LONGEST_REASON), makes_folder: false }
+        Self { subject, reason: shortened(reason.trim(), LONGEST_REASON), makes: None }
     }
 }
 
@@ -59,7 +60,7 @@ pub(super) fn shortened(text: &str, characters: usize) -> String {
 impl fmt::Display for Question {
     fn fmt(&self, to: &mut fmt::Formatter) -> fmt::Result {
         let reason = printable(&self.reason);
-        let new = if self.makes_folder { ", as a new folder" } else { "" };
+        let new = self.makes.map(|sort| format!(", as a new {sort}")).unwrap_or_default();
         match &self.subject {
             Subject::Access(grant) => write!(to, "Allow {grant}{new}?\nThe agent says: {reason}"),
             Subject::Command(line) => write!(to, "Run this command? {}\nThe gate asks: {reason}", printable(line)),

@@ -47,6 +47,7 @@ impl Reachable {
             }
             Allow::Read(path) => Grant::Read(PathBuf::from(path)),
             Allow::Write(path) => Grant::Write(PathBuf::from(path)),
+            Allow::WriteNew(path) => Grant::WriteNew(PathBuf::from(path)),
             Allow::Host(host) => Grant::Connect(host),
             Allow::Address(pin) => match self.refused_address(&pin) {
                 Some(address) => Grant::Connect(address),

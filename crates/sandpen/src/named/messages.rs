@@ -59,6 +59,8 @@ pub enum Allow {
     Read(OsString),
     /// Reading and writing it.
     Write(OsString),
+    /// The same for a file that is made if it is missing.
+    WriteNew(OsString),
     /// Reaching one host.
     Host(String),
     /// Reaching the private address that an allowed name was refused for, as `NAME=ADDRESS`.

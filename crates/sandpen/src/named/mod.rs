@@ -45,6 +45,7 @@ pub fn grantable(plan: &Plan, denials: &[Denial], hints: &[Hint]) -> Option<Vec<
         [flag, _] if flag == "--allow-host" || flag == "--resolve" => plan.lasts || !plan.egress.hosts.is_empty(),
         [flag, path] if flag == "--read" => takes_paths && plan.vet(&Grant::Read(path.into())).is_ok(),
         [flag, path] if flag == "--write" => takes_paths && plan.vet(&Grant::Write(path.into())).is_ok(),
+        [flag, path] if flag == "--write-new" => takes_paths && plan.vet(&Grant::WriteNew(path.into())).is_ok(),
         _ => false,
     };
     let fixes = denials.iter().filter(|denial| !denial.harmless).map(|denial| &denial.fix);
