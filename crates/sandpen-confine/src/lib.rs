@@ -13,7 +13,7 @@ pub mod kernel;
 pub mod leader;
 mod notes;
 pub mod paths;
-mod processes;
+pub mod processes;
 pub mod protocol;
 pub mod run_folder;
 mod step;

@@ -51,10 +51,14 @@ pub fn descends_from(pid: i32, ancestor: i32) -> bool {
     std::iter::successors(look_up(pid), |member| look_up(member.parent)).any(|member| member.parent == ancestor)
 }
 
+pub fn all() -> Vec<Member> {
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| look_up(entry.file_name().to_str()?.parse().ok()?)).collect()
+}
+
 pub fn descendants(ancestor: i32) -> Vec<Member> {
     let mut children: HashMap<i32, Vec<Member>> = HashMap::new();
-    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    for member in entries.filter_map(|entry| look_up(entry.file_name().to_str()?.parse().ok()?)) {
+    for member in all() {
         children.entry(member.parent).or_default().push(member);
     }
     let mut found = children.remove(&ancestor).unwrap_or_default();

@@ -80,6 +80,16 @@ impl Setup {
     pub fn has_mounts(&self) -> bool {
         self.plan.backend != Backend::Landlock
     }
+
+    /// Its init is the first process of a PID namespace.
+    pub fn has_own_processes(&self) -> bool {
+        self.has_mounts() && (self.generation == 0 || !self.mediation.shares_processes)
+    }
+
+    /// Whether a signal to every process reaches none that must outlive this generation.
+    pub fn contains_signals(&self) -> bool {
+        self.has_own_processes() || self.mediation.kernel.landlock >= 6
+    }
 }
 
 /// The descriptors that the init starts with.
@@ -144,6 +154,8 @@ pub enum Event {
     Replacing(PidFile),
     /// Answered with an `ErrandDone`.
     Errand(Errand),
+    /// With the pidfd of a process that this generation did not start. Answered with an error's number, if any.
+    Signalling(i32),
     /// A process in this folder has asked for core dumps.
     WantsCores(OsString),
     /// A process is about to change the host's files. It has these ids, or descends from one that has. Answered with
@@ -256,7 +268,7 @@ pub enum Route {
     Via(SocketAddr),
 }
 
-/// Asks the init for a socket in the sandbox's network, a terminal in its /dev, or the end of some steps.
+/// Asks the init for a socket in the sandbox's network, a terminal in its /dev, the end of some steps, and the like.
 #[derive(Serialize, Deserialize)]
 pub enum Wanted {
     Socket {
@@ -270,6 +282,8 @@ pub enum Wanted {
     Entry(OsString),
     /// Nothing; it fails with EBUSY while a command's process is left.
     Idleness,
+    /// A pidfd.
+    Spawner,
 }
 
 impl Wanted {

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::common::{Finish, Pen, SECRET, eventually, text};
 use crate::serve::Served;
+use crate::support::python;
 
 /// The answer, or the error's message.
 fn request(served: &mut Served, access: &str, target: &str, answer: impl Into<Value>) -> String {
@@ -189,4 +190,58 @@ fn the_end_of_the_sandbox_ends_every_generation_and_leaves_no_temp_folder() {
     pen.host("flock -n first true && flock -n second true");
     assert_eq!(pen.host("find ~/.cache -path '*/temp/*'"), "");
     assert!(!std::path::Path::new(&temp).join("first").exists());
+}
+
+/// Starts a process that holds a lock of this name, in a group of its own, and gives its id.
+fn holder(served: &mut Served, name: &str) -> String {
+    let hold = format!("exec 9>{name}; flock 9; echo $$ >{name}.id; exec -a {name} sleep 999");
+    served.ok(&format!("setsid bash -c '{hold}' & until [ -s {name}.id ]; do sleep 0.01; done; cat {name}.id"))
+}
+
+#[test]
+fn after_a_granted_path_earlier_processes_can_be_seen_and_stopped() {
+    for flags in [&[][..], &["--open-network"]] {
+        let pen = Pen::new();
+        let mut served = Served::start(&pen, flags);
+        let [one, two, three, _] = ["one", "two", "three", "four"].map(|name| holder(&mut served, name));
+        assert_eq!(request(&mut served, "write", "../other", "sandbox"), "sandbox");
+        let five = holder(&mut served, "five");
+        assert_eq!(request(&mut served, "read", "~/Documents", "sandbox"), "sandbox");
+        served.ok(&format!("until grep -aq one /proc/{one}/cmdline; do sleep 0.01; done; kill -0 {one} $PPID"));
+        let by_descriptor = format!(
+            "import os, signal\ntry: signal.pidfd_send_signal(os.pidfd_open({three}), 15)\nexcept OSError as e: assert e.errno == 38; os.kill({three}, 15)"
+        );
+        let lines =
+            [format!("kill {one}"), format!("kill -9 -- -{two}"), python(&by_descriptor), format!("kill {five}")];
+        for (name, line) in ["one", "two", "three", "five"].into_iter().zip(lines) {
+            served.ok(&format!("! flock -n {name} true && {line} && flock -w 60 {name} true"));
+        }
+        served.fails("flock -n four true");
+    }
+}
+
+#[test]
+fn a_process_that_sees_another_generation_gets_none_of_its_rights_and_cannot_end_it() {
+    let pen = Pen::new();
+    let mut served = Served::start(&pen, &[]);
+    let first = served.ok("echo $PPID");
+    assert_eq!(request(&mut served, "read", "~/Documents", "once"), "once");
+    let hold = "exec 8<~/Documents/diary.txt 9>held; flock 9; sleep 999 & cat /proc/$!/fd/8 >/dev/null";
+    let ids = served.ok(&format!("! kill -9 {first} 2>/dev/null && {{ {hold}; }} && echo $! $PPID"));
+    let (wider, spawner) = ids.split_once(' ').unwrap();
+    // The spawner, the init, and what started that: on `landlock`, the test's own sandpen.
+    let parent = |id: &str| format!("$(sed -n 's/^PPid:.//p' /proc/{id}/status)");
+    let (init, starter) = (parent(spawner), parent(&parent(spawner)));
+    for id in [wider, spawner, &init, &starter] {
+        served.ok(&format!("test -e /proc/{id}/cmdline"));
+        served.fails(&format!("cat /proc/{id}/fd/8 || cat /proc/{id}/root$HOME/Documents/diary.txt"));
+        served.fails(&format!("exec 3</proc/{id}/mem"));
+        served.fails(&format!("echo x >/proc/{id}/root$HOME/new || kill -USR1 {id}"));
+    }
+    for id in [spawner, &init, &starter] {
+        served.fails(&format!("kill -9 {id} || kill -STOP {id} || kill -9 -- -{id}"));
+    }
+    served.ok(&format!("! flock -n held true && kill {wider} && flock -w 60 held true"));
+    assert_eq!(request(&mut served, "read", "~/Documents", "sandbox"), "sandbox");
+    assert_eq!(served.ok("cat ~/Documents/diary.txt"), SECRET);
 }

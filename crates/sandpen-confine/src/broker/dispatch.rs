@@ -58,7 +58,8 @@ impl Broker<'_> {
             Call::ReuseAddress { fd, value } => self.reuse_address(caller, fd, value),
             Call::Send { fd, message, flags } => self.send_message(caller, fd, message, flags),
             Call::SignalGroup { target, signal } => self.signal_group(caller, target, signal),
-            Call::SignalHeld { fd } => self.signal_held(caller, fd),
+            Call::SignalHeld { fd, signal } => self.signal_held(caller, fd, signal),
+            Call::Signal { target, signal } => self.signal(target, signal),
             Call::ReachProcess { target } => self.reach_process(target),
             Call::AskForPrivileges => self.ask_for_privileges(caller),
         }

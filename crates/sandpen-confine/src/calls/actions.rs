@@ -166,8 +166,12 @@ pub fn signalling(mediation: &Mediation, signal: u32) -> Action {
     if mediation.lacks_signal_scope() { Trap } else { if_unblockable(mediation, signal, Trap) }
 }
 
+pub fn signalling_by_id(mediation: &Mediation) -> Action {
+    if mediation.shares_processes { Trap } else { signalling(mediation, 1) }
+}
+
 pub fn signalling_by_descriptor(mediation: &Mediation) -> Action {
-    if mediation.lacks_signal_scope() { Fail(ENOSYS) } else { if_unblockable(mediation, 1, Trap) }
+    if mediation.lacks_signal_scope() { Fail(ENOSYS) } else { signalling_by_id(mediation) }
 }
 
 pub fn signal_owner(mediation: &Mediation) -> Action {

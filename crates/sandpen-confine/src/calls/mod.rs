@@ -43,8 +43,9 @@ pub enum Call {
     Listen { fd: i32, backlog: i32 },
     ReuseAddress { fd: i32, value: Span },
     Send { fd: i32, message: Message, flags: i32 },
+    Signal { target: i32, signal: i32 },
     SignalGroup { target: i32, signal: i32 },
-    SignalHeld { fd: i32 },
+    SignalHeld { fd: i32, signal: i32 },
     ReachProcess { target: i32 },
     AskForPrivileges,
 }

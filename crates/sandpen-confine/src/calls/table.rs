@@ -104,10 +104,10 @@ const TRAPPED: &[&[Row]] = rows! {
     SYS_sendmsg => |m| sending(m, 2), |[a, b, c, ..]| sends(a, Message::Header(b), c);
     SYS_sendmmsg => |m| sending(m, 3), |[a, first, c, d, ..]| sends(a, Message::Headers { first, count: c as u32 }, d);
 
-    SYS_kill => |m| signalling(m, 1), |[a, b, ..]| killing(a as i32, b as i32);
+    SYS_kill => signalling_by_id, |[a, b, ..]| killing(a as i32, b as i32);
     SYS_tkill | SYS_rt_sigqueueinfo => |m| signalling(m, 1), |[a, ..]| reaching(a);
     SYS_tgkill | SYS_rt_tgsigqueueinfo => |m| signalling(m, 2), |[_, b, ..]| reaching(b);
-    SYS_pidfd_send_signal => signalling_by_descriptor, |[a, ..]| Call::SignalHeld { fd: a as i32 };
+    SYS_pidfd_send_signal => signalling_by_descriptor, |[a, b, ..]| Call::SignalHeld { fd: a as i32, signal: b as i32 };
     SYS_prctl => process_options, |_| Call::AskForPrivileges;
     SYS_fcntl => signal_owner, |[_, _, c, ..]| reaching(c);
     SYS_prlimit64 => limit_process, |[a, _, limit, ..]| if a as u32 == 0 { Call::LimitCores { limit } } else { reaching(a) };
@@ -210,7 +210,7 @@ fn sends(fd: u64, message: Message, flags: u64) -> Call {
 }
 
 fn killing(target: i32, signal: i32) -> Call {
-    if target > 0 { Call::ReachProcess { target } } else { Call::SignalGroup { target, signal } }
+    if target > 0 { Call::Signal { target, signal } } else { Call::SignalGroup { target, signal } }
 }
 
 fn reaching(target: u64) -> Call {

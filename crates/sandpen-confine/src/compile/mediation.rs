@@ -34,6 +34,8 @@ pub struct Mediation {
     pub shared_host: bool,
     /// It keeps signals that can't be blocked from the spawner.
     pub signals: bool,
+    /// The sandbox's generations see each other's processes, and it passes signals between them.
+    pub shares_processes: bool,
 }
 
 impl Mediation {
@@ -71,12 +73,13 @@ impl Mediation {
             shared_network: shared_host || plan.open_network,
             shared_host,
             signals: plan.lasts && kernel.listener,
+            shares_processes: false,
         }
     }
 
-    /// Landlock can't yet keep signals from the host's processes.
+    /// Landlock can't yet keep signals from the host's processes, or from another generation's.
     pub fn lacks_signal_scope(&self) -> bool {
-        self.shared_host && self.kernel.landlock < 6
+        (self.shared_host || self.shares_processes) && self.kernel.landlock < 6
     }
 
     /// The broker can't take a command's socket, so it makes each one and keeps a copy.

@@ -116,8 +116,8 @@ fn serve(setup: &Setup, handles: &Handles, parent: Option<Channel>, single: Sing
         }
         watch(handles, (spawner.as_raw_pid(), &spawner_ended), broker.as_ref());
         // The spawner can do no harm while it dies, and that takes a twentieth of a short run.
-        if !(setup.has_mounts() && processes::kill_last(spawner.as_raw_pid())) {
-            processes::end_all(setup.has_mounts() || setup.mediation.kernel.landlock >= 6);
+        if !(setup.has_own_processes() && processes::kill_last(spawner.as_raw_pid())) {
+            processes::end_all(setup.contains_signals());
         }
         let _stopped = broker.as_ref().and_then(Broker::finish);
         setup.clear_run_folder();
@@ -171,6 +171,7 @@ fn watch(handles: &Handles, (spawner, spawner_ended): (i32, &OwnedFd), broker: O
             }
             Ok((Wanted::Idleness, _)) if processes::descendants(spawner).is_empty() => Ok(None),
             Ok((Wanted::Idleness, _)) => Err(rustix::io::Errno::BUSY),
+            Ok((Wanted::Spawner, _)) => rustix::io::fcntl_dupfd_cloexec(spawner_ended, 0).map(Some),
             Err(_) => return,
         };
         let errno = made.as_ref().err().map(|errno| errno.raw_os_error());

@@ -141,6 +141,8 @@ impl Tree {
                 super::terminals::reserve(&folder, &setup.plan.rules)?;
                 folder
             }
+            // See `sys::join`.
+            View::Processes if !setup.has_own_processes() => copy_of(path, READ_ONLY | NO_DEVICES)?,
             View::Processes => {
                 // Root may write most of /proc/sys without any capability.
                 let processes = new_file_system("proc", &[])?;

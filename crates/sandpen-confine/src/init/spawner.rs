@@ -48,7 +48,7 @@ pub fn run(setup: &Setup, handles: &Handles, strict: Option<Ruleset>, init: Chan
         if confined.is_ok() && told.is_ok() {
             let _ = spawner.serve(&children, init);
         }
-        processes::end_all(setup.has_mounts() || setup.mediation.kernel.landlock >= 6);
+        processes::end_all(setup.contains_signals());
         process::exit(0)
     };
     std::thread::scope(|scope| {

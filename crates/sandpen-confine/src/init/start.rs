@@ -35,7 +35,8 @@ pub fn fork(setup: &Setup, handles: Handles, single: SingleThreaded) -> Step<Pid
         return single.fork(0, || super::run(setup, handles, None, single)).doing("start a process");
     }
     let (ours, theirs) = Channel::pair().doing("make a channel")?;
-    let namespaces = libc::CLONE_NEWUSER | libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC;
+    let processes = if setup.has_own_processes() { libc::CLONE_NEWPID } else { 0 };
+    let namespaces = libc::CLONE_NEWUSER | libc::CLONE_NEWNS | processes | libc::CLONE_NEWIPC;
     let init = single.fork(namespaces, || super::run(setup, handles, Some(theirs), single));
     let init = init.doing("make user namespaces").map_err(forbidden)?;
     let _ = ours.send(&map_ids(init).doing("map user ids").map_err(forbidden), &[]);

@@ -92,7 +92,11 @@ impl Broker<'_> {
             Call::Connect { address, .. } => {
                 return read_address(caller, address).is_ok_and(|address| family_of(&address) == libc::AF_UNIX);
             }
-            Call::Close { .. } | Call::ReachProcess { .. } | Call::Listen { .. } | Call::AskForPrivileges => {
+            Call::Close { .. }
+            | Call::Signal { .. }
+            | Call::ReachProcess { .. }
+            | Call::Listen { .. }
+            | Call::AskForPrivileges => {
                 return false;
             }
             _ => return true,

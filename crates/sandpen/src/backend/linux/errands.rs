@@ -61,20 +61,25 @@ fn set_group(file: &OwnedFd, group: u32) -> Result<()> {
     rustix::fs::chownat(own(file)?, "", None, Some(Gid::from_raw(group)), AtFlags::EMPTY_PATH)
 }
 
+fn last_number(file: PathBuf, name: &str) -> Option<i32> {
+    let text = std::fs::read(file).ok()?;
+    String::from_utf8_lossy(&text)
+        .lines()
+        .find_map(|line| line.strip_prefix(name))?
+        .split_whitespace()
+        .last()?
+        .parse()
+        .ok()
+}
+
+/// The host's id of the process that a pidfd names. `None` once that is gone.
+pub fn pid_of(process: &OwnedFd) -> Option<i32> {
+    last_number(format!("/proc/self/fdinfo/{}", process.as_raw_fd()).into(), "Pid:").filter(|&pid| pid > 0)
+}
+
 /// The folder in the host's /proc of the process that a pidfd names, or of its thread with this id inside.
 fn folder_of(process: &OwnedFd, thread: Option<i32>) -> Result<PathBuf> {
-    let last_number = |file: PathBuf, name: &str| -> Option<i32> {
-        let text = std::fs::read(file).ok()?;
-        String::from_utf8_lossy(&text)
-            .lines()
-            .find_map(|line| line.strip_prefix(name))?
-            .split_whitespace()
-            .last()?
-            .parse()
-            .ok()
-    };
-    let pid = last_number(format!("/proc/self/fdinfo/{}", process.as_raw_fd()).into(), "Pid:").filter(|&pid| pid > 0);
-    let folder = PathBuf::from(format!("/proc/{}", pid.ok_or(Errno::NOENT)?));
+    let folder = PathBuf::from(format!("/proc/{}", pid_of(process).ok_or(Errno::NOENT)?));
     if thread.is_none() {
         return Ok(folder);
     }

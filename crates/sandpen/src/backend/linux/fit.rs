@@ -136,7 +136,7 @@ pub fn fit(backend: Backend, context: &Context) -> Result<Result<Fitted, Unavail
         recording: history.recording,
     };
     let held = (cgroups, run_folder, in_use, placeholders, signer);
-    let given = Given { network: None, bwrap };
+    let given = Given { bwrap, ..Given::default() };
     let resources =
         Resources { streams, member_lists, caches: all_caches, history: history.handles, held, ports: None, given };
     Ok(Ok(Fitted { setup, egress, resources }))

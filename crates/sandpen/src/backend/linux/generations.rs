@@ -1,4 +1,4 @@
-//! What the generations of one sandbox share: temp folders, the network and the cgroups. See docs/approval.md.
+//! What the generations of one sandbox share: temp folders, the network, the processes and the cgroups. See docs/approval.md.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -10,6 +10,7 @@ use std::time::Duration;
 use rustix::event::epoll;
 use sandpen_confine::compile::mediation::Mediation;
 use sandpen_confine::protocol::Setup;
+use sandpen_confine::sys::join::Joins;
 use sandpen_policy::Plan;
 use sandpen_policy::files::children;
 use sandpen_policy::signing::SIGNER_VARIABLE;
@@ -36,6 +37,8 @@ impl Generations {
     pub fn begin(setup: &mut Setup, resources: &mut Resources) -> io::Result<Self> {
         let temp = setup.has_mounts().then(|| temp_store(&setup.plan)).transpose()?;
         setup.temp_store = temp.as_ref().map(|(store, _)| store.path().into());
+        // Only Landlock keeps a process from reaching into one that it sees, and so from that one's rights.
+        setup.mediation.shares_processes = setup.mediation.kernel.listener && setup.mediation.kernel.landlock > 0;
         setup.shares_ports = setup.mediation.guarded_network;
         let ports = setup.shares_ports.then(|| epoll::create(epoll::CreateFlags::CLOEXEC)).transpose()?;
         resources.ports = ports.as_ref().map(OwnedFd::try_clone).transpose()?;
@@ -61,7 +64,9 @@ impl Generations {
         }
         (plan.env, plan.history) = (self.first.plan.env.clone(), self.first.plan.history);
         (plan.lasts, plan.files_as_streams) = (self.first.plan.lasts, self.first.plan.files_as_streams);
-        (setup.mediation, setup.plan) = (Mediation::new(plan, setup.mediation.kernel), plan.clone().freeze());
+        let Mediation { kernel, shares_processes, .. } = setup.mediation;
+        setup.mediation = Mediation { shares_processes, ..Mediation::new(plan, kernel) };
+        setup.plan = plan.clone().freeze();
         let (in_use, all_caches) = caches::prepare(plan).map(|claim| (claim.in_use, claim.all.into())).unzip();
         let network = (setup.has_mounts() && !plan.open_network).then(|| first.socket(false, true)).transpose()?;
         let resources = Resources {
@@ -71,7 +76,7 @@ impl Generations {
             history: copies(&self.history)?.try_into().ok(),
             held: (Default::default(), None, in_use, placeholders, None),
             ports: self.ports.as_ref().map(OwnedFd::try_clone).transpose()?,
-            given: Given { network, bwrap: None },
+            given: Given { joins: Joins { network, processes: None }, bwrap: None },
         };
         Ok((setup, resources))
     }

@@ -5,6 +5,7 @@ use std::process::{Child, Command};
 
 use rustix::process::{Pid, WaitOptions};
 use sandpen_confine::protocol::{Handles, Setup};
+use sandpen_confine::sys::join::Joins;
 use sandpen_confine::sys::process::SingleThreaded;
 use sandpen_confine::{Step, init};
 use sandpen_policy::Backend;
@@ -44,17 +45,16 @@ impl Started {
 /// What is there for the init before it starts.
 #[derive(Default)]
 pub struct Given {
-    /// A socket in the network that it is to join.
-    pub network: Option<OwnedFd>,
+    pub joins: Joins,
     pub bwrap: Option<Bwrap>,
 }
 
 pub fn start(setup: &Setup, handles: Handles, given: Given) -> Step<Started> {
-    let network = given.network.as_ref();
-    let init = match (setup.plan.backend, SingleThreaded::check().filter(|_| network.is_none())) {
-        (Backend::Bubblewrap, _) => super::bubblewrap::start(setup, given.bwrap, network)?,
+    let joins = &given.joins;
+    let init = match (setup.plan.backend, SingleThreaded::check().filter(|_| joins.is_empty())) {
+        (Backend::Bubblewrap, _) => super::bubblewrap::start(setup, given.bwrap, joins)?,
         (_, Some(single)) => return init::start::fork(setup, handles, single).map(Started::Forked),
-        (_, None) => Restarted::start(Command::new("/proc/self/exe"), &[], network)?,
+        (_, None) => Restarted::start(Command::new("/proc/self/exe"), &[], joins)?,
     };
     // If this fails the child is gone, and its last words say why.
     let _ = init.channel.send(setup, &handles.borrowed());

@@ -5,6 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
 use sandpen_confine::channel::Channel;
+use sandpen_confine::sys::join::Joins;
 use sandpen_confine::sys::process::SingleThreaded;
 use sandpen_confine::{Doing, Step};
 
@@ -17,7 +18,7 @@ pub struct Restarted {
 }
 
 impl Restarted {
-    pub fn start(mut program: Command, inherited: &[BorrowedFd], network: Option<&OwnedFd>) -> Step<Self> {
+    pub fn start(mut program: Command, inherited: &[BorrowedFd], joins: &Joins) -> Step<Self> {
         if !entry::is_in_program() {
             let cause = "sandpen is in a loaded library, not in the program; run the sandpen binary instead";
             return Err(std::io::Error::other(cause)).doing("start this program again");
@@ -35,9 +36,7 @@ impl Restarted {
         } else if !inherited.is_empty() {
             sandpen_confine::sys::process::inherit(&mut program, inherited);
         }
-        if let Some(socket) = network {
-            sandpen_confine::sys::join::join_network(&mut program, socket).doing("find the sandbox's network")?;
-        }
+        joins.apply(&mut program).doing("find the sandbox's namespaces")?;
         let child = program.spawn().doing(format_args!("run {}", program.get_program().display()))?;
         Ok(Self { child, channel })
     }

@@ -13,6 +13,7 @@ use sandpen_confine::channel::Channel;
 use sandpen_confine::compile::mediation::granted_terminals;
 use sandpen_confine::paths::by_fd;
 use sandpen_confine::protocol::Setup;
+use sandpen_confine::sys::join::Joins;
 use sandpen_confine::{Doing, Failure, Step};
 
 use self::arguments::Arguments;
@@ -38,21 +39,24 @@ pub struct Bwrap {
 
 impl Bwrap {
     pub fn ahead_of_plan() -> Option<Self> {
-        Self::load(USUAL_FILES, None).ok()
+        Self::load(USUAL_FILES, &Joins::default()).ok()
     }
 
-    fn load(files: usize, network: Option<&OwnedFd>) -> Step<Self> {
+    fn load(files: usize, joins: &Joins) -> Step<Self> {
         let in_memory = || rustix::fs::memfd_create("file", MemfdFlags::CLOEXEC).map(File::from).doing("make a file");
         let (arguments, files) = (in_memory()?, (0..files).map(|_| in_memory()).collect::<Step<Vec<_>>>()?);
         let (gate, their_gate) = Channel::pair().doing("make a channel")?;
         let this_program = OwnedFd::from(File::open("/proc/self/exe").doing("open this program")?);
         let lists = [their_gate.as_fd(), arguments.as_fd()];
         let mut command = Command::new(find()?);
-        command.args(["--unshare-user", "--unshare-pid", "--unshare-ipc", "--as-pid-1", "--cap-drop", "ALL"]);
+        command.args(["--unshare-user", "--unshare-ipc", "--cap-drop", "ALL"]);
+        if joins.processes.is_none() {
+            command.args(["--unshare-pid", "--as-pid-1"]);
+        }
         command.args(lists.iter().flat_map(|list| ["--args".into(), list.as_raw_fd().to_string()]));
         command.arg("--").arg(by_fd(&this_program));
         let inherited: Vec<_> = files.iter().map(AsFd::as_fd).chain(lists).chain([this_program.as_fd()]).collect();
-        Ok(Self { init: Some(Restarted::start(command, &inherited, network)?), gate, arguments, files })
+        Ok(Self { init: Some(Restarted::start(command, &inherited, joins)?), gate, arguments, files })
     }
 
     fn instruct(mut self, arguments: &Arguments) -> io::Result<Restarted> {
@@ -71,13 +75,13 @@ impl Drop for Bwrap {
     }
 }
 
-pub fn start(setup: &Setup, loaded: Option<Bwrap>, network: Option<&OwnedFd>) -> Step<Restarted> {
+pub fn start(setup: &Setup, loaded: Option<Bwrap>, joins: &Joins) -> Step<Restarted> {
     if !setup.mediation.files && granted_terminals(&setup.plan.rules).next().is_some() {
         let message = "only the broker can give it a terminal of the host's; leave the broker on".into();
         return Err(Failure { message, unavailable: true });
     }
     let arguments = Arguments::of(setup);
     let files = arguments.files.len();
-    let bwrap = loaded.filter(|bwrap| bwrap.files.len() >= files).map_or_else(|| Bwrap::load(files, network), Ok)?;
+    let bwrap = loaded.filter(|bwrap| bwrap.files.len() >= files).map_or_else(|| Bwrap::load(files, joins), Ok)?;
     bwrap.instruct(&arguments).doing("run bwrap")
 }

@@ -2,6 +2,7 @@
 
 mod command;
 mod monitor;
+mod siblings;
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -60,8 +61,8 @@ pub fn open(
 
 enum Origin<'a> {
     First(&'a backend::Context<'a>),
-    /// A later generation writes in the first one's journal.
-    Later(Arc<Journal>),
+    /// A later generation writes in the journal of this, the first one.
+    Later(&'a Shared),
 }
 
 fn start(
@@ -117,8 +118,11 @@ fn start(
     let mut plan = setup.plan.into_draft();
     plan.notices.extend(notices);
     let is_for_one_command = matches!(origin, Origin::First(context) if context.shares_streams);
-    let journal = if let Origin::Later(journal) = origin { journal } else { Arc::new(Journal::new(plan)) };
-    let shared = Arc::new(Shared::new([events, commands, sockets], journal, egress, is_for_one_command));
+    let (journal, siblings) = match origin {
+        Origin::Later(first) => (first.journal.clone(), first.siblings.clone()),
+        Origin::First(_) => (Arc::new(Journal::new(plan)), Arc::default()),
+    };
+    let shared = Arc::new(Shared::new([events, commands, sockets], journal, egress, siblings, is_for_one_command));
     let terminals = match &started {
         Started::Apart { terminals, .. } => Some(terminals.try_clone().map_err(Error::io("copy a descriptor"))?),
         _ => None,
@@ -225,9 +229,18 @@ impl backend::Session for Session {
         backend::check_takes_paths(plan)?;
         let (generations, number) = (lock(&self.generations), lock(&self.later).len() + 1);
         let next = generations.as_ref().ok_or_else(Error::ended)?.next(number, plan, self);
-        let (setup, resources) = next.map_err(Error::io("prepare for a granted path"))?;
-        let session = start(setup, self.shared.egress.clone(), resources, Origin::Later(self.shared.journal.clone()))?;
+        let (setup, mut resources) = next.map_err(Error::io("prepare for a granted path"))?;
+        if setup.has_mounts() && !setup.has_own_processes() {
+            let found = self.shared.fetch(&Wanted::Entry("/proc/self/ns/pid".into()));
+            let opened = found.and_then(|found| std::fs::File::open(sandpen_confine::paths::by_fd(&found)));
+            resources.given.joins.processes = Some(opened.map_err(Error::io("find the sandbox's processes"))?.into());
+        }
+        let session = start(setup, self.shared.egress.clone(), resources, Origin::Later(&self.shared))?;
         let session = session.map_err(|Unavailable(cause)| Error::confinement(cause))?;
+        for shared in [&session.shared].into_iter().chain((number == 1).then_some(&self.shared)) {
+            // Without a spawner there is no process to signal.
+            shared.fetch(&Wanted::Spawner).into_iter().for_each(|spawner| shared.siblings.add(spawner));
+        }
         lock(&self.later).push(session.shared.clone());
         Ok(Box::new(session))
     }

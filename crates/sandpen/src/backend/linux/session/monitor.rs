@@ -14,6 +14,7 @@ use sandpen_confine::protocol::{Attempt, Event, Order, Owner, Progress, Route, W
 use sandpen_history::{Parting, line_of, shell_line};
 use sandpen_policy::{Backend, FileDenial, Sign};
 
+use super::siblings::Siblings;
 use crate::backend::Job;
 use crate::backend::linux::launch::Started;
 use crate::backend::linux::{cores, errands, host_processes};
@@ -47,6 +48,7 @@ pub struct Shared {
     unplaced: Mutex<Vec<(i32, FileDenial)>>,
     pub journal: Arc<Journal>,
     pub egress: Arc<Egress>,
+    pub siblings: Arc<Siblings>,
     /// Why the init gave up, if it did.
     failure: OnceLock<String>,
     is_for_one_command: bool,
@@ -57,6 +59,7 @@ impl Shared {
         [events, commands, sockets]: [Channel; 3],
         journal: Arc<Journal>,
         egress: Arc<Egress>,
+        siblings: Arc<Siblings>,
         is_for_one_command: bool,
     ) -> Self {
         Self {
@@ -68,6 +71,7 @@ impl Shared {
             unplaced: Mutex::default(),
             journal,
             egress,
+            siblings,
             failure: OnceLock::new(),
             is_for_one_command,
         }
@@ -135,6 +139,10 @@ impl Shared {
             Event::Connecting(attempt) => self.events.send(&self.route(attempt), &[])?,
             Event::Replacing(file) => self.events.send(&host_processes::is_running(&file), &[])?,
             Event::Errand(errand) => errands::answer(&self.events, errand, &fds)?,
+            Event::Signalling(signal) => {
+                let sent = self.siblings.signal(fds.first().ok_or(io::ErrorKind::InvalidData)?, signal);
+                self.events.send(&sent.err().map(rustix::io::Errno::raw_os_error), &[])?;
+            }
             Event::WantsCores(folder) => self.deny_cores(folder.as_ref(), None),
             Event::Changing(ids) => self.events.send(&self.owner(ids), &[])?,
             Event::Began { step, command } => self.journal.steps.add(step, command),
