@@ -282,6 +282,8 @@ pub enum Wanted {
     Entry(OsString),
     /// Nothing; it fails with EBUSY while a command's process is left.
     Idleness,
+    /// Nothing; from now on a connection to the loopback may be the gateway's.
+    Gateway,
     /// A pidfd.
     Spawner,
 }

@@ -235,9 +235,18 @@ fn allow_grants_hosts_paths_and_ports() {
 
 #[test]
 fn a_run_without_a_name_is_listed_and_takes_a_host() {
+    takes_a_host(&["--allow-host", "first.test"]);
+}
+
+#[test]
+fn a_run_that_began_with_no_host_takes_one() {
+    takes_a_host(&[]);
+}
+
+fn takes_a_host(flags: &[&str]) {
     let (pen, (host, reach)) = (Named::new(), host_server());
     let line = format!("bash -c '{reach}'; echo $?; read _; bash -c '{reach}'; echo $?; sleep 999");
-    let mut running = pen.confined_shell(&line, &["--allow-host", "first.test"]).start();
+    let mut running = pen.confined_shell(&line, flags).start();
     assert!(running.line() == "1" && eventually(|| pen.listed().len() == 1));
     let name = running.child.id().to_string();
     pen.allow(&[&name, "--allow-host", &host]).ok();

@@ -53,6 +53,8 @@ pub struct Broker<'a> {
     files: fs::Files<'a>,
     history: history::History<'a>,
     network: net::Network,
+    /// A connection to the loopback may be the gateway's.
+    has_gateway: bool,
     temp: SharedTemp,
     last_tick: Instant,
 }
@@ -79,6 +81,7 @@ impl<'a> Broker<'a> {
             files: fs::Files::new(setup, notes),
             history: history::History::new(setup, handles, spawner)?,
             network: net::Network::default(),
+            has_gateway: setup.gateway,
             temp: SharedTemp::new(setup),
             last_tick: Instant::now(),
         })
@@ -129,6 +132,10 @@ impl<'a> Broker<'a> {
     /// Ends the steps that have come to a pause. A busy broker is asked again later.
     pub fn tend_steps(broker: &Mutex<Self>) {
         broker.try_lock().into_iter().for_each(|broker| broker.history.tend());
+    }
+
+    pub fn use_gateway(broker: &Mutex<Self>) {
+        lock(broker).has_gateway = true;
     }
 
     pub fn end_steps(broker: &Mutex<Self>, command: Option<u64>) {

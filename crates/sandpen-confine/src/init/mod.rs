@@ -171,6 +171,7 @@ fn watch(handles: &Handles, (spawner, spawner_ended): (i32, &OwnedFd), broker: O
             }
             Ok((Wanted::Idleness, _)) if processes::descendants(spawner).is_empty() => Ok(None),
             Ok((Wanted::Idleness, _)) => Err(rustix::io::Errno::BUSY),
+            Ok((Wanted::Gateway, _)) => broker.map(Broker::use_gateway).map(|()| None).ok_or(rustix::io::Errno::NOTSUP),
             Ok((Wanted::Spawner, _)) => rustix::io::fcntl_dupfd_cloexec(spawner_ended, 0).map(Some),
             Err(_) => return,
         };

@@ -94,6 +94,9 @@ impl Warden {
         let restart = "start it again with that flag, or use a sandbox that has a --name";
         match &grant {
             Grant::Connect(_) if self.first.egress.takes_hosts() => {}
+            // Its commands know of no proxy, so only the broker can lead them to the gateway.
+            Grant::Connect(_)
+                if plan.backend != crate::Backend::Microvm && self.first.session.use_gateway().is_ok() => {}
             Grant::Connect(_) => return Err(refused(&format!("this run began with no host allowed; {restart}"))),
             _ if !self.terms.hooks.takes_grants => {
                 return Err(refused(&format!("a running command's view of the files is fixed; {restart}")));

@@ -62,6 +62,11 @@ pub trait Session: Send + Sync {
         true
     }
 
+    /// For a sandbox that began with no host: leads its connections to the gateway from now on.
+    fn use_gateway(&self) -> std::io::Result<()> {
+        Err(std::io::ErrorKind::Unsupported.into())
+    }
+
     /// Ends the steps of what commands have left in the background.
     fn end_background_steps(&self) {}
 

@@ -111,6 +111,13 @@ impl Listeners {
         let mut at =
             Addresses { dns_udp: dns_udp.local_addr()?, dns_tcp: dns_tcp.local_addr()?, proxy: None, direct: None };
         let mut listeners = vec![Listener::DnsUdp(dns_udp), Listener::DnsTcp(dns_tcp)];
+        // Even with no host allowed, since one may be granted.
+        let traps_connect = self.network != (Network::Own { traps_connect: false });
+        if traps_connect && (self.has_hosts || cfg!(target_os = "linux")) {
+            let socket = tcp(ANY_PORT)?;
+            at.direct = Some(socket.local_addr()?);
+            listeners.push(Listener::Direct(socket));
+        }
         if !self.has_hosts {
             return Ok((at, listeners));
         }
@@ -120,13 +127,9 @@ impl Listeners {
         };
         at.proxy = Some(socket.local_addr()?);
         listeners.push(Listener::Proxy { socket, token });
-        if self.network == (Network::Own { traps_connect: false }) {
+        if !traps_connect {
             let every_address = |port| tcp(SocketAddr::new(Ipv4Addr::UNSPECIFIED.into(), port));
             listeners.extend(allowed_ports(sandbox).into_iter().flat_map(every_address).map(Listener::Transparent));
-        } else {
-            let socket = tcp(ANY_PORT)?;
-            at.direct = Some(socket.local_addr()?);
-            listeners.push(Listener::Direct(socket));
         }
         Ok((at, listeners))
     }

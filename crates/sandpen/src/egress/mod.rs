@@ -110,7 +110,10 @@ impl Egress {
     }
 
     pub fn grant(&self, host: HostPattern) -> Result<(), Error> {
-        match &*lock(&self.state) {
+        let sandbox = self.sandbox.get().and_then(Weak::upgrade).ok_or_else(Error::ended)?;
+        let mut state = lock(&self.state);
+        start(&mut state, &sandbox)?;
+        match &*state {
             State::Serving(gateway, _) => gateway.grant(host).map_err(Error::io("record a grant")),
             _ => Err(Error::ended()),
         }

@@ -21,7 +21,7 @@ pub use self::join::{Joined, Joining, Start, Told};
 pub use self::keeper::keep;
 pub use self::messages::{Allow, Listed};
 use self::messages::{Ask, Reply};
-use crate::{Denial, Error, ErrorKind, Grant, Hint};
+use crate::{Backend, Denial, Error, ErrorKind, Grant, Hint};
 
 /// The running sandboxes of this user, the oldest first. One that has no name is listed under a number.
 pub fn list() -> Result<Vec<Listed>, Error> {
@@ -40,9 +40,10 @@ fn reachable() -> Result<Vec<(Address, Listed)>, Error> {
 /// The first fix among these that matters, and that [`Running::allow`] would take for a sandbox with this plan.
 pub fn grantable(plan: &Plan, denials: &[Denial], hints: &[Hint]) -> Option<Vec<String>> {
     let takes_paths = plan.lasts && crate::backend::check_takes_paths(plan).is_ok();
+    let takes_hosts = plan.lasts || !plan.egress.hosts.is_empty() || plan.broker && plan.backend != Backend::Microvm;
     let is_taken = |fix: &&Vec<String>| match &fix[..] {
         [flag, _] if flag == "--publish" => true,
-        [flag, _] if flag == "--allow-host" || flag == "--resolve" => plan.lasts || !plan.egress.hosts.is_empty(),
+        [flag, _] if flag == "--allow-host" || flag == "--resolve" => takes_hosts,
         [flag, path] if flag == "--read" => takes_paths && plan.vet(&Grant::Read(path.into())).is_ok(),
         [flag, path] if flag == "--write" => takes_paths && plan.vet(&Grant::Write(path.into())).is_ok(),
         [flag, path] if flag == "--write-new" => takes_paths && plan.vet(&Grant::WriteNew(path.into())).is_ok(),

@@ -56,7 +56,7 @@ impl Broker<'_> {
         }
         let (guarded, local) = (self.mediation.guarded_network, destination.ip().is_loopback());
         let needs_no_route =
-            self.setup.proxy == Some(destination) || !self.setup.gateway && destination.port() != DNS_PORT;
+            self.setup.proxy == Some(destination) || !self.has_gateway && destination.port() != DNS_PORT;
         if !guarded && local && needs_no_route {
             return Ok(None);
         }

@@ -217,6 +217,10 @@ impl backend::Session for Session {
         !lock(&self.later).iter().chain([&self.shared]).all(is_empty)
     }
 
+    fn use_gateway(&self) -> io::Result<()> {
+        self.shared.ask(&Wanted::Gateway)
+    }
+
     fn end_background_steps(&self) {
         lock(&self.later).iter().chain([&self.shared]).for_each(|shared| shared.end_steps(None));
     }

@@ -180,7 +180,7 @@ impl Shared {
     }
 
     pub fn end_steps(&self, command: Option<u64>) {
-        let _ = Wanted::EndOfSteps(command).ask_for_any(&lock(&self.sockets));
+        let _ = self.ask(&Wanted::EndOfSteps(command));
     }
 
     /// Writes each denial on its command's page. One can arrive before the news of that command's start, and then waits.
@@ -254,6 +254,10 @@ impl Shared {
 
     pub fn ended(&self) -> Error {
         self.failure.get().map_or_else(Error::ended, Error::confinement)
+    }
+
+    pub fn ask(&self, wanted: &Wanted) -> io::Result<()> {
+        wanted.ask_for_any(&lock(&self.sockets)).map(drop)
     }
 
     pub fn fetch(&self, wanted: &Wanted) -> io::Result<OwnedFd> {
