@@ -8,6 +8,7 @@ mod broker;
 pub mod calls;
 pub mod channel;
 pub mod compile;
+pub mod inherited;
 pub mod init;
 pub mod kernel;
 pub mod leader;

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::Failure;
 use crate::channel::Channel;
 use crate::compile::mediation::Mediation;
+use crate::inherited::Inherited;
 use crate::sys::exec::Attachment;
 
 /// sandpen's own folder in a sandbox that has mounts. /dev is the one folder that is never the host's.
@@ -336,7 +337,7 @@ pub struct Spec {
     /// The sandbox may end with this command, so what it leaves running is worth naming.
     pub is_last: bool,
     /// In place of the launcher's.
-    pub umask: Option<u32>,
+    pub inherited: Option<Inherited>,
     /// It is started by way of `leader`.
     pub is_led: bool,
 }

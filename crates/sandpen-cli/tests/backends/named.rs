@@ -320,3 +320,24 @@ fn the_socket_of_a_run_that_was_killed_goes_with_the_next_that_lasts() {
         running.finish();
     }
 }
+
+#[test]
+fn a_command_has_its_callers_limits_and_priority_and_hears_what_it_lacks() {
+    let pen = Named::new();
+    let (join, show) = (pen.run_words(DEV), "'echo $(ulimit -Sn) $(ulimit -Hn) $(nice)'");
+    pen.host(&format!("ulimit -n 900; {join} sh -c true"));
+    let caller = "ulimit -n 800; ulimit -Sn 700; nice -n 1";
+    assert_eq!(pen.host(&format!("{caller} {join} sh -c {show}")), pen.host(&format!("{caller} sh -c {show}")));
+    let more = pen.shell(&format!("ulimit -n 1000; {join} sh -c 'ulimit -n'")).finish();
+    assert_eq!(more.says("a lower `ulimit -n`").ok().trim(), "900");
+}
+
+#[test]
+fn a_variable_that_stays_outside_gets_a_notice() {
+    let pen = Named::new();
+    pen.ok("true", DEV);
+    let joined = |line| pen.shell(&format!("MY_PLACE=somewhere {} sh -c '{line}'; :", pen.run_words(DEV))).finish();
+    joined("true").says("--env MY_PLACE, after `sandpen stop dev`");
+    assert!(!joined("true").shows("MY_PLACE"));
+    joined("echo $MY_PLACE").says("--env MY_PLACE");
+}

@@ -4,11 +4,11 @@ use std::ffi::{CString, OsString, c_char, c_int, c_void};
 use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStringExt;
 
-use rustix::fs::Mode;
 use rustix::io::{Errno, Result};
 use rustix::process::{Resource, Rlimit, Signal};
 
 use super::{check, signals};
+use crate::inherited::Inherited;
 
 const STACK_SIZE: usize = 64 << 10;
 
@@ -34,7 +34,7 @@ pub struct Program<'a> {
     pub attachment: Attachment,
     pub cgroups: &'a [OwnedFd],
     pub processes: Option<u64>,
-    pub umask: Option<u32>,
+    pub inherited: Option<Inherited>,
 }
 
 struct Prepared<'a> {
@@ -71,7 +71,7 @@ impl Program<'_> {
             attachment,
             cgroups: &[],
             processes: None,
-            umask: None,
+            inherited: None,
         })
     }
 
@@ -94,11 +94,11 @@ impl Program<'_> {
     fn enter(&self) -> Result<()> {
         rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
         self.cgroups.iter().try_for_each(|cgroup| rustix::io::write(cgroup, b"0").map(drop))?;
+        self.inherited.iter().try_for_each(Inherited::adopt)?;
         if self.processes.is_some() {
             let most = self.processes.into_iter().chain(rustix::process::getrlimit(Resource::Nproc).maximum).min();
             rustix::process::setrlimit(Resource::Nproc, Rlimit { current: most, maximum: most })?;
         }
-        self.umask.map(|mask| rustix::process::umask(Mode::from_raw_mode(mask)));
         rustix::stdio::dup2_stdin(&self.streams[0])?;
         rustix::stdio::dup2_stdout(&self.streams[1])?;
         rustix::stdio::dup2_stderr(&self.streams[2])?;

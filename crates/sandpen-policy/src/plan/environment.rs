@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use super::builder::Builder;
-use super::withheld::is_of_the_session;
+use super::withheld::{is_of_the_session, withheld_notice};
 use crate::catalog::{
     DOTFILE_VARIABLES, PASSED, PLAIN_WORDS, SECRET_FLAGS, SHORT_SECRET_ENDINGS, SHORT_SECRETS, TOOLCHAINS,
 };
@@ -121,7 +121,7 @@ impl Plan {
         let names = names.filter(|name| !self.egress.secrets.contains_key(*name) && !judges.contains(name));
         self.withheld = names.map(Into::into).collect();
         self.withheld.sort_by_cached_key(|name| is_of_the_session(name));
-        self.tell_of_withheld(machine, argv);
+        self.notices.extend(withheld_notice(&self.withheld, machine, argv));
     }
 
     /// Takes out the judge's variable, and every other that holds its key.

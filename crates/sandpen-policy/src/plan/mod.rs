@@ -32,6 +32,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use self::unmounted::TEMP;
+pub use self::withheld::withheld_notice;
 use crate::files::{name_for, raw_path};
 use crate::{Access, Backend, Effect, Error, Guarantee, Link, Machine, Mode, Policy, Request, Result, Rules};
 

@@ -5,11 +5,11 @@
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 
+use crate::Machine;
 use crate::catalog::{LOGIN_SHELLS, SESSION_VARIABLES, SHELL_STARTUP};
 use crate::files::read_small;
 use crate::pattern::wildcard;
 use crate::text::shell_words;
-use crate::{Machine, Plan};
 
 /// More than this are a whole environment that some program made, and no person's choice.
 const MOST_SET: usize = 8;
@@ -19,21 +19,20 @@ pub(super) fn is_of_the_session(name: &str) -> bool {
     SESSION_VARIABLES.iter().any(|pattern| wildcard(pattern.as_bytes(), name.as_bytes(), true))
 }
 
-impl Plan {
-    pub(super) fn tell_of_withheld(&mut self, machine: &Machine, argv: &[OsString]) {
-        let names = self.withheld.iter().map(String::as_str).filter(|_| !argv.is_empty());
-        let line = argv.join(" ".as_ref()).to_string_lossy().into_owned();
-        let (mut told, others): (Vec<_>, Vec<_>) =
-            names.filter(|name| !is_of_the_session(name)).partition(|name| uses(&line, name) && !sets(&line, name));
-        told.extend(set_for_this_command(machine, others));
-        if told.is_empty() {
-            return;
-        }
-        let flags: Vec<String> = told.iter().flat_map(|name| ["--env".into(), (*name).into()]).collect();
-        let (stays, it) = if told.len() == 1 { ("stays", "it") } else { ("stay", "them") };
-        let (names, flags) = (told.join(", "), shell_words(&flags));
-        self.notices.push(format!("{names} {stays} outside, in case of a secret; to pass {it}: {flags}"));
+/// For the process that was started for this command.
+pub fn withheld_notice(withheld: &[String], machine: &Machine, argv: &[OsString]) -> Option<String> {
+    let names = withheld.iter().map(String::as_str).filter(|_| !argv.is_empty());
+    let line = argv.join(" ".as_ref()).to_string_lossy().into_owned();
+    let (mut told, others): (Vec<_>, Vec<_>) =
+        names.filter(|name| !is_of_the_session(name)).partition(|name| uses(&line, name) && !sets(&line, name));
+    told.extend(set_for_this_command(machine, others));
+    if told.is_empty() {
+        return None;
     }
+    let flags: Vec<String> = told.iter().flat_map(|name| ["--env".into(), (*name).into()]).collect();
+    let (stays, it) = if told.len() == 1 { ("stays", "it") } else { ("stay", "them") };
+    let (names, flags) = (told.join(", "), shell_words(&flags));
+    Some(format!("{names} {stays} outside, in case of a secret; to pass {it}: {flags}"))
 }
 
 fn set_for_this_command<'a>(machine: &Machine, mut names: Vec<&'a str>) -> Vec<&'a str> {

@@ -39,7 +39,8 @@ pub struct Guise {
 /// For a command that another process stands for.
 #[derive(Clone)]
 pub struct Joined {
-    pub umask: u32,
+    #[cfg(target_os = "linux")]
+    pub inherited: sandpen_confine::inherited::Inherited,
     /// Its standard input is a terminal that was made for it.
     pub has_terminal: bool,
     /// Gets the signal that has stopped it.

@@ -27,11 +27,15 @@ pub struct FirstTerms {
     plan: Plan,
     /// The tools whose lack has been told.
     missed: Mutex<HashSet<PathBuf>>,
+    /// The last command's caller's.
+    last_variables: Mutex<Variables>,
 }
 
 pub struct Fit {
     pub env: Variables,
     pub notices: Vec<String>,
+    /// Of those that stay outside, the ones that are new or that the command names.
+    pub withheld: Vec<String>,
 }
 
 fn settings_of(warden: &Warden) -> Result<Vec<Settings>, Error> {
@@ -49,11 +53,17 @@ impl FirstTerms {
     pub fn of(warden: &Warden) -> Result<Self, Error> {
         let plan = plan_for(warden, warden.terms.machine.env.clone())?;
         let workspace = File::open(&plan.workspace).map_err(Error::io("open the workspace"))?;
-        Ok(Self { settings: settings_of(warden)?, workspace, plan, missed: Mutex::default() })
+        Ok(Self {
+            settings: settings_of(warden)?,
+            workspace,
+            plan,
+            missed: Mutex::default(),
+            last_variables: Mutex::default(),
+        })
     }
 
     /// The inner error says why only a new sandbox will do.
-    pub fn fit(&self, warden: &Warden, callers: Variables) -> Result<Result<Fit, String>, Error> {
+    pub fn fit(&self, warden: &Warden, callers: Variables, argv: &[OsString]) -> Result<Result<Fit, String>, Error> {
         let folders = [self.workspace.metadata(), self.plan.workspace.metadata()];
         let [then, now] = folders.map(|folder| folder.ok().map(|folder| (folder.dev(), folder.ino())));
         let is_new = |name: &&String| {
@@ -67,7 +77,7 @@ impl FirstTerms {
         } else if let Some(name) = self.plan.egress.secrets.keys().find(is_new) {
             return Ok(Err(format!("had another value of the secret {name}")));
         }
-        let fresh = plan_for(warden, callers)?;
+        let fresh = plan_for(warden, callers.clone())?;
         let is_known = |rule: &Rule| {
             self.plan.rules.around(&rule.path).any(|known| known.path == rule.path && known.effect == rule.effect)
         };
@@ -95,7 +105,11 @@ impl FirstTerms {
             )
         };
         let env = variables(warden.first.journal.plan.env.clone(), &self.plan.env, &fresh.env);
-        Ok(Ok(Fit { env, notices: missed.map(notice).into_iter().collect() }))
+        let (earlier, line) =
+            (std::mem::replace(&mut *lock(&self.last_variables), callers.clone()), argv.join(" ".as_ref()));
+        let (line, mut withheld) = (line.to_string_lossy(), fresh.withheld.clone());
+        withheld.retain(|name| earlier.get(OsStr::new(name)) != callers.get(OsStr::new(name)) || line.contains(name));
+        Ok(Ok(Fit { env, notices: missed.map(notice).into_iter().collect(), withheld }))
     }
 }
 

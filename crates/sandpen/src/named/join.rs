@@ -9,6 +9,7 @@ use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 
 use sandpen_confine::channel::Channel;
+use sandpen_confine::inherited::Inherited;
 use sandpen_policy::files::{Existing, write_whole};
 use sandpen_policy::{Machine, Request};
 use serde::{Deserialize, Serialize};
@@ -134,11 +135,15 @@ impl Joining {
                 argv: self.argv.clone(),
                 env: machine.env.clone().into_iter().collect(),
                 cwd: cwd.clone().into(),
-                umask: runtime::umask(),
+                inherited: Inherited::of_this_process(runtime::umask()),
                 options: self.options.clone(),
                 has_terminal: false,
             };
-            match converse(&keeper, run, &mut tell)? {
+            let of_withheld = |names: &[String]| {
+                let notice = sandpen_policy::withheld_notice(names, &machine, &self.argv)?;
+                Some(format!("{notice}, after `sandpen stop {}`", self.name))
+            };
+            match converse(&keeper, run, of_withheld, &mut tell)? {
                 Ok(outcome) => return Ok(Joined { workspace, outcome }),
                 Err(why) => {
                     unfit = Some((why, rustix::net::sockopt::socket_peercred(&keeper.0.0).ok().map(|it| it.pid)))
@@ -222,7 +227,12 @@ fn start_keeper(address: &Address, record: &Record) -> Result<(), Error> {
 }
 
 /// The inner error says why this sandbox can't run it.
-fn converse(keeper: &Keeper, mut run: Run, tell: &mut impl FnMut(Told)) -> Result<Result<Outcome, String>, Error> {
+fn converse(
+    keeper: &Keeper,
+    mut run: Run,
+    of_withheld: impl Fn(&[String]) -> Option<String>,
+    tell: &mut impl FnMut(Told),
+) -> Result<Result<Outcome, String>, Error> {
     let inherited =
         |stream| crate::Stdio::inherit().open(stream).map(|(end, _)| end).map_err(Error::io("open a stream"));
     let mut streams = [inherited(0)?, inherited(1)?, inherited(2)?];
@@ -242,7 +252,7 @@ fn converse(keeper: &Keeper, mut run: Run, tell: &mut impl FnMut(Told)) -> Resul
     run.has_terminal = foreground.as_ref().is_some_and(Foreground::is_relayed);
     let copiers = (!run.has_terminal).then(|| Copiers::replace(terminals, &mut streams));
     let mut copiers = copiers.transpose().map_err(Error::io("stand in for the terminal"))?;
-    keeper.ask(&Ask::Run(run), &streams);
+    keeper.ask(&Ask::Run(run.into()), &streams);
     drop(streams);
     let mut attended: Option<Arc<Foreground>> = None;
     loop {
@@ -252,8 +262,8 @@ fn converse(keeper: &Keeper, mut run: Run, tell: &mut impl FnMut(Told)) -> Resul
                 let answer = crate::approval::ask_on_terminal(&Question::new(Subject::Command(line), &reason));
                 keeper.ask(&Ask::Answer(answer), &[]);
             }
-            Ok(Reply::Started { backend, unenforced, notices }) => {
-                notices.iter().for_each(|notice| tell(Told::Notice(notice)));
+            Ok(Reply::Started { backend, unenforced, notices, withheld }) => {
+                notices.iter().chain(&of_withheld(&withheld)).for_each(|notice| tell(Told::Notice(notice)));
                 tell(Told::Started { backend, unenforced: &unenforced });
                 let started = copiers.iter_mut().try_for_each(Copiers::start);
                 let mut attend = || foreground.take().map(|foreground| foreground.attend(keeper.clone())).transpose();

@@ -1,6 +1,6 @@
 //! The process that holds a named sandbox, and runs in it the commands of those who join.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -10,6 +10,7 @@ use std::{io, thread};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use sandpen_confine::channel::Channel;
+use sandpen_confine::inherited::Inherited;
 use sandpen_confine::sys::process::{self, SingleThreaded};
 
 use super::address::{Address, Folder};
@@ -59,6 +60,9 @@ struct Keeper {
     address: Address,
     options: String,
     terms: FirstTerms,
+    /// No command can have more than the first one had.
+    inherited: Inherited,
+    told_lacks: Mutex<HashSet<String>>,
     callers: Arc<Mutex<Callers>>,
     /// The next command is told.
     notices: Mutex<Vec<String>>,
@@ -109,6 +113,8 @@ impl Keeper {
             reachable: Reachable { warden: sandbox.warden.clone(), name: name.into(), started: SystemTime::now() },
             notices: sandbox.notices().to_vec().into(),
             terms: FirstTerms::of(&sandbox.warden)?,
+            inherited: Inherited::of_this_process(0),
+            told_lacks: Mutex::default(),
             sandbox,
             options: options.into(),
             callers,
@@ -187,7 +193,7 @@ impl Keeper {
                     Err(error) => line.send(&Reply::Unfit(format!("can make no terminal ({error})"))),
                 },
                 Ask::Run(run) => {
-                    self.run(line, run, fds);
+                    self.run(line, *run, fds);
                     break;
                 }
                 Ask::Answer(_) | Ask::Signal { .. } => {}
@@ -212,7 +218,7 @@ impl Keeper {
         callers.running.insert(number, line.clone());
         drop(callers);
         let reply = match self.spawn(line, run, streams) {
-            Ok(Ok(child)) => self.follow(line, child),
+            Ok(Ok((child, withheld))) => self.follow(line, child, withheld),
             Ok(Err(unfit)) => Reply::Unfit(unfit),
             Err(error) if error.kind() == ErrorKind::Ended => Reply::Unfit("had died".into()),
             Err(error) => Reply::Failed(error.kind(), error.to_string()),
@@ -223,7 +229,13 @@ impl Keeper {
         callers.last_used = Instant::now();
     }
 
-    fn spawn(&self, line: &Line, run: Run, streams: Vec<OwnedFd>) -> Result<Result<Child, String>, Error> {
+    /// With the names of the variables that may be worth a notice.
+    fn spawn(
+        &self,
+        line: &Line,
+        run: Run,
+        streams: Vec<OwnedFd>,
+    ) -> Result<Result<(Child, Vec<String>), String>, Error> {
         let (warden, name) = (&self.sandbox.warden, &self.reachable.name);
         if run.options.is_some_and(|options| options != self.options) {
             let problem = format!(
@@ -231,11 +243,20 @@ impl Keeper {
             );
             return Err(Error::new(ErrorKind::Policy, problem));
         }
-        let fit = match self.terms.fit(warden, run.env.into_iter().collect())? {
+        let fit = match self.terms.fit(warden, run.env.into_iter().collect(), &run.argv)? {
             Ok(fit) => fit,
             Err(why) => return Ok(Err(why)),
         };
         lock(&self.notices).extend(fit.notices);
+        let mut lacks = run.inherited.beyond(&self.inherited);
+        lacks.retain(|lack| lock(&self.told_lacks).insert(lack.clone()));
+        if !lacks.is_empty() {
+            let lacks = lacks.join(" and ");
+            let notice = format!(
+                "this sandbox began with {lacks}, which its commands keep; for a new one, run `sandpen stop {name}`"
+            );
+            lock(&self.notices).push(notice);
+        }
         let (Some(program), Ok([input, output, errors])) = (run.argv.first(), <[OwnedFd; 3]>::try_from(streams)) else {
             return Err(Error::new(ErrorKind::Io, "the command came without its streams"));
         };
@@ -243,20 +264,20 @@ impl Keeper {
         let (asking, telling) = (line.clone(), line.clone());
         command.launch.env = fit.env;
         let on_stop = Arc::new(move |signal| telling.offer(&Reply::Stopped(signal)));
-        command.launch.joined = Some(Joined { umask: run.umask, has_terminal: run.has_terminal, on_stop });
+        command.launch.joined = Some(Joined { inherited: run.inherited, has_terminal: run.has_terminal, on_stop });
         command.args(&run.argv[1..]).current_dir(run.cwd).stdin(input).stdout(output).stderr(errors);
         command.ask_with(move |Question { subject, reason, .. }| {
             let Subject::Command(line) = subject else { return None };
             asking.send(&Reply::Question { line: line.clone(), reason: reason.clone() });
             if let Some((Ask::Answer(answer), _)) = asking.receive() { answer } else { Some(Answer::No) }
         });
-        command.spawn().map(Ok)
+        command.spawn().map(|child| Ok((child, fit.withheld)))
     }
 
     /// A caller that is killed takes its command along, as a launcher does.
-    fn follow(&self, line: &Line, mut child: Child) -> Reply {
+    fn follow(&self, line: &Line, mut child: Child, withheld: Vec<String>) -> Reply {
         let (backend, unenforced) = (self.sandbox.backend(), self.sandbox.unenforced());
-        line.send(&Reply::Started { backend, unenforced, notices: std::mem::take(&mut lock(&self.notices)) });
+        line.send(&Reply::Started { backend, unenforced, notices: std::mem::take(&mut lock(&self.notices)), withheld });
         let (control, orders, (running, has_ended)) = (child.control(), line.clone(), mpsc::channel::<()>());
         let steer = move || {
             while let Some((Ask::Signal { signal, group }, _)) = orders.receive() {

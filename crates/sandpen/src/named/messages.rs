@@ -5,6 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
+use sandpen_confine::inherited::Inherited;
 use sandpen_history::{Loss, Step};
 use sandpen_policy::files::raw_paths;
 use serde::{Deserialize, Serialize};
@@ -80,7 +81,7 @@ pub enum Ask {
     /// A new terminal in the sandbox, for the command that is about to be asked for.
     Terminal,
     /// With the three streams.
-    Run(Run),
+    Run(Box<Run>),
     Answer(Option<Answer>),
     Signal {
         signal: i32,
@@ -94,7 +95,7 @@ pub struct Run {
     /// The whole of it, for the policy to choose from.
     pub env: Vec<(OsString, OsString)>,
     pub cwd: OsString,
-    pub umask: u32,
+    pub inherited: Inherited,
     /// `None` stands for whichever the sandbox has.
     pub options: Option<String>,
     /// Its standard input is the terminal that was asked for, and is to be its own.
@@ -117,6 +118,8 @@ pub enum Reply {
         backend: Backend,
         unenforced: Vec<Guarantee>,
         notices: Vec<String>,
+        /// The variables that stay outside, and may be worth a notice. Only the caller can tell.
+        withheld: Vec<String>,
     },
     Denied(Denial),
     Hinted(Hint),

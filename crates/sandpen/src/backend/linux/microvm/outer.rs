@@ -88,7 +88,7 @@ pub fn start(setup: &Setup, parts: &Parts, caches: Option<OwnedFd>, history: Opt
         let argv = arguments(&setup.plan, &sandpen_policy::resolve(&parts.qemu).path, &kernel, &runtime, kvm);
         let spec = Spec {
             is_last: false,
-            umask: None,
+            inherited: None,
             is_led: false,
             argv,
             env: vec![("PATH".into(), "/usr/bin:/bin".into())],
