@@ -8,9 +8,9 @@ use std::path::Path;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags};
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
-use rustix::process::{Pid, WaitOptions};
+use rustix::process::{Pid, PidfdFlags, WaitOptions};
 
 use super::drop_capabilities;
 use crate::calls::table;
@@ -27,6 +27,8 @@ const OWN_THREADS: u64 = 4;
 /// How long what a command leaves behind gets to end by itself, as one that was just signalled does.
 const LAST_MOMENTS: Duration = Duration::from_millis(50);
 const MOST_NAMED: usize = 32;
+/// Each takes a descriptor.
+const MOST_STRAYS: usize = 64;
 const LONGEST_LINE: usize = 2048;
 
 pub fn run(setup: &Setup, handles: &Handles, strict: Option<Ruleset>, init: Channel) {
@@ -90,7 +92,8 @@ struct Running {
     id: u64,
     terminal: Option<OwnedFd>,
     is_last: bool,
-    is_condemned: bool,
+    /// Once it is to end with all that it started: those of them that had left its session, with their pidfds.
+    condemned: Option<Vec<(i32, OwnedFd)>>,
 }
 
 struct Spawner<'a> {
@@ -131,7 +134,10 @@ impl<'a> Spawner<'a> {
                 Some(signal) => self.running.get(&pid).map(|command| (command.id, Progress::Stopped { signal })),
                 None => self.running.remove(&pid).map(|command| {
                     // Its id is not given out again while its session or group has a member.
-                    command.is_condemned.then(|| kill(pid));
+                    if let Some(strays) = &command.condemned {
+                        kill(pid);
+                        strays.iter().filter(|(_, held)| !has_ended(held)).for_each(|&(stray, _)| kill(stray));
+                    }
                     let is_alone = command.is_last && self.running.is_empty();
                     let left_running = if is_alone { left_running() } else { Vec::new() };
                     (command.id, Progress::Ended { status: status.as_raw(), left_running })
@@ -157,7 +163,14 @@ impl<'a> Spawner<'a> {
                     rustix::termios::tcsetpgrp(command.terminal.as_ref()?, Pid::from_raw(pid)?).ok()
                 });
             }
-            Order::Condemn { id } => self.running.values_mut().for_each(|it| it.is_condemned |= it.id == id),
+            Order::Condemn { id } => {
+                let meant = self.running.iter_mut().filter(|(_, command)| command.id == id);
+                for (&pid, command) in meant {
+                    let known = command.condemned.get_or_insert_default();
+                    known.extend(strays(pid));
+                    known.truncate(MOST_STRAYS);
+                }
+            }
             Order::Kill { id } => find(id).into_iter().for_each(|(pid, _)| kill(pid)),
         }
         Ok(())
@@ -180,7 +193,7 @@ impl<'a> Spawner<'a> {
         let ordered = self.program(spec, fds).and_then(|program| self.orders.send(program).ok());
         match ordered.and_then(|()| self.starts.recv().ok()).unwrap_or(Err(Errno::INVAL)) {
             Ok(pid) => {
-                self.running.insert(pid, Running { id, terminal, is_last, is_condemned: false });
+                self.running.insert(pid, Running { id, terminal, is_last, condemned: None });
                 Progress::Started { pid }
             }
             Err(errno) => Progress::NotStarted { errno: errno.raw_os_error() },
@@ -229,15 +242,31 @@ fn left_running() -> Vec<String> {
     lines.filter(|line: &String| !line.is_empty()).take(MOST_NAMED).collect()
 }
 
-/// Kills a command's session and group, and whatever still descends from a member of them.
+/// A command's session and group, and whatever still descends from a member of them.
+fn family(pid: i32) -> Vec<processes::Member> {
+    let mut known = std::collections::HashSet::from([pid]);
+    let mut members = processes::descendants(std::process::id() as i32);
+    // Parents come first.
+    members.retain(|member| {
+        (member.session == pid || member.group == pid || known.contains(&member.parent)) && known.insert(member.pid)
+    });
+    members
+}
+
+/// The leaders of other sessions in a command's family. Once their parents have ended, nothing shows whose they are.
+fn strays(pid: i32) -> impl Iterator<Item = (i32, OwnedFd)> {
+    let held = |pid| rustix::process::pidfd_open(Pid::from_raw(pid)?, PidfdFlags::empty()).ok();
+    let leaders = family(pid).into_iter().filter(|member| member.session == member.pid).take(MOST_STRAYS);
+    leaders.filter_map(move |member| Some((member.pid, held(member.pid)?)))
+}
+
+fn has_ended(process: &OwnedFd) -> bool {
+    rustix::event::poll(&mut [PollFd::new(process, PollFlags::IN)], Some(&Timespec::default())) != Ok(0)
+}
+
+/// With its family.
 fn kill(pid: i32) {
     let _ = signals::send(-pid, libc::SIGSTOP);
-    let mut doomed = std::collections::HashSet::from([pid]);
-    // Parents come first.
-    for member in processes::descendants(std::process::id() as i32) {
-        if member.session == pid || member.group == pid || doomed.contains(&member.parent) {
-            doomed.insert(member.pid);
-        }
-    }
-    doomed.into_iter().chain([-pid]).for_each(|target| _ = signals::send(target, libc::SIGKILL));
+    let doomed = family(pid).into_iter().map(|member| member.pid);
+    doomed.chain([pid, -pid]).for_each(|target| _ = signals::send(target, libc::SIGKILL));
 }
