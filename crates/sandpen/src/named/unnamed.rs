@@ -1,6 +1,8 @@
 //! Lists a run that has no name, so that it can be stopped, or given a host, from another terminal.
 
 use std::os::unix::net::UnixListener;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
 use super::address::{Address, Folder};
@@ -25,17 +27,20 @@ impl Sandbox {
             Folder::make(&self.warden.terms.machine).map(|folder| folder.address(self.workspace(), &reachable.name));
         let listener = address.as_ref().ok().and_then(|address| address.listen().ok());
         let held = listener.as_ref().and_then(|listener| listener.try_clone().ok());
+        let was_stopped = Arc::new(AtomicBool::new(false));
         if let Some((listener, address)) = listener.zip(address.as_ref().ok().cloned()) {
-            let _ = std::thread::Builder::new().spawn(move || answer(&reachable, &listener, &address));
+            let was_stopped = was_stopped.clone();
+            let _ = std::thread::Builder::new().spawn(move || answer(&reachable, &listener, &address, &was_stopped));
         }
         let outcome = child.wait();
         address.iter().for_each(Address::stop_listening);
         held.map(|listener| rustix::net::shutdown(listener, rustix::net::Shutdown::Both));
-        outcome
+        // The news that its command was killed can come before that of the sandbox's end.
+        if was_stopped.load(Ordering::SeqCst) { Err(Error::ended()) } else { outcome }
     }
 }
 
-fn answer(reachable: &Reachable, listener: &UnixListener, address: &Address) {
+fn answer(reachable: &Reachable, listener: &UnixListener, address: &Address, was_stopped: &AtomicBool) {
     sandpen_confine::sys::signals::block_all();
     address.others().iter().for_each(|other| _ = other.sweep());
     for stream in listener.incoming().map_while(Result::ok) {
@@ -43,6 +48,7 @@ fn answer(reachable: &Reachable, listener: &UnixListener, address: &Address) {
         let Some(channel) = reachable.greet(stream, 1, 1) else { continue };
         match channel.receive().map(|(ask, _)| ask) {
             Ok(Ask::Stop) => {
+                was_stopped.store(true, Ordering::SeqCst);
                 address.stop_listening();
                 return reachable.warden.close();
             }
