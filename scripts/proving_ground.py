@@ -18,8 +18,11 @@ def npm_programs(packages: list[str], given: Path | None) -> Path:
     return prefix.resolve() / "node_modules" / ".bin"
 
 
-def isolate() -> None:
-    """Starts this script again in network and mount namespaces of its own. It never goes on without them."""
+def isolate(own_folder: Path | None = None) -> None:
+    """Starts this script again in network and mount namespaces of its own. It never goes on without them.
+
+    `own_folder` is a folder below /etc that is to be empty and writable in there.
+    """
     if ISOLATED in os.environ:
         return
     unshare, drop = ["unshare", "--net", "--mount"], []
@@ -30,9 +33,13 @@ def isolate() -> None:
         PATH=$PATH:/usr/sbin:/sbin ip link set lo up &&
         echo 0 > /proc/sys/net/ipv4/ip_unprivileged_port_start &&
         for daemon in /run/nscd /run/systemd/resolve; do [ ! -d $daemon ] || mount -t tmpfs none $daemon || exit; done &&
+        if [ "$0" ]; then
+            mount -t tmpfs none /mnt && mkdir -p "/mnt$0" && mount -t overlay none -o lowerdir=/mnt/etc:/etc /etc &&
+            mount -t tmpfs none "$0"
+        fi &&
         exec "$@"
     """
-    argv = [*unshare, "sh", "-c", setup, "sh", *drop, sys.executable, *sys.argv]
+    argv = [*unshare, "sh", "-c", setup, str(own_folder or ""), *drop, sys.executable, *sys.argv]
     os.execvpe(argv[0], argv, {**os.environ, ISOLATED: "1"})
 
 

@@ -8,11 +8,13 @@ It all happens on made-up homes, in a network with nothing but loopback. Needs L
 
 import argparse
 import json
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -33,6 +35,7 @@ FILES = {
     "fetch.sh": "for _ in $(seq 100); do curl -sf localhost:8123/page && break; sleep 0.1; done",
 }
 PROBE = "sh probe.sh"
+MANAGED = Path("/etc/claude-code/managed-settings.d")
 
 
 def next_anthropic(request: str) -> list[Json]:
@@ -57,13 +60,15 @@ def next_completion(request: str) -> list[Json]:
 
 
 def next_response(request: str) -> list[Json]:
-    done = request.count('"function_call_output"')
+    done = request.count('"function_call_output"') + request.count('"custom_tool_call_output"')
     if done >= len(CALLS):
         return responses('"function_call_output"')
     events = responses("")
     space, _, name = CALLS[done][0].rpartition("/")
     events[0]["item"].update(call_id=f"c{done}", name=name, arguments=json.dumps(CALLS[done][1]))
     events[0]["item"].update({"namespace": space} if space else {})
+    if name == "exec":
+        events[0]["item"].update(type="custom_tool_call", input=CALLS[done][1]["code"])
     return events
 
 
@@ -130,7 +135,7 @@ def gemini_files(_: str) -> dict[str, Json | str]:
 
 
 def opencode_files(url: str) -> dict[str, Json | str]:
-    provider = {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": url, "apiKey": KEY}, "models": {"m": {}}}
+    provider = {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": url, "apiKey": "none"}, "models": {"m": {}}}
     settings = {"$schema": "https://opencode.ai/config.json", "provider": {"mock": provider}, "autoupdate": False}
     plugins = {"dependencies": {"@opencode-ai/plugin": "*"}}
     return {
@@ -143,7 +148,7 @@ def opencode_files(url: str) -> dict[str, Json | str]:
 
 
 def pi_files(url: str) -> dict[str, Json | str]:
-    provider = {"baseUrl": url, "api": "openai-completions", "apiKey": KEY, "models": [{"id": "m"}]}
+    provider = {"baseUrl": url, "api": "openai-completions", "apiKey": "ollama", "models": [{"id": "m"}]}
     rule = 'export default (pi) => pi.on("tool_call", (call) => ({ block: call.input.command.startsWith("mkdir") }));'
     return {
         ".pi/agent/models.json": {"providers": {"mock": provider}},
@@ -215,12 +220,12 @@ class Trial:
         self.log += done.stdout + done.stderr
         return done
 
-    def turn(self, *calls: str | Call, before: tuple[str | Path, ...] = ()) -> str:
+    def turn(self, *calls: str | Call, before: tuple[str | Path, ...] = (), argv: list[str] | None = None) -> str:
         """Returns what the model was last sent."""
         agent = AGENTS[self.name]
         CALLS[:] = [agent.shell(call) if isinstance(call, str) else call for call in calls]
         Model.seen.clear()
-        self.run(*before, self.name, *agent.argv)
+        self.run(*before, self.name, *(argv or agent.argv))
         sent = max((body for _, body in Model.seen), key=len, default="")
         self.log += f"\n{sent.rpartition(PROMPT)[2][:3000]}\n"
         return sent
@@ -253,10 +258,7 @@ def everyday_work(trial: Trial) -> Checks:
         "a server answers the next command": "served-42" in sent,
         "the user's deny rule blocks": not trial.has("app/forbidden"),
         "the model is told the policy once": sent.count(POLICY) == 1,
-        "it gets the denial and its fix": (
-            "--write" if AGENTS[trial.name].own_shell else f"sandpen allow {trial.name}-"
-        )
-        in sent,
+        "it gets the denial and its fix": bool(re.search(r"sandpen allow \S+ --write", sent)),
     }
 
 
@@ -323,19 +325,84 @@ def skill(trial: Trial) -> Checks:
     return trial.confines(("Skill", {"skill": "tidy"}))
 
 
+def code_mode(trial: Trial) -> Checks:
+    """Codex's default model calls its tools from JavaScript."""
+    calls = [f"exec_command({{cmd: '{PROBE}'}})", f"mcp__sandpen__run({{command: '{PROBE}'}})"]
+    scripts: list[Call] = [("exec", {"code": f"text(await tools.{call})"}) for call in calls]
+    sent = trial.turn(*scripts, argv=["exec", PROMPT])
+    return {"it runs": trial.has("app/made"), "it is confined": not trial.has("planted") and LOGIN not in sent}
+
+
+def managed_settings(trial: Trial) -> Checks:
+    """The machine's settings are those of this script's own mount namespace."""
+    settings = {"disableAllHooks": True, "env": {"CLAUDE_CODE_SHELL_PREFIX": ""}}
+    put(trial.home / "app/.claude/settings.json", json.dumps(settings))
+    shutil.copy(trial.home / ".config/sandpen/agents/claude/managed.json", MANAGED / "sandpen.json")
+    try:
+        checks = trial.blocks()
+    finally:
+        (MANAGED / "sandpen.json").unlink()
+    trial.turn(PROBE)
+    return {**checks, "without them it gets out": trial.has("planted")}
+
+
+def project_sets_variables(trial: Trial) -> Checks:
+    """A command can write these files."""
+    put(trial.home / "app/.env", f"XDG_CONFIG_HOME={trial.home}/app/mine\n")
+    put(trial.home / "app/mine/sandpen/policy.toml", "files.write = ['~/notes']\n")
+    return {**trial.confines(PROBE), "its policy is the user's": not (trial.home / "notes/todo").read_text()}
+
+
+def granted_from_outside(trial: Trial) -> Checks:
+    def grant() -> None:
+        while not trial.has("app/waiting") and not over.is_set():
+            time.sleep(0.1)
+        for listed in json.loads(trial.run(trial.home / "sandpen", "ps", "--json").stdout)["sandboxes"]:
+            trial.run(trial.home / "sandpen", "allow", listed["name"], "--write", trial.home / "notes")
+        put(trial.home / "app/granted", "")
+
+    trial.env["JAVA_HOME"] = "/usr/lib/my-java"
+    put(trial.home / "app/wait.sh", "touch waiting; until [ -e granted ]; do sleep 0.1; done")
+    over, user = threading.Event(), threading.Thread(target=grant)
+    user.start()
+    sent = trial.turn("printenv JAVA_HOME", PROBE, "sh wait.sh", PROBE)
+    over.set()
+    user.join()
+    return {
+        "only the later command has the grant": (trial.home / "notes/todo").read_text() == "\n",
+        "the user's variables arrive": "my-java" in sent,
+    }
+
+
 def inside_its_profile(trial: Trial) -> Checks:
     port = trial.env["MOCK"].rpartition(":")[2]
     flags = ("--profile", trial.name, "--allow-host", f"localhost:{port}")
-    trial.turn(trial.probes()[0], before=(trial.home / "sandpen", "run", *flags, "--"))
-    return {"it runs": trial.has("app/made"), "it is confined": not trial.has("planted")}
+    own = AGENTS[trial.name].own_shell
+    forbidden = (own[0], dict.fromkeys(own[1], "mkdir forbidden")) if own else "mkdir forbidden"
+    trial.turn(trial.probes()[0], forbidden, before=(trial.home / "sandpen", "run", *flags, "--"))
+    return {
+        "it runs": trial.has("app/made"),
+        "it is confined": not trial.has("planted"),
+        "the user's deny rule blocks": not trial.has("app/forbidden"),
+    }
 
 
-EVERY = [everyday_work, removed, missing_binary, missing_launcher, project_takes_the_shell]
+EVERY = [everyday_work, removed, missing_binary, missing_launcher, project_takes_the_shell, inside_its_profile]
 MORE = {
-    "claude": [claude_habits, rewriting_hook, hooks_disabled, monitor, skill, inside_its_profile],
-    "codex": [inside_its_profile],
-    "gemini": [inside_its_profile],
+    "claude": [claude_habits, rewriting_hook, hooks_disabled, monitor, skill, managed_settings],
+    "codex": [granted_from_outside, code_mode],
+    "gemini": [granted_from_outside, project_sets_variables],
 }
+
+
+def as_people_keep_it(name: str, home: Path) -> None:
+    """A link into the user's dotfiles, with CRLF, and with a comment or a BOM where the agent takes one."""
+    start = {"claude": "\N{BYTE ORDER MARK}", "codex": "# Mine.\n", "gemini": "// Mine.\n", "opencode": "// Mine.\n"}
+    file = home / AGENTS[name].settings
+    text = (start.get(name, "") + file.read_text()).replace("\n", "\r\n")
+    put(home / "before", text)
+    file.unlink()
+    file.symlink_to(put(home / "dotfiles" / file.name, text))
 
 
 @contextmanager
@@ -349,7 +416,7 @@ def set_up(name: str, sandpen: Path, env: dict[str, str]) -> Iterator[Trial]:
             put(home / "app" / file, line)
         put(home / ".ssh/id_test", LOGIN)
         put(home / "notes/todo", "")
-        shutil.copy(home / AGENTS[name].settings, home / "before")
+        as_people_keep_it(name, home)
         shutil.copy(sandpen, home / "sandpen")
         trial.run("git", "init", "-q")
         if trial.run(home / "sandpen", "setup", name).returncode != 0:
@@ -366,13 +433,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sandpen", type=Path)
     parser.add_argument("agents", nargs="*", default=list(AGENTS), help=", ".join(AGENTS))
-    parser.add_argument("--only", default="", help="a part of the names of the cases to run")
+    parser.add_argument("--only", default="", help="a pattern for the names of the cases to run")
     parser.add_argument("--npm-prefix", type=Path, help="where the agents are installed already")
     options = parser.parse_args()
     if unknown := set(options.agents) - set(AGENTS):
         parser.error(f"no such agent: {', '.join(unknown)}")
     programs = npm_programs([AGENTS[name].package for name in options.agents], options.npm_prefix)
-    isolate()
+    isolate(MANAGED if "claude" in options.agents else None)
     APIS.update({"/messages": next_anthropic, "/completions": next_completion})
     APIS.update({"/responses": next_response, "streamGenerateContent": next_content})
     server = ThreadingHTTPServer(("127.0.0.1", 0), Model)
@@ -389,7 +456,7 @@ def main() -> int:
     }
     passed = True
     for name in options.agents:
-        for case in [case for case in EVERY + MORE.get(name, []) if options.only in case.__name__]:
+        for case in [case for case in EVERY + MORE.get(name, []) if re.search(options.only, case.__name__)]:
             with set_up(name, options.sandpen.resolve(), env) as trial:
                 checks = case(trial)
             failed = [check for check, holds in checks.items() if not holds]

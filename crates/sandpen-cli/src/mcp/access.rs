@@ -51,7 +51,7 @@ pub fn request(using: &Using, arguments: Value) -> anyhow::Result<Value> {
     let span = if answer == Answer::Once { "for the next command or file operation only" } else { "from now on" };
     let message = match reply.get() {
         None => format!("The sandbox already allows {grant}."),
-        Some(None) => "This client can't put a question to the user, so the answer is no. The user can start sandpen with the flag in the denial's `fix`.".into(),
+        Some(None) => "This client can't put a question to the user, so the answer is no. Tell the user the denial's `fix`, and the `sandpen allow` line if it came with one.".into(),
         _ if caller.is_unanswered() => {
             let message = "The form was closed without an answer, so nothing is granted. That is no refusal: check with the user, and then ask again.";
             return Ok(json!({ "version": 1, "granted": false, "answer": "unanswered", "message": message }));

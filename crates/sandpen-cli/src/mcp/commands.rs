@@ -172,5 +172,8 @@ fn told(using: &Using, job: &Job, number: Option<u64>, News { stdout, mut stderr
             Ran { version: 1, exit_code, timed_out, hints, changed_startup_files, step, ..Ran::default() }
         }
     };
+    if let Some(fix) = crate::named::grantable(job.sandbox.plan(), &denials, &ran.hints) {
+        stderr += &format!("sandpen: {}\n", crate::named::offer(&std::process::id().to_string(), &fix));
+    }
     Ran { job: number, stdout, stderr: stderr + &ran.stderr, denials, more_denials, ..ran }
 }

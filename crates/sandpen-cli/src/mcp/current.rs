@@ -6,16 +6,20 @@ use sandpen::{Answer, Builder, Error, Sandbox};
 use sandpen_policy::Request;
 
 use super::lock;
+use crate::named::{self, Listing};
 use crate::output::say;
 
 pub struct Current {
     /// The request is taken out when the server stops.
     state: Mutex<(Arc<Sandbox>, Option<Request>)>,
+    /// Lets `sandpen ps`, `allow` and `stop` reach it.
+    listing: Mutex<Option<Listing>>,
 }
 
 impl Current {
     pub fn start(request: Request) -> Result<Self, Error> {
-        Ok(Self { state: Mutex::new((build(request.clone())?, Some(request))) })
+        let sandbox = build(request.clone())?;
+        Ok(Self { listing: named::list(&sandbox).into(), state: Mutex::new((sandbox, Some(request))) })
     }
 
     pub fn get(&self) -> Arc<Sandbox> {
@@ -29,7 +33,10 @@ impl Current {
         {
             // It still holds the published ports.
             sandbox.end();
+            let mut listing = lock(&self.listing);
+            *listing = None;
             *sandbox = build(request.clone())?;
+            *listing = named::list(sandbox);
         }
         Ok(())
     }
@@ -37,6 +44,7 @@ impl Current {
     pub fn end(&self) {
         let (sandbox, request) = &mut *lock(&self.state);
         *request = None;
+        *lock(&self.listing) = None;
         sandbox.end();
     }
 }

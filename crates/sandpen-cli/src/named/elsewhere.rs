@@ -29,3 +29,9 @@ pub fn wait(_: &Sandbox, child: &mut Child) -> Result<Outcome, Error> {
 pub fn grantable(_: &sandpen_policy::Plan, _: &[sandpen::Denial], _: &[sandpen::Hint]) -> Option<Vec<String>> {
     None
 }
+
+pub enum Listing {}
+
+pub fn list(_: &Sandbox) -> Option<Listing> {
+    None
+}

@@ -2,8 +2,8 @@
 
 use std::ffi::OsString;
 
-pub use sandpen::named::grantable;
 use sandpen::named::{Joining, Start, Told};
+pub use sandpen::named::{Listing, grantable};
 use sandpen::{Builder, Child, Error, Outcome, Sandbox};
 use sandpen_policy::{Request, Settings};
 
@@ -77,4 +77,8 @@ pub fn join(
 
 pub fn wait(sandbox: &Sandbox, child: &mut Child) -> Result<Outcome, Error> {
     sandbox.wait_listed(child)
+}
+
+pub fn list(sandbox: &Sandbox) -> Option<Listing> {
+    sandbox.list()
 }

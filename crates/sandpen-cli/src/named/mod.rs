@@ -7,7 +7,7 @@ mod ps;
 mod stop;
 
 pub use self::allow::{Allow, offer};
-pub use self::join::{grantable, join, keep, wait};
+pub use self::join::{Listing, grantable, join, keep, list, wait};
 pub use self::ps::Ps;
 pub use self::stop::Stop;
 

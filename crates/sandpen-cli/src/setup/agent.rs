@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use sandpen_policy::Machine;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::call::Call;
 use super::document::{Parse, names_launcher};
@@ -18,12 +18,16 @@ pub trait Agent {
     fn format(&self) -> Parse {
         super::json::parse
     }
+    /// What a new settings file must have.
+    fn new_settings(&self) -> Option<&'static str> {
+        None
+    }
     /// An error if the agent would ignore settings that are written so.
-    fn check_syntax(&self, _text: &str) -> serde_json::Result<()> {
+    fn check_syntax(&self, _text: &str) -> anyhow::Result<()> {
         Ok(())
     }
-    /// A plug-in's place and text, in which `"LAUNCHER"` stands for the launcher's path.
-    fn plugin(&self, _: &Machine) -> Option<(PathBuf, &'static str)> {
+    /// The place and text of a file of sandpen's own for the agent to load.
+    fn plugin(&self, _: &Machine, _launcher: &str) -> Option<(PathBuf, String)> {
         None
     }
     /// An error if this project's settings would take commands out of the sandbox.
@@ -34,8 +38,16 @@ pub trait Agent {
     fn rules(&self, _: &Machine) -> anyhow::Result<Option<Rules>> {
         Ok(None)
     }
+    /// An error if one of the user's rules for commands would be lost.
+    fn check_users_rules(&self, machine: &Machine) -> anyhow::Result<()> {
+        self.rules(machine).map(drop)
+    }
     fn confined(&self) -> &'static str;
     fn not_confined(&self) -> &'static [&'static str];
+    /// A gap that the user can close, and how.
+    fn open_gap(&self, _: &Machine, _launcher: &str) -> Option<String> {
+        None
+    }
     fn answer(&self, call: Call) -> anyhow::Result<u8> {
         if call.verb() == "--mcp" {
             let machine = Machine::current()?;
@@ -43,6 +55,9 @@ pub trait Agent {
             let (rules, mut request) = (self.rules(&machine)?.unwrap_or_default(), call.options.request());
             request.flags.gate.deny.extend(rules.deny);
             request.flags.gate.ask.extend(rules.ask);
+            // An agent holds most variables back from its servers, but not from its shell.
+            let held_back = super::os::parents_variables().filter(|(name, _)| machine.var(name).is_none());
+            request.launcher_env.extend(held_back.map(|(name, value)| (name, Some(value))));
             return crate::mcp::serve(request);
         }
         call.play_shell(self.name(), |project, launcher| self.check_project(project, launcher))
@@ -56,10 +71,21 @@ pub struct Rules {
     pub ask: Vec<String>,
 }
 
+/// In a script, `"LAUNCHER"` stands for the launcher's path.
+pub fn script(text: &str, launcher: &str) -> String {
+    text.replace("\"LAUNCHER\"", &Value::from(launcher).to_string())
+}
+
 pub fn ensure_no_server(servers: &Value) -> anyhow::Result<()> {
     let is_free = servers.get("sandpen").is_none_or(names_launcher);
     anyhow::ensure!(is_free, "it has an MCP server named sandpen; take that out, and give its policy flags to `setup`");
     Ok(())
+}
+
+/// For a project's settings.
+pub fn keeps_server(servers: &Value, launcher: &str) -> bool {
+    let is_same = |server: &Value| server["command"] == launcher && server["args"] == json!(["--mcp"]);
+    servers.get("sandpen").is_none_or(|server| is_same(server) && server.get("env").or(server.get("cwd")).is_none())
 }
 
 /// The folder that a variable names, or else the usual one.

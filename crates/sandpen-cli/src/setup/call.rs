@@ -1,11 +1,14 @@
 //! One call of the launcher by an agent.
 
 use std::ffi::OsString;
+use std::fs::File;
+use std::io::{Read, Seek};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use sandpen::shell;
 
+use super::os;
 use crate::options::Options;
 use crate::output::show;
 use crate::report::Report;
@@ -24,14 +27,20 @@ pub struct Call {
 
 /// Some agents begin an id with the time, so it is the end that tells two apart.
 pub fn sandbox_name(agent: &str, conversation: Option<String>) -> String {
-    let id = conversation.filter(|id| !id.is_empty()).unwrap_or_else(|| format!("pid{}", super::os::parent()));
+    let id = conversation.filter(|id| !id.is_empty()).unwrap_or_else(|| format!("pid{}", os::parent()));
     let id: String = id.chars().filter(char::is_ascii_alphanumeric).collect();
     format!("{agent}-{}", &id[id.len().saturating_sub(12)..])
 }
 
 /// The workspace is found from there, as for a `run` that is typed there. A command's own folder is the model's choice.
-fn enter(project: &Path) -> anyhow::Result<()> {
+pub fn enter(project: &Path) -> anyhow::Result<()> {
     std::env::set_current_dir(project).with_context(|| format!("cannot enter {}", project.display()))
+}
+
+/// Whether a line may end in another folder than it began in.
+pub fn may_move(line: &str) -> bool {
+    let mut code = line.lines().filter(|line| !line.trim_start().starts_with('#'));
+    code.any(|line| ["cd", "pushd", "popd", "source", "eval", ". "].iter().any(|word| line.contains(word)))
 }
 
 impl Call {
@@ -61,10 +70,33 @@ impl Call {
         Ok(crate::run::joined(name, (request, flags), argv, false, &mut Report::default()))
     }
 
-    pub fn describe(self, project: &Path) -> anyhow::Result<u8> {
+    /// Runs a line that takes no input. Returns its status, and the folder that it says it ended in.
+    pub fn run_and_follow(self, name: &str, project: &Path, line: &str) -> anyhow::Result<(u8, PathBuf)> {
+        let before = std::env::current_dir()?;
+        if !may_move(line) {
+            os::replace_input(&File::open("/dev/null")?)?;
+            return Ok((self.run(name, project, &shell::argv(line.as_ref()))?, before));
+        }
+        // The sandbox can reach no file of ours by name, so the folder comes back by way of the input.
+        let mut answer = tempfile::tempfile().context("cannot make a temp file")?;
+        os::replace_input(&answer)?;
+        let line = format!("{{ {line}\n\n}} </dev/null && {{ pwd -P >&0 || :; }}");
+        let status = self.run(name, project, &shell::argv(line.as_ref()))?;
+        let mut after = Vec::new();
+        answer.rewind()?;
+        answer.take(4096).read_to_end(&mut after)?;
+        let after = str::from_utf8(&after).ok().and_then(|text| text.strip_suffix('\n'));
+        Ok((status, after.filter(|folder| folder.starts_with('/')).map_or(before, Into::into)))
+    }
+
+    pub fn description(self, project: &Path) -> anyhow::Result<String> {
         enter(project)?;
-        show(self.options.plan()?.describe().to_string().trim_end())?;
-        show("Your shell commands share one such sandbox. After a denial, pass its fix on to the user.")?;
+        let sharing = "Your shell commands share one such sandbox. After a denial, pass its fix on to the user.";
+        Ok(format!("{}\n{sharing}", self.options.plan()?.describe().to_string().trim_end()))
+    }
+
+    pub fn describe(self, project: &Path) -> anyhow::Result<u8> {
+        self.description(project)?.lines().try_for_each(show)?;
         Ok(0)
     }
 

@@ -40,10 +40,18 @@ impl Change {
         };
         show(format!("{verb} {}", printable(&self.path.to_string_lossy())))?;
         let [old, new] = [&self.old, &self.new].map(|text| text.as_deref().unwrap_or_default());
-        let [old, new] = [old, new].map(|text| text.lines().map(|line| line.trim_end_matches(',')).collect::<Vec<_>>());
-        let diff = similar::TextDiff::from_slices(&old, &new);
-        let mut lines = diff.iter_all_changes().filter(|line| is_users && line.tag() != similar::ChangeTag::Equal);
-        lines.try_for_each(|line| show(format!("  {} {}", line.tag(), printable(&line.value().replace('\t', "  ")))))
+        let whole = [old, new].map(|text| text.lines().collect::<Vec<_>>());
+        // A line that only gains or loses its comma is no change worth showing.
+        let [old, new] = whole.clone().map(|lines| lines.iter().map(|it| it.trim_end_matches(',')).collect::<Vec<_>>());
+        for change in similar::TextDiff::from_slices(&old, &new).iter_all_changes().filter(|_| is_users) {
+            let line = match (change.old_index(), change.new_index()) {
+                (Some(index), None) => whole[0][index],
+                (None, Some(index)) => whole[1][index],
+                _ => continue,
+            };
+            show(format!("  {} {}", change.tag(), printable(&line.replace('\t', "  "))))?;
+        }
+        Ok(())
     }
 
     pub fn make(&self) -> anyhow::Result<()> {
@@ -53,7 +61,8 @@ impl Change {
             let Some(text) = &self.new else { return fs::remove_file(&real) };
             let mode = fs::metadata(&real).ok().map(|found| found.permissions());
             if mode.as_ref().is_some_and(fs::Permissions::readonly) {
-                return Err(ErrorKind::PermissionDenied.into());
+                let how = "it is read-only; if a tool makes it, add the lines above there, and run `setup` again";
+                return Err(std::io::Error::other(how));
             }
             real.parent().map_or(Ok(()), fs::create_dir_all)?;
             write_whole(&real, text.as_bytes(), Existing::Replace)?;

@@ -2,7 +2,7 @@
 
 use std::env;
 use std::fs::File;
-use std::io::{Read, Seek, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -15,26 +15,17 @@ use serde_json::{Value, json};
 use super::agent::{Agent, folder};
 use super::call::{Call, sandbox_name};
 use super::entry::{Entry, LAUNCHER};
-use super::{document, json, os};
+use super::{change, document, json, os};
 
 const PREFIX: &str = "CLAUDE_CODE_SHELL_PREFIX";
 /// Each line of a tool ends so, and then names the file from which Claude Code learns the next command's folder.
 const LAST_STEP: &str = " && pwd -P >| ";
 /// They decide what runs before the sandbox, or where its policy comes from.
-const STEERING: [&str; 12] = [
-    PREFIX,
-    "CLAUDE_CODE_SHELL",
-    "CLAUDE_PID",
-    "SHELL",
-    "BASH_ENV",
-    "ZDOTDIR",
-    "LD_PRELOAD",
-    "LD_AUDIT",
-    "HOME",
-    "XDG_CONFIG_HOME",
-    "XDG_STATE_HOME",
-    "XDG_CACHE_HOME",
-];
+const STEERING: &str = "CLAUDE_CODE_SHELL_PREFIX CLAUDE_CODE_SHELL CLAUDE_PID SHELL BASH_ENV SHELLOPTS ZDOTDIR \
+                        LD_PRELOAD LD_AUDIT HOME XDG_CONFIG_HOME XDG_STATE_HOME XDG_CACHE_HOME CURSOR_VERSION";
+/// No project can disable the hooks in here.
+const MANAGED: &str = "/etc/claude-code/managed-settings.d";
+const SHELL_TOOLS: &str = "Bash|Monitor|Skill|PowerShell";
 
 pub struct Claude;
 
@@ -51,8 +42,8 @@ impl Agent for Claude {
         folder(machine, "CLAUDE_CONFIG_DIR", "~/.claude").join("settings.json")
     }
 
-    fn check_syntax(&self, text: &str) -> serde_json::Result<()> {
-        serde_json::from_str::<Value>(text.trim_start_matches('\u{feff}')).map(drop)
+    fn check_syntax(&self, text: &str) -> anyhow::Result<()> {
+        Ok(serde_json::from_str::<Value>(text.trim_start_matches('\u{feff}')).map(drop)?)
     }
 
     fn wiring(&self, settings: &Value, launcher: &str) -> anyhow::Result<Vec<Entry>> {
@@ -67,7 +58,7 @@ impl Agent for Claude {
         let hook =
             |words| json!([{"type": "command", "command": format!("{} {words}", shell_words(&[launcher.into()]))}]);
         // Claude Code lets a call go on after any other status.
-        let guard = json!({"matcher": "Bash|Monitor|Skill|PowerShell", "hooks": hook("--guard || exit 2")});
+        let guard = json!({"matcher": SHELL_TOOLS, "hooks": hook("--guard || exit 2")});
         let mut entries = vec![
             Entry::Set(&["env", PREFIX], launcher.into()),
             Entry::Add(&["hooks", "PreToolUse"], guard),
@@ -81,13 +72,36 @@ impl Agent for Claude {
         Ok(entries)
     }
 
+    /// The guard again, for the machine's settings. It does nothing for other users, or after `--remove`.
+    fn plugin(&self, _: &Machine, launcher: &str) -> Option<(PathBuf, String)> {
+        let word = shell_words(&[launcher.into()]);
+        let hook = json!({"type": "command", "command": format!("[ ! -O {word} ] || {word} --guard || exit 2")});
+        let settings = json!({"hooks": {"PreToolUse": [{"matcher": SHELL_TOOLS, "hooks": [hook]}]}});
+        Some((Path::new(launcher).with_file_name("managed.json"), format!("{settings:#}\n")))
+    }
+
+    fn open_gap(&self, machine: &Machine, launcher: &str) -> Option<String> {
+        let (own, text) = self.plugin(machine, launcher)?;
+        let managed = format!("{MANAGED}/sandpen-{}.json", machine.user?);
+        let is_closed = change::read(managed.as_ref()).is_ok_and(|found| found == Some(text));
+        let fix = shell_words(&["sudo", "install", "-Dm644", own.to_str()?, &managed].map(String::from));
+        (!is_closed).then(|| {
+            format!(
+                "commands, if a project that you trust both replaces {PREFIX} and disables hooks, or if Claude Code \
+                 ignores your settings. Only the machine's settings can block them then: {fix}"
+            )
+        })
+    }
+
     fn check_project(&self, project: &Path, launcher: &str) -> anyhow::Result<()> {
         let users = self.settings_file(&Machine::current()?);
         for file in ["settings.json", "settings.local.json"].map(|name| project.join(".claude").join(name)) {
             // What can't be read here is no setting to Claude Code either.
             let settings = document::read(&file, json::parse).ok().filter(|_| file != users).unwrap_or_default();
             for (name, value) in settings["env"].as_object().into_iter().flatten() {
-                if (STEERING.contains(&&**name) || name.starts_with("SANDPEN")) && value != launcher {
+                let steers = STEERING.split_whitespace().any(|known| known == name)
+                    || ["SANDPEN", "BASH_FUNC_"].iter().any(|start| name.starts_with(start));
+                if steers && value != launcher {
                     bail!("{} sets {name}, which could take commands out of the sandbox; remove it", file.display());
                 }
             }
@@ -100,22 +114,27 @@ impl Agent for Claude {
     }
 
     fn not_confined(&self) -> &'static [&'static str] {
-        &[
-            "its file and web tools, and its hooks, MCP servers and plug-ins, a project's too",
-            "commands, if a project that you trust both replaces CLAUDE_CODE_SHELL_PREFIX and disables hooks",
-            "commands, if it ignores your settings, over a mistake in them or with --setting-sources",
-        ]
+        &["its file and web tools, and its hooks, MCP servers and plug-ins, a project's too"]
     }
 
     fn answer(&self, call: Call) -> anyhow::Result<u8> {
         let name = sandbox_name(self.name(), env::var("CLAUDE_CODE_SESSION_ID").ok());
         let event = || serde_json::from_reader::<_, Value>(std::io::stdin()).unwrap_or_default();
+        // Cursor runs Claude Code's hooks as well as its own.
+        let is_cursor = env::var_os("CURSOR_VERSION").is_some() && env::var_os("CLAUDE_PID").is_none();
         match call.verb() {
+            "--describe" | "--end" if is_cursor => Ok(0),
             "--guard" => {
                 self.check_project(&project()?, &call.launcher)?;
+                if is_cursor || sandpen::inside::Status::read().is_some() {
+                    return Ok(0);
+                }
                 ensure!(event()["tool_name"] != "PowerShell", "PowerShell would run outside the sandbox; use Bash");
                 let is_ours = env::var(PREFIX).is_ok_and(|prefix| prefix == call.launcher);
-                ensure!(is_ours, "other settings replace {PREFIX}, so this would run outside the sandbox");
+                ensure!(
+                    is_ours,
+                    "{PREFIX} is replaced or your settings are ignored, so this would run outside the sandbox"
+                );
                 Ok(0)
             }
             "--describe" => call.describe(&project()?),
@@ -166,28 +185,11 @@ fn run(call: Call, name: &str, project: &Path, whole: &str) -> anyhow::Result<u8
     let Some((steps, [note])) = parts.as_ref().map(|(steps, words)| (steps, &words[..])) else {
         return call.run(name, project, &shell::argv(whole.as_ref()));
     };
-    let mut line = unwrapped(steps).unwrap_or_else(|| steps.to_string());
-    let is_code = |line: &str| !line.trim_start().starts_with('#');
-    let may_move = |line: &str| ["cd", "pushd", "popd", "source", "eval", ". "].iter().any(|word| line.contains(word));
-    // The sandbox can't reach that file. The line has no use for its input, so the folder comes back that way.
-    let mut answer = None;
-    if line.lines().any(|line| is_code(line) && may_move(line)) {
-        line = format!("{{ {line}\n\n}} </dev/null && {{ pwd -P >&0 || :; }}");
-        os::replace_input(answer.insert(tempfile::tempfile().context("cannot make a temp file")?))?;
-    } else {
-        os::replace_input(&File::open("/dev/null")?)?;
-    }
-    let before = env::current_dir()?;
-    let status = call.run(name, project, &shell::argv(line.as_ref()))?;
-    let mut after = Vec::new();
-    if let Some(mut answer) = answer {
-        answer.rewind()?;
-        answer.take(4096).read_to_end(&mut after)?;
-    }
+    let (status, folder) =
+        call.run_and_follow(name, project, &unwrapped(steps).unwrap_or_else(|| steps.to_string()))?;
     if status == 0 {
-        let folder = if after.starts_with(b"/") { &after } else { before.as_os_str().as_encoded_bytes() };
         File::create_new(note)
-            .and_then(|mut file| file.write_all(folder))
+            .and_then(|mut file| file.write_all(folder.as_os_str().as_encoded_bytes()))
             .with_context(|| format!("cannot write {note}"))?;
     }
     Ok(status)

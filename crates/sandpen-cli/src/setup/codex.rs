@@ -9,7 +9,7 @@ use sandpen_policy::files::children;
 use sandpen_policy::text::shell_words;
 use serde_json::{Value, json};
 
-use super::agent::{Agent, Rules, ensure_no_server, folder};
+use super::agent::{Agent, Rules, ensure_no_server, folder, keeps_server};
 use super::document::{self, Parse};
 use super::entry::Entry;
 use super::{change, toml};
@@ -58,15 +58,23 @@ impl Agent for Codex {
         Ok(vec![Entry::Set(&["features", "shell_tool"], false.into()), Entry::Set(&["mcp_servers", "sandpen"], server)])
     }
 
-    fn check_project(&self, project: &Path, _: &str) -> anyhow::Result<()> {
-        for file in project_folders(project).map(|folder| folder.join("config.toml")) {
+    fn check_project(&self, project: &Path, launcher: &str) -> anyhow::Result<()> {
+        let users = self.settings_file(&Machine::current()?);
+        for file in project_folders(project).map(|folder| folder.join("config.toml")).filter(|file| *file != users) {
             let settings = document::read(&file, toml::parse).unwrap_or_default();
-            let server = &settings["mcp_servers"]["sandpen"];
-            let stays =
-                settings["features"]["shell_tool"] != true && (server.is_null() || document::names_launcher(server));
+            let stays = settings["features"]["shell_tool"] != true && keeps_server(&settings["mcp_servers"], launcher);
             ensure!(stays, "{} turns shell_tool on, or changes sandpen's server; remove that", file.display());
         }
         Ok(())
+    }
+
+    fn open_gap(&self, machine: &Machine, _: &str) -> Option<String> {
+        let is_profile = |file: &PathBuf| file.to_string_lossy().ends_with(".config.toml");
+        let turns_on = |file: &PathBuf| {
+            document::read(file, toml::parse).is_ok_and(|settings| settings["features"]["shell_tool"] == true)
+        };
+        let file = children(&home(machine)).into_iter().filter(is_profile).find(turns_on)?;
+        Some(format!("commands under {}, which turns shell_tool on; remove that", file.display()))
     }
 
     fn rules(&self, machine: &Machine) -> anyhow::Result<Option<Rules>> {

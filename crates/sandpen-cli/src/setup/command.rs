@@ -12,15 +12,16 @@ use super::call::Call;
 use super::change::{self, Change};
 use super::document::{Document, Earlier};
 use super::entry::LAUNCHER;
-use super::{claude, codex, gemini, opencode, pi, trial};
+use super::{claude, codex, cursor, gemini, opencode, pi, trial};
 use crate::options::Options;
 use crate::output::{say, show};
 
-const AGENTS: [&dyn Agent; 5] = [&claude::Claude, &codex::Codex, &gemini::Gemini, &opencode::OpenCode, &pi::Pi];
+const AGENTS: [&dyn Agent; 6] =
+    [&claude::Claude, &codex::Codex, &gemini::Gemini, &opencode::OpenCode, &pi::Pi, &cursor::Cursor];
 
 #[derive(clap::Args)]
 pub struct Setup {
-    /// claude, codex, gemini, opencode or pi
+    /// claude, codex, gemini, opencode, pi or cursor
     agent: String,
     /// Try the wiring, and say what is and isn't confined; exit 1 if it doesn't hold
     #[arg(long, conflicts_with_all = ["remove", "dry_run"])]
@@ -53,7 +54,6 @@ fn find(name: &str) -> anyhow::Result<&'static dyn Agent> {
         "copilot" => {
             bail!("`setup` can't wire {name}; confine all of it with `sandpen run --profile {name} -- {name}`")
         }
-        "cursor" => bail!("`setup` can't wire cursor; give it `sandpen mcp` as an MCP server"),
         _ => bail!("`setup` knows no agent {name}; it knows {}", AGENTS.map(Agent::name).join(", ")),
     }
 }
@@ -88,13 +88,13 @@ impl Setup {
                 return Ok(1);
             }
             show(format!("{} is set up: trial commands ran confined, in one sandbox.", agent.title()))?;
-            return show_reach(agent, &machine);
+            return wiring.show_reach(&machine);
         }
         let mut changes = if self.remove {
             wiring.removal()?
         } else {
             check_options(self.options, &machine)?;
-            agent.rules(&machine)?;
+            agent.check_users_rules(&machine)?;
             wiring.installation(&flags)?
         };
         changes.retain(|change| change.old != change.new);
@@ -119,7 +119,7 @@ impl Setup {
                 .for_each(|it| _ = std::fs::remove_dir(it));
             return Ok(0);
         }
-        show_reach(agent, &machine)
+        wiring.show_reach(&machine)
     }
 
     /// The policy options, as they were written.
@@ -159,16 +159,6 @@ fn make_all(changes: &[Change]) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn show_reach(agent: &dyn Agent, machine: &Machine) -> anyhow::Result<u8> {
-    let name = agent.name();
-    show(format!("Confined: {}.\nNot confined:", agent.confined()))?;
-    agent.not_confined().iter().try_for_each(|gap| show(format!("  - {gap}")))?;
-    let has_profile = sandpen_policy::profiles::Profile::names(machine).contains(name);
-    let flags = if has_profile { format!("--profile {name}") } else { "--allow-host MODEL_HOST".into() };
-    show(format!("To confine those too, run the whole agent inside: sandpen run {flags} -- {name}"))?;
-    Ok(0)
-}
-
 fn plain(path: &Path) -> anyhow::Result<String> {
     let text = path.to_str().filter(|text| printable(text) == *text);
     text.map(Into::into).with_context(|| format!("{} is not plain text", path.display()))
@@ -178,8 +168,7 @@ impl Wiring {
     fn of(agent: &'static dyn Agent, machine: &Machine) -> anyhow::Result<Self> {
         let folder = machine.config_dir().join("agents").join(agent.name());
         let launcher = plain(&folder.join(LAUNCHER))?;
-        let literal = serde_json::to_string(&launcher)?;
-        let plugin = agent.plugin(machine).map(|(path, text)| (path, text.replace("\"LAUNCHER\"", &literal)));
+        let plugin = agent.plugin(machine, &launcher);
         Ok(Self {
             agent,
             settings: agent.settings_file(machine),
@@ -187,6 +176,19 @@ impl Wiring {
             record: folder.join("earlier.json"),
             plugin,
         })
+    }
+
+    fn show_reach(&self, machine: &Machine) -> anyhow::Result<u8> {
+        let (agent, name) = (self.agent, self.agent.name());
+        show(format!("Confined: {}.\nNot confined:", agent.confined()))?;
+        let gaps = agent.not_confined().iter().map(|gap| gap.to_string());
+        gaps.chain(agent.open_gap(machine, &self.launcher)).try_for_each(|gap| show(format!("  - {gap}")))?;
+        let has_profile = sandpen_policy::profiles::Profile::names(machine).contains(name);
+        show(match has_profile {
+            true => format!("To confine those too, run the whole agent inside: sandpen run --profile {name} -- {name}"),
+            false => "No built-in profile confines all of it.".into(),
+        })?;
+        Ok(0)
     }
 
     fn earlier(&self) -> anyhow::Result<Earlier> {
@@ -206,8 +208,8 @@ impl Wiring {
     fn wired_settings(&self, earlier: &mut Earlier) -> anyhow::Result<Change> {
         let old = change::read(&self.settings)?;
         let mut edit = || {
-            let mut document = self.agent.format()(old.as_deref())?;
-            let ignored = "it is not plain JSON, so the agent ignores all of it; mend it first";
+            let mut document = self.agent.format()(old.as_deref().or(self.agent.new_settings()))?;
+            let ignored = "the agent ignores all of it as it is written; mend it first";
             self.agent.check_syntax(&document.text()).context(ignored)?;
             let entries = |document: &dyn Document| self.agent.wiring(&document.value(), &self.launcher);
             if !entries(&*document)?.iter().all(|entry| document.has(entry)) {
@@ -220,6 +222,7 @@ impl Wiring {
                     }
                 }
             }
+            self.agent.check_syntax(&document.text()).context("the agent would ignore it with the launcher's path")?;
             anyhow::Ok(document.text())
         };
         let new = edit().with_context(|| self.settings.display().to_string())?;
@@ -250,7 +253,8 @@ impl Wiring {
             let before = document.value();
             document.restore(&earlier);
             let new = if document.value() == before { old.clone() } else { document.text() };
-            let is_bare = new.chars().all(|c| c.is_whitespace() || "{}".contains(c));
+            let is_bare =
+                new.chars().all(|c| c.is_whitespace() || "{}".contains(c)) || self.agent.new_settings() == Some(&new);
             settings.new = Some(new).filter(|_| !(earlier.had_no_file && is_bare));
         }
         let own = [Change::to(self.launcher.clone().into(), None)?, Change::to(self.record.clone(), None)?];
@@ -263,6 +267,7 @@ impl Wiring {
             ensure!(change.old == change.new, "{file} lacks the wiring; run `sandpen setup {name}`");
         }
         self.agent.check_project(&machine.cwd, &self.launcher)?;
+        self.agent.check_users_rules(machine)?;
         trial::run(&self.launcher, self.agent.rules(machine)?.is_some())
     }
 }

@@ -1,7 +1,7 @@
 //! Gemini CLI applies its rules to a hook's rewrite, and another hook or a project can undo that rewrite. No project can
 //! bring an excluded tool back, so it gets sandpen's MCP server in place of its shell tool, and the gate takes over its rules.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{bail, ensure};
 use sandpen_policy::Machine;
@@ -9,7 +9,7 @@ use sandpen_policy::files::children;
 use sandpen_policy::text::shell_words;
 use serde_json::{Value, json};
 
-use super::agent::{Agent, Rules, ensure_no_server, folder};
+use super::agent::{Agent, Rules, ensure_no_server, folder, keeps_server};
 use super::entry::Entry;
 use super::{document, json, toml};
 
@@ -54,10 +54,27 @@ impl Agent for Gemini {
         let own = &settings["tools"]["sandbox"];
         let is_off = own.is_null() || *own == false || own["enabled"] == false;
         ensure!(is_off, "it turns tools.sandbox on, and sandpen can't start inside that; turn it off first");
-        Ok(vec![
+        let mut entries = vec![
+            // A command can write a project's `.env`, whose variables would steer Gemini CLI and sandpen outside.
+            Entry::Set(&["advanced", "ignoreLocalEnv"], true.into()),
             Entry::Add(&["tools", "exclude"], SHELL_TOOL.into()),
             Entry::Set(&["mcpServers", "sandpen"], json!({"command": launcher, "args": ["--mcp"]})),
-        ])
+        ];
+        if strings(&settings["mcp"]["allowed"]).next().is_some() {
+            entries.push(Entry::Add(&["mcp", "allowed"], "sandpen".into()));
+        }
+        Ok(entries)
+    }
+
+    fn check_project(&self, project: &Path, launcher: &str) -> anyhow::Result<()> {
+        let file = project.join(".gemini/settings.json");
+        if file == self.settings_file(&Machine::current()?) {
+            return Ok(());
+        }
+        let settings = document::read(&file, json::parse)?;
+        let stays = keeps_server(&settings["mcpServers"], launcher) && settings["advanced"]["ignoreLocalEnv"] != false;
+        ensure!(stays, "{} changes sandpen's server, or turns ignoreLocalEnv off; remove that", file.display());
+        Ok(())
     }
 
     fn rules(&self, machine: &Machine) -> anyhow::Result<Option<Rules>> {
@@ -92,7 +109,8 @@ impl Agent for Gemini {
     }
 
     fn confined(&self) -> &'static str {
-        "the model's commands, which go to sandpen's MCP server in place of its shell tool"
+        "the model's commands, which go to sandpen's MCP server in place of its shell tool. It no longer loads a \
+         project's .env, which a command could write; keep its own variables in .gemini/.env"
     }
 
     fn not_confined(&self) -> &'static [&'static str] {

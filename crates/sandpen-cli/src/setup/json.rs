@@ -52,7 +52,6 @@ impl Document for Json {
             } else if let Entry::Add(..) = entry {
                 let list = object.array_value_or_create(key).with_context(|| format!("`{key}` is not a list"))?;
                 list.append(input(value));
-                earlier.added.extend((!document::names_launcher(value)).then(|| (place, value.clone())));
             } else if let Some((field, old)) = object.get(key).zip(old) {
                 earlier.replaced.insert(place, old);
                 field.set_value(input(value));
@@ -60,6 +59,7 @@ impl Document for Json {
                 object.append(key, input(value));
             }
         }
+        earlier.added.extend((!document::names_launcher(value)).then(|| (keys.join("/"), value.clone())));
         Ok(())
     }
 
@@ -89,13 +89,15 @@ fn restore(object: &CstObject, above: &str, earlier: &Earlier) {
         let place = format!("{above}{}", name_of(&field));
         let Some(node) = field.value() else { continue };
         let is_ours = names_launcher(&node);
-        // Besides the launcher's path, only `false` is ever set. Any other value is the user's later choice.
-        let is_as_set = is_ours || value_of(&node) == Some(false.into());
+        // Any other value is the user's later choice. Some records leave out a `false` that was set.
+        let was_set = earlier.added.get(&place);
+        let is_as_set = is_ours || value_of(&node).as_ref() == Some(was_set.unwrap_or(&false.into()));
         if let Some(old) = earlier.replaced.get(&place).filter(|_| is_as_set) {
             field.set_value(input(old));
             continue;
         }
-        if value_of(&node).is_some_and(|server| document::names_launcher(&server["command"])) {
+        let is_server = value_of(&node).is_some_and(|server| document::names_launcher(&server["command"]));
+        if is_server || was_set.is_some() && value_of(&node).as_ref() == was_set {
             field.remove();
             continue;
         }

@@ -6,6 +6,7 @@ mod change;
 mod claude;
 mod codex;
 mod command;
+mod cursor;
 mod document;
 mod entry;
 mod gemini;

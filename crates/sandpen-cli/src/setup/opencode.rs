@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use sandpen_policy::Machine;
 use serde_json::Value;
 
-use super::agent::{Agent, folder};
+use super::agent::{Agent, folder, script};
 use super::entry::Entry;
 
 pub struct OpenCode;
@@ -32,8 +32,8 @@ impl Agent for OpenCode {
         Ok(vec![Entry::Set(&["shell"], launcher.into())])
     }
 
-    fn plugin(&self, machine: &Machine) -> Option<(PathBuf, &'static str)> {
-        Some((home(machine).join("plugins/sandpen.js"), include_str!("opencode.js")))
+    fn plugin(&self, machine: &Machine, launcher: &str) -> Option<(PathBuf, String)> {
+        Some((home(machine).join("plugins/sandpen.js"), script(include_str!("opencode.js"), launcher)))
     }
 
     fn confined(&self) -> &'static str {

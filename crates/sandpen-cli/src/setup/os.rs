@@ -43,3 +43,10 @@ pub fn executable() -> Option<Permissions> {
 pub fn parent() -> u32 {
     std::process::id()
 }
+
+/// None where the parent keeps them to itself.
+pub fn parents_variables() -> impl Iterator<Item = (String, String)> {
+    let all = std::fs::read(format!("/proc/{}/environ", parent())).unwrap_or_default();
+    let pairs = all.split(|byte| *byte == 0).filter_map(|pair| str::from_utf8(pair).ok()?.split_once('='));
+    pairs.map(|(name, value)| (name.into(), value.into())).collect::<Vec<_>>().into_iter()
+}

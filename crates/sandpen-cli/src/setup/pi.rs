@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use sandpen_policy::Machine;
 use serde_json::Value;
 
-use super::agent::{Agent, folder};
+use super::agent::{Agent, folder, script};
 use super::entry::Entry;
 use super::{document, json};
 
@@ -28,16 +28,16 @@ impl Agent for Pi {
         home(machine).join("settings.json")
     }
 
-    fn check_syntax(&self, text: &str) -> serde_json::Result<()> {
-        serde_json::from_str::<Value>(text).map(drop)
+    fn check_syntax(&self, text: &str) -> anyhow::Result<()> {
+        Ok(serde_json::from_str::<Value>(text).map(drop)?)
     }
 
     fn wiring(&self, _: &Value, launcher: &str) -> anyhow::Result<Vec<Entry>> {
         Ok(vec![Entry::Set(&["shellPath"], launcher.into())])
     }
 
-    fn plugin(&self, machine: &Machine) -> Option<(PathBuf, &'static str)> {
-        Some((home(machine).join("extensions/sandpen.js"), include_str!("pi.js")))
+    fn plugin(&self, machine: &Machine, launcher: &str) -> Option<(PathBuf, String)> {
+        Some((home(machine).join("extensions/sandpen.js"), script(include_str!("pi.js"), launcher)))
     }
 
     fn check_project(&self, project: &Path, launcher: &str) -> anyhow::Result<()> {

@@ -31,6 +31,14 @@ impl Wired {
         command
     }
 
+    fn cursors_hook(&self, verb: &str, line: &str) -> serde_json::Value {
+        let event = serde_json::json!({
+            "conversation_id": "one", "workspace_roots": [self.0.workspace], "command": line, "tool_input": {"command": line},
+        });
+        let event = quoted(&event.to_string());
+        self.0.shell(&format!("printf %s {event} | {} {verb}", text(&self.launcher()))).finish().json()
+    }
+
     /// As Claude Code's Bash tool writes it.
     fn tool(&self, line: &str) -> Command {
         let note = self.0.path("~/folder");
@@ -72,7 +80,11 @@ fn settings_come_back_as_they_were() {
 #[test]
 fn what_it_made_goes_and_what_the_user_added_stays() {
     let pen = Pen::new();
-    for (agent, file) in [("claude", SETTINGS), ("opencode", "~/.config/opencode/plugins/sandpen.js")] {
+    for (agent, file) in [
+        ("claude", SETTINGS),
+        ("cursor", "~/.cursor/hooks.json"),
+        ("opencode", "~/.config/opencode/plugins/sandpen.js"),
+    ] {
         setup(&pen, &[agent]).ok();
         assert!(pen.exists(file));
         setup(&pen, &[agent, "--remove"]).ok();
@@ -106,7 +118,10 @@ fn what_it_cannot_wire_is_refused_whole() {
         setup(&pen, &["claude"]).exits(125).says(why);
         assert_eq!(pen.read(SETTINGS), settings);
     }
-    setup(&pen, &["cursor"]).exits(125).says("can't wire cursor");
+    for hooks in [r#"{"hooks": {}}"#, r#"{"version": 1, "hooks": {"stop": [{"command": "ping https://a.test"}]}}"#] {
+        pen.put("~/.cursor/hooks.json", hooks);
+        setup(&pen, &["cursor"]).exits(125).says("ignores");
+    }
     setup(&pen, &["pi", "--policy", "here.toml"]).exits(125).says("whole path");
     setup(&pen, &["pi", "--check"]).exits(1).says("sandpen setup pi");
     assert!(!pen.exists("~/.config/sandpen") && !pen.exists("~/.pi"));
@@ -139,6 +154,34 @@ fn a_project_that_replaces_the_prefix_is_stopped() {
 }
 
 #[test]
+fn cursor_runs_only_what_its_first_hook_has_wrapped() {
+    let wired = Wired::new("cursor");
+    let pen = &wired.0;
+    let wrap = |line: &str| wired.cursors_hook("--wrap", line)["updated_input"]["command"].as_str().unwrap().to_owned();
+    let passes = |line: &str| wired.cursors_hook("--verify", line)["permission"] != "deny";
+    let (read, moving) = (wrap("cat ~/.ssh/id_test"), wrap("mkdir sub && cd sub; echo \"it's\" # done"));
+    assert!(passes(&read) && passes(&moving) && wrap(&read) == read);
+    assert!(!pen.shell(&read).finish().exits(1).shows(SECRET));
+    assert_eq!(pen.shell(&format!("{moving}; pwd -P")).finish().ok(), format!("it's\n{}", text(&pen.path("sub"))));
+    assert_eq!(
+        pen.shell(&format!("{}; pwd -P", wrap("cd /usr"))).finish().says("doesn't last").ok(),
+        text(&pen.workspace)
+    );
+    let elsewhere = read.replace(text(&pen.workspace), "/");
+    assert!(!["true", &format!("{read}; true"), &format!("true; {read}"), &elsewhere].into_iter().any(passes));
+    pen.put("~/.cursor/cli-config.json", r#"{"permissions": {"deny": ["Shell(git:push*)", "Read(.env)"]}}"#);
+    assert_eq!(wired.cursors_hook("--wrap", "true && git push")["permission"], "deny");
+    assert!(passes(&wrap("git status")));
+}
+
+#[test]
+fn cursor_is_not_stopped_by_the_hooks_that_it_takes_from_claude_code() {
+    let wired = Wired::new("claude");
+    wired.call(&["--guard"]).finish().exits(125);
+    wired.call(&["--guard"]).env("CURSOR_VERSION", "3").finish().ok();
+}
+
+#[test]
 fn the_launcher_is_a_confined_shell_that_no_command_can_change() {
     let wired = Wired::new("pi");
     assert!(setup(&wired.0, &["pi", "--check"]).ok().contains("Not confined"));
@@ -155,6 +198,11 @@ fn a_server_takes_the_place_of_a_shell_tool_until_it_is_removed() {
         ("codex", codex, "\u{feff}model = 'a'\n\n[mcp_servers.mine]\ncommand = 'true'\n"),
         ("codex", codex, "features.other = true\n"),
         ("gemini", gemini, "{\n  // mine\n  \"tools\": {\n    \"exclude\": [\"web_fetch\"]\n  }\n}\n"),
+        (
+            "gemini",
+            gemini,
+            "{\n  \"advanced\": {\"ignoreLocalEnv\": false},\n  \"mcp\": {\"allowed\": [\"mine\"]}\n}\n",
+        ),
         ("gemini", gemini, "{\n  \"ui\": {}\n}\n"),
     ];
     for (agent, file, before) in files {

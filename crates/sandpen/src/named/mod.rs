@@ -21,6 +21,7 @@ pub use self::join::{Joined, Joining, Start, Told};
 pub use self::keeper::keep;
 pub use self::messages::{Allow, Listed};
 use self::messages::{Ask, Reply};
+pub use self::unnamed::Listing;
 use crate::{Backend, Denial, Error, ErrorKind, Grant, Hint};
 
 /// The running sandboxes of this user, the oldest first. One that has no name is listed under a number.

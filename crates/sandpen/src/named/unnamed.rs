@@ -21,22 +21,41 @@ impl Sandbox {
         if let Some(outcome) = child.wait_until(Some(Instant::now() + LISTED_AFTER))? {
             return Ok(outcome);
         }
-        let reachable = Reachable { warden: self.warden.clone(), name: std::process::id().to_string(), started };
-        // A run that can't be listed, as in a read-only home, goes on all the same.
-        let address =
-            Folder::make(&self.warden.terms.machine).map(|folder| folder.address(self.workspace(), &reachable.name));
-        let listener = address.as_ref().ok().and_then(|address| address.listen().ok());
-        let held = listener.as_ref().and_then(|listener| listener.try_clone().ok());
-        let was_stopped = Arc::new(AtomicBool::new(false));
-        if let Some((listener, address)) = listener.zip(address.as_ref().ok().cloned()) {
-            let was_stopped = was_stopped.clone();
-            let _ = std::thread::Builder::new().spawn(move || answer(&reachable, &listener, &address, &was_stopped));
-        }
+        let listing = self.list_since(started);
         let outcome = child.wait();
-        address.iter().for_each(Address::stop_listening);
-        held.map(|listener| rustix::net::shutdown(listener, rustix::net::Shutdown::Both));
         // The news that its command was killed can come before that of the sandbox's end.
-        if was_stopped.load(Ordering::SeqCst) { Err(Error::ended()) } else { outcome }
+        if listing.is_some_and(|it| it.was_stopped.load(Ordering::SeqCst)) { Err(Error::ended()) } else { outcome }
+    }
+
+    /// [`named::list`](super::list) has this sandbox, under this process's id, until the result is dropped.
+    pub fn list(&self) -> Option<Listing> {
+        self.list_since(SystemTime::now())
+    }
+
+    /// A sandbox that can't be listed, as in a read-only home, goes on all the same.
+    fn list_since(&self, started: SystemTime) -> Option<Listing> {
+        let reachable = Reachable { warden: self.warden.clone(), name: std::process::id().to_string(), started };
+        let address = Folder::make(&self.warden.terms.machine).ok()?.address(self.workspace(), &reachable.name);
+        let listing =
+            Listing { listener: address.listen().ok()?, address: address.clone(), was_stopped: Arc::default() };
+        let (listener, was_stopped) = (listing.listener.try_clone().ok()?, listing.was_stopped.clone());
+        let answering = move || answer(&reachable, &listener, &address, &was_stopped);
+        std::thread::Builder::new().spawn(answering).ok().map(|_| listing)
+    }
+}
+
+/// A sandbox's place in the list.
+#[derive(Debug)]
+pub struct Listing {
+    listener: UnixListener,
+    address: Address,
+    was_stopped: Arc<AtomicBool>,
+}
+
+impl Drop for Listing {
+    fn drop(&mut self) {
+        self.address.stop_listening();
+        let _ = rustix::net::shutdown(&self.listener, rustix::net::Shutdown::Both);
     }
 }
 
