@@ -206,7 +206,12 @@ async def test_files_are_written_edited_listed_and_read_in_parts(connect, home):
 
 
 async def test_a_file_keeps_its_line_ends_and_what_is_no_text_is_named(connect, home):
-    files = {"crlf": b"\xef\xbb\xbfa\r\nb\r\n", "binary": b"a\0", "latin": b"\xe9 a\n", "long": b"x" * (4 << 20) + b"\ny"}
+    files = {
+        "crlf": b"\xef\xbb\xbfa\r\nb\r\n",
+        "binary": b"a\0",
+        "latin": b"\xe9 a\n",
+        "long": b"x" * (4 << 20) + b"\ny",
+    }
     files |= {"wide": "a".encode("utf-16"), "image": b"\x89PNG\r\n\x1a\n\0"}
     for name, content in files.items():
         (home / "app" / name).write_bytes(content)

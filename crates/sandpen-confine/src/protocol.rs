@@ -337,7 +337,7 @@ pub struct Spec {
     /// The sandbox may end with this command, so what it leaves running is worth naming.
     pub is_last: bool,
     /// In place of the launcher's.
-    pub inherited: Option<Inherited>,
+    pub inherited: Option<Box<Inherited>>,
     /// It is started by way of `leader`.
     pub is_led: bool,
 }

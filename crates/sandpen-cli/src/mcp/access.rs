@@ -10,7 +10,7 @@ use sandpen_policy::hosts::{Destination, HostPattern};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::tools::Using;
+use super::using::Using;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

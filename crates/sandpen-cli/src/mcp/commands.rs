@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::jobs::{Job, MOST_JOBS, News};
-use super::tools::Using;
+use super::using::Using;
 use crate::report::Report;
 
 const MOST_DENIALS: usize = 20;

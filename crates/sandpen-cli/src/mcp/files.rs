@@ -12,7 +12,7 @@ use sandpen_policy::text::printable;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::tools::Using;
+use super::using::Using;
 
 const USUAL_LINES: u64 = 2000;
 /// In characters.

@@ -10,6 +10,7 @@ mod form;
 mod history;
 mod jobs;
 mod tools;
+mod using;
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};

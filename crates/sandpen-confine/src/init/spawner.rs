@@ -208,7 +208,7 @@ impl<'a> Spawner<'a> {
         Some(Program {
             cgroups: &self.handles.cgroups,
             processes: self.setup.process_rlimit.map(|most| u64::from(most) + OWN_THREADS),
-            inherited: spec.inherited,
+            inherited: spec.inherited.as_deref().copied(),
             ..Program::new((file, spec.argv), spec.env, spec.cwd, fds.try_into().ok()?, spec.attachment)?
         })
     }

@@ -198,6 +198,9 @@ impl Ended<'_> {
         let words = printable(complaint.trim_end().rsplit(": ").next().unwrap_or_default());
         let hints = if denials.is_empty() { outcome.hints.clone() } else { Vec::new() };
         let (kind, cause) = match (denials.first(), hints.first(), outcome.status.code()) {
+            (Some(denial), ..) if file.path == *denial.target => {
+                return Error::new(ErrorKind::Denied, denial.to_string()).with_causes(denials, hints);
+            }
             (Some(denial), ..) => (ErrorKind::Denied, denial.to_string()),
             _ if outcome.timed_out => (ErrorKind::Io, "it ran out of time".into()),
             (_, _, Some(64)) => (ErrorKind::WrongKind, "it is a folder".into()),

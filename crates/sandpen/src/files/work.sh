@@ -8,7 +8,8 @@ only_regular() {
     if [ -e "$file" ] && [ ! -f "$file" ]; then exit 65; fi
 }
 
-# `head` comes first for its words: each shell has its own for a file that it can't open.
+# `head` comes first for its words: each shell has its own for a file that it can't open. Some `wc` pad their number,
+# so it is never quoted.
 measure() {
     head -c 1 "$file" >/dev/null && size=$(wc -c <"$file") || exit
 }
@@ -41,7 +42,7 @@ list)
     ;;
 edit | write)
     folder=$3 most=$4 is_guarded=$5 stage=${TMPDIR:-/tmp}/$6
-    read -r turn || exit
+    read -r _ || exit
     only_regular
     trap 'rm -f "$stage.old" "$stage.new"' EXIT
     if [ $operation = edit ] || [ -e "$file" ]; then

@@ -171,7 +171,7 @@ impl backend::Session for Session {
             cwd: job.cwd.clone().into(),
             attachment,
             is_last: job.foreground,
-            inherited: job.joined.as_ref().map(|joined| joined.inherited),
+            inherited: job.joined.as_ref().map(|joined| joined.inherited.into()),
             is_led: is_led && self.terminals.is_none(),
         };
         // Unless the order itself is at fault, the sandbox is ending, and the wait below says why.
