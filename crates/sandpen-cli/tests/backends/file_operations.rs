@@ -36,7 +36,7 @@ fn any_bytes_under_any_name_are_written_read_and_listed() {
         let part = sandbox.file("new/-deep/-n").read_part(257, 2).unwrap();
         assert_eq!((&part.bytes[..], part.size, part.has_more), (&[1, 2][..], 300_000, true));
         assert_eq!(sandbox.file("new/-deep/-n").read_from_line(2, 1).unwrap().bytes, [11]);
-        assert!(sandbox.file("new/-deep/-n").read_part(1 << 30, 9).unwrap().bytes.is_empty());
+        assert!(sandbox.file("new/-deep/-n").read_part(u64::MAX, 9).unwrap().bytes.is_empty());
         assert!(!sandbox.file("new/-deep/-n").write("").unwrap().created);
         assert!(sandbox.file("new/-deep/-n").read().unwrap().bytes.is_empty());
 

@@ -149,7 +149,7 @@ impl File {
     }
 
     fn read_from(&self, unit: &str, first: u64, most: usize, is_whole: bool) -> Result<Content, Error> {
-        // `tail` counts with a signed number, and seeks with it.
+        // A shell counts with signed numbers.
         let (first, most) = (first.clamp(1, 1 << 62), most.min(MOST_BYTES));
         let largest = if is_whole { most.to_string() } else { String::new() };
         let arguments = [unit.into(), first.to_string(), (most + 1).to_string(), largest];

@@ -21,6 +21,8 @@ read)
     measure
     echo $size
     if [ -n "$largest" ] && [ $size -gt "$largest" ]; then exit 0; fi
+    # `tail` fails to seek that far.
+    if [ "$first" -gt $size ]; then exit 0; fi
     tail "$unit" "+$first" "$file" | head -c "$most"
     ;;
 list)
