@@ -12,6 +12,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut code = String::new();
     for name in [
         "browsers",
+        "dotenv",
         "environment",
         "git",
         "hints",

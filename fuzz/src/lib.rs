@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use sandpen_egress::{Config, Event, Gateway, Listener};
 use sandpen_gate::{Decision, Gate, Request};
+use sandpen_policy::dotenv::{Notes, StandIns};
 use sandpen_policy::git::{config, unsafe_change};
 use sandpen_policy::hosts::{Destination, HostPattern, HostRules};
 use sandpen_policy::pattern::Pattern;
@@ -22,12 +23,13 @@ use sandpen_policy::{Machine, Plan, Policy};
 
 pub type Target = fn(&[u8]);
 
-pub const TARGETS: [(&str, Target); 7] = [
+pub const TARGETS: [(&str, Target); 8] = [
     ("hosts", hosts),
     ("framing", framing),
     ("paths", paths),
     ("broker_paths", broker_paths),
     ("git_config", git_config),
+    ("dotenv", dotenv),
     ("gate", gate),
     ("settings", settings),
 ];
@@ -47,6 +49,23 @@ fn hosts(input: &[u8]) {
             rules.add_allow(entry.parse().unwrap(), "fix");
             assert!(rules.decide(&destination).allowed);
         }
+    }
+}
+
+/// What is shown of a `.env` file leads back to it, and no text around a stand-in brings its value into sight.
+fn dotenv(input: &[u8]) {
+    const VALUE: &str = "q7Lm 2Xv9#Rt4Kp8";
+    let (notes, path) = (tempfile::tempdir().unwrap(), Path::new("/nowhere/.env"));
+    let new = || StandIns::new([7; 32], Default::default(), Notes::new(Some(notes.path())));
+    let mut stand_ins = new();
+    if let Some(shown) = stand_ins.shown(path, input).filter(|_| !sandpen_policy::dotenv::has_stand_in(input)) {
+        assert!(stand_ins.real(path, &shown, &shown).ok().is_none_or(|real| real == input));
+    }
+    let (stand_in, value) = (stand_ins.stand_in(VALUE.as_bytes()), &VALUE.as_bytes()[8..]);
+    let written = input.split(|&byte| byte == b'%').collect::<Vec<_>>().join(stand_in.as_bytes());
+    let has_value = |text: &[u8]| text.windows(value.len()).any(|part| part == value);
+    if let Ok(real) = stand_ins.real(path, &[], &written) {
+        assert!(has_value(input) || !has_value(&new().shown(path, &real).unwrap_or(real)));
     }
 }
 

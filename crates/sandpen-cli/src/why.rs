@@ -43,8 +43,8 @@ impl Why {
         if self.json {
             show_json(&answer)?;
         } else {
-            let verdict = if answer.allowed { "allowed" } else { "denied" };
-            let fix = answer.fix.as_ref().map(|fix| format!("\nto allow it: {}", shell_words(fix))).unwrap_or_default();
+            let (verdict, aim) = if answer.allowed { ("allowed", "show it whole") } else { ("denied", "allow it") };
+            let fix = answer.fix.as_ref().map(|fix| format!("\nto {aim}: {}", shell_words(fix))).unwrap_or_default();
             show(format_args!("{verdict}: {} ({}){fix}", printable(&answer.rule), printable(&answer.layer)))?;
         }
         Ok((!answer.allowed).into())

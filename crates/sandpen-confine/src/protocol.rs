@@ -195,6 +195,25 @@ pub enum Errand {
         name: String,
         reads: bool,
     },
+    /// With the folder. Answered with the same one among the host's mounts, where its files have none on them.
+    OpenFolder(OsString),
+    /// With the sandbox's mount namespace.
+    Cover(Vec<Cover>),
+    /// A rename, with both folders. The first name starts with `STAGED`.
+    Unstage {
+        from: OsString,
+        to: OsString,
+    },
+}
+
+/// How the names start under which the broker prepares a `.env` file.
+pub const STAGED: &str = ".sandpen-staged-";
+
+/// Content to be mounted on the file at a real path.
+#[derive(Serialize, Deserialize)]
+pub struct Cover {
+    pub path: OsString,
+    pub content: Vec<u8>,
 }
 
 impl Errand {
@@ -287,6 +306,10 @@ pub enum Wanted {
     Gateway,
     /// A pidfd.
     Spawner,
+    /// Nothing; it comes once the `.env` files are hidden.
+    HiddenDotenvs,
+    /// Nothing; it fails unless a command has read this `.env` file's stand-ins.
+    ReadDotenv(OsString),
 }
 
 impl Wanted {

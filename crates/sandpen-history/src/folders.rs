@@ -15,7 +15,7 @@ use crate::log::Seen;
 
 /// Remembers the last folder, since paths come sorted.
 #[derive(Default)]
-pub struct Folders(Option<(PathBuf, Arc<OwnedFd>)>);
+pub struct Folders(Option<(PathBuf, Arc<OwnedFd>)>, Option<Arc<OwnedFd>>);
 
 fn open_below(from: BorrowedFd, path: &Path) -> Result<OwnedFd> {
     let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
@@ -27,6 +27,11 @@ pub fn split(path: &Path) -> Result<(&Path, &OsStr)> {
 }
 
 impl Folders {
+    /// Those of the host, whose `/` this is. In a sandbox, a file may have another mounted on it.
+    pub fn below(root: &Arc<OwnedFd>) -> Self {
+        Self(None, Some(root.clone()))
+    }
+
     /// To be called when a folder has moved or gone.
     pub fn forget(&mut self) {
         self.0 = None;
@@ -36,7 +41,8 @@ impl Folders {
         if let Some((_, folder)) = self.0.as_ref().filter(|(last, _)| last.as_os_str() == path.as_os_str()) {
             return Ok(folder.clone());
         }
-        let folder = match open_below(CWD, path) {
+        let hosts = self.1.as_ref().and_then(|root| open_below(root.as_fd(), path.strip_prefix("/").ok()?).ok());
+        let folder = match hosts.map_or_else(|| open_below(CWD, path), Ok) {
             // Moves can nest folders past the length of any path.
             Err(Errno::NAMETOOLONG) => {
                 let root = open_below(CWD, "/".as_ref())?;

@@ -5,6 +5,7 @@
 mod access;
 pub mod catalog;
 mod cause;
+pub mod dotenv;
 mod error;
 pub mod files;
 pub mod formats;
@@ -44,7 +45,7 @@ pub use cause::Cause;
 pub use error::{Error, Result};
 pub use layers::{PROJECT_FILE, Policy};
 pub use machine::Machine;
-pub use plan::{Frozen, LinkCache, Plan, STATUS_SOCKET, ShownFile, TEMP, signing, withheld_notice};
+pub use plan::{Frozen, Hiding, LinkCache, Plan, STATUS_SOCKET, ShownFile, TEMP, signing, withheld_notice};
 pub use request::Request;
 pub use resolve::{Found, Link, Resolved, resolve};
 pub use rules::{Access, BUILT_IN, Effect, Reason, Rule, Rules};

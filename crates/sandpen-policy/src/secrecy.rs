@@ -166,7 +166,7 @@ pub fn without_logins(text: &str) -> String {
 }
 
 /// People don't escape their passwords, so a login can hold `/`, `@` and spaces. A path can hold `@`, too.
-fn login_length(url: &str) -> usize {
+pub(crate) fn login_length(url: &str) -> usize {
     let word = url.split(|c: char| c.is_whitespace() || c == '"' || c == '<').next().unwrap_or_default();
     let authority = word.split('/').next().unwrap_or_default();
     let host = authority.rsplit('@').next().unwrap_or_default();

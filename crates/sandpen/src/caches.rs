@@ -66,6 +66,23 @@ pub(crate) fn prepare(plan: &Plan) -> Option<Claim> {
     Some(Claim { all: if cfg!(windows) { in_use.try_clone() } else { File::open(all) }.ok()?, in_use })
 }
 
+/// What the stand-ins in the workspace's `.env` files are made with. If it can't be stored, they are new for each run.
+#[cfg(target_os = "linux")]
+pub(crate) fn dotenv_key(plan: &Plan) -> io::Result<sandpen_policy::dotenv::Key> {
+    let path = plan.cache_root.join("dotenv-key");
+    let stored = || read_small(&path).ok()?.try_into().ok();
+    if let Some(key) = stored() {
+        return Ok(key);
+    }
+    let mut key = sandpen_policy::dotenv::Key::default();
+    io::Read::read_exact(&mut File::open("/dev/urandom")?, &mut key)?;
+    // Another sandbox may have been quicker, or the file is damaged.
+    if write_whole(&path, &key, Existing::Keep).is_err() && stored().is_none() {
+        let _ = write_whole(&path, &key, Existing::Refresh);
+    }
+    Ok(stored().unwrap_or(key))
+}
+
 /// Makes the folder that holds the link caches. If that can't be done, they are left out.
 pub(crate) fn make_scratch(plan: &mut Plan) {
     let folder = plan.link_cache_folder();

@@ -271,7 +271,11 @@ impl fmt::Debug for Control {
 fn guess(running: &Running, begun: &Begun, denials: &[Denial], known: &[Hint]) -> Vec<Hint> {
     // A copy, since the init is asked meanwhile, and may be waiting for the thread that keeps the journal.
     let plan = running.journal.with_current(Clone::clone);
-    explain::failure(&plan, begun, (denials, known), &|path| running.session.has_entry(path))
+    let mut hints = explain::failure(&plan, begun, (denials, known), &|path| running.session.has_entry(path));
+    if hints.is_empty() && known.is_empty() && denials.iter().all(|denial| denial.harmless) {
+        hints.extend(explain::read_stand_ins(&plan, |path| running.session.has_read_dotenv(path)));
+    }
+    hints
 }
 
 fn killed() -> ExitStatus {

@@ -273,6 +273,12 @@ impl Journal {
         match sign {
             Sign::ForeignProgram(program) => hint(explain::foreign_program(&program)),
             Sign::NoPrivileges(program) => hint(explain::no_privileges(&program)),
+            Sign::SecretsInSight(path) => {
+                let told = explain::secrets_in_sight(path.as_ref());
+                self.hint_watcher.get().inspect(|tell| tell(&told));
+                hint(told)
+            }
+            Sign::StandInsLeft(path) => hint(explain::stand_ins_left(path.as_ref())),
             Sign::RefusedCall { program, call } => {
                 let suspect = explain::refused_call(&program, &call);
                 suspect.inspect(|hint| self.write(command, |page| add_hint(&mut page.suspects, hint)));

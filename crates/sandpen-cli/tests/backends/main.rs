@@ -14,6 +14,7 @@ mod blind_spots;
 mod caches;
 mod denials;
 mod dice;
+mod dotenv;
 mod dotfiles;
 mod environment;
 mod failed_calls;

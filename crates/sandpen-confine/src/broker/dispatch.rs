@@ -23,6 +23,9 @@ impl Broker<'_> {
         if self.files.is_waiting() {
             self.tend_git_commands();
         }
+        if self.dotenvs.is_waiting() {
+            self.tend_dotenvs(false);
+        }
         self.history.let_undo_go_on();
         self.temp.update_links();
         if let Some(git) = self.files.new_git_folder.take() {

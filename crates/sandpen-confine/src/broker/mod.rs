@@ -23,6 +23,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::{Errno, Result};
 use sandpen_policy::{Checker, Plan};
 
+pub use self::fs::dotenv::Watch;
 use self::resolve::Locator;
 pub use self::resolve::leads_to;
 use self::surroundings::{SharedTemp, Surroundings};
@@ -51,6 +52,7 @@ pub struct Broker<'a> {
     /// Every command descends from this process.
     spawner: i32,
     files: fs::Files<'a>,
+    dotenvs: fs::dotenv::Dotenvs,
     history: history::History<'a>,
     network: net::Network,
     /// A connection to the loopback may be the gateway's.
@@ -79,6 +81,7 @@ impl<'a> Broker<'a> {
             surroundings: surroundings::of(setup),
             spawner,
             files: fs::Files::new(setup, notes),
+            dotenvs: fs::dotenv::Dotenvs::new(&setup.plan, notes.path().as_deref()),
             history: history::History::new(setup, handles, spawner)?,
             network: net::Network::default(),
             has_gateway: setup.gateway,
@@ -91,6 +94,8 @@ impl<'a> Broker<'a> {
     pub fn serve(broker: &Mutex<Self>) {
         let listener = lock(broker).listener;
         let mut is_waiting = false;
+        // A copy that was made in an earlier run may have the stand-ins of any of them.
+        let _ = Some(lock(broker)).filter(|it| it.dotenvs.are_answered()).map(|mut broker| broker.begin_dotenvs());
         loop {
             let soon = TICK.try_into().ok();
             let idle =
@@ -108,7 +113,7 @@ impl<'a> Broker<'a> {
                 Err(_) => return,
             }
             broker.files.turns.end();
-            is_waiting = broker.files.is_waiting() || broker.network.is_waiting();
+            is_waiting = broker.files.is_waiting() || broker.dotenvs.is_waiting() || broker.network.is_waiting();
         }
         // The init ends the process once it has cleared up.
         loop {
@@ -120,6 +125,7 @@ impl<'a> Broker<'a> {
     fn tend(&mut self) {
         let is_due = self.last_tick.elapsed() >= TICK;
         self.tend_drafts();
+        self.tend_dotenvs(false);
         self.tend_git_commands();
         self.files.fifo_readers.tend(self.listener, is_due);
         if is_due {
@@ -142,8 +148,13 @@ impl<'a> Broker<'a> {
         let mut broker = lock(broker);
         broker.tend_drafts();
         broker.tend_git_commands();
+        broker.tend_dotenvs(true);
         broker.files.turns.end();
         broker.history.end(command);
+    }
+
+    pub fn has_read(broker: &Mutex<Self>, dotenv: &std::path::Path) -> bool {
+        lock(broker).was_dotenv_read(dotenv)
     }
 
     /// The commands have all ended. A broker that is stuck in a call, as on a disk that doesn't answer, is left to it.
@@ -157,6 +168,7 @@ impl<'a> Broker<'a> {
         };
         broker.tend_drafts();
         broker.tend_git_commands();
+        broker.finish_dotenvs();
         broker.files.turns.end();
         broker.files.left_out.clear();
         broker.history.finish();

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use sandpen_policy::{Access, Backend, Effect, Plan, Reason, Rule, Rules};
+use sandpen_policy::{Access, Backend, Effect, Hiding, Plan, Reason, Rule, Rules};
 use serde::{Deserialize, Serialize};
 
 use crate::kernel::Kernel;
@@ -49,7 +49,10 @@ impl Mediation {
             true => !rule.path.starts_with("/etc") || in_writable(rule),
             false => rule.effect != Effect::Closed && in_writable(rule),
         };
-        let looks = plan.trace_reads || !plan.aliases.is_empty() || !plan.configs_with_tokens.is_empty();
+        // For a VM, the broker outside it does.
+        let has_copies = !plan.configs_with_tokens.is_empty()
+            || plan.dotenvs.hiding == Hiding::ByCalls && plan.backend != Backend::Microvm;
+        let looks = plan.trace_reads || !plan.aliases.is_empty() || has_copies;
         let reads = looks
             || rules.patterns().iter().any(|rule| rule.effect == Effect::Hide)
             || sealed(rules).any(needs_broker)

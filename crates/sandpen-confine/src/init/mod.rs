@@ -14,6 +14,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::sync::Mutex;
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::{Mode, OFlags};
@@ -22,7 +23,7 @@ use rustix::process::{DumpableBehavior, PidfdFlags, Resource};
 use rustix::thread::{CapabilitySet, CapabilitySets, UnshareFlags};
 use sandpen_policy::{Backend, STATUS_SOCKET, link_caches};
 
-use crate::broker::Broker;
+use crate::broker::{Broker, Watch};
 use crate::channel::Channel;
 use crate::compile::mediation::granted_terminals;
 use crate::notes::Notes;
@@ -114,7 +115,7 @@ fn serve(setup: &Setup, handles: &Handles, parent: Option<Channel>, single: Sing
             };
             std::thread::Builder::new().spawn_scoped(scope, serve).doing("start the broker")?;
         }
-        watch(handles, (spawner.as_raw_pid(), &spawner_ended), broker.as_ref());
+        watch(Watch::new(&setup.plan, notes.path()), handles, (spawner.as_raw_pid(), &spawner_ended), broker.as_ref());
         // The spawner can do no harm while it dies, and that takes a twentieth of a short run.
         if !(setup.has_own_processes() && processes::kill_last(spawner.as_raw_pid())) {
             processes::end_all(setup.contains_signals());
@@ -146,16 +147,25 @@ fn terminal() -> rustix::io::Result<OwnedFd> {
 }
 
 /// Serves the launcher's requests until it, or the spawner, is gone.
-fn watch(handles: &Handles, (spawner, spawner_ended): (i32, &OwnedFd), broker: Option<&Mutex<Broker>>) {
-    let tick = handles.history.as_ref().map(|_| Timespec { tv_sec: 0, tv_nsec: 400_000_000 });
+fn watch(
+    mut dotenvs: Watch,
+    handles: &Handles,
+    (spawner, spawner_ended): (i32, &OwnedFd),
+    broker: Option<&Mutex<Broker>>,
+) {
+    let tick = handles.history.as_ref().map(|_| Duration::from_millis(400));
     loop {
-        let mut ready = [PollFd::new(&handles.sockets, PollFlags::IN), PollFd::new(spawner_ended, PollFlags::IN)];
+        let (changes, patience) = dotenvs.waits_for();
+        let tick = tick.into_iter().chain(patience).min().and_then(|time| Timespec::try_from(time).ok());
+        let watched = [handles.sockets.as_fd(), spawner_ended.as_fd()].into_iter().chain(changes.map(AsFd::as_fd));
+        let mut ready: Vec<_> = watched.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
         if rustix::io::retry_on_intr(|| rustix::event::poll(&mut ready, tick.as_ref())).is_err()
             || !ready[1].revents().is_empty()
         {
             return;
         }
         if ready[0].revents().is_empty() {
+            broker.into_iter().for_each(|broker| dotenvs.tend(broker));
             broker.into_iter().for_each(Broker::tend_steps);
             continue;
         }
@@ -173,6 +183,11 @@ fn watch(handles: &Handles, (spawner, spawner_ended): (i32, &OwnedFd), broker: O
             Ok((Wanted::Idleness, _)) => Err(rustix::io::Errno::BUSY),
             Ok((Wanted::Gateway, _)) => broker.map(Broker::use_gateway).map(|()| None).ok_or(rustix::io::Errno::NOTSUP),
             Ok((Wanted::Spawner, _)) => rustix::io::fcntl_dupfd_cloexec(spawner_ended, 0).map(Some),
+            Ok((Wanted::HiddenDotenvs, _)) => broker.map_or(Ok(()), |broker| dotenvs.prepare(broker)).map(|()| None),
+            Ok((Wanted::ReadDotenv(path), _)) if broker.is_some_and(|it| Broker::has_read(it, path.as_ref())) => {
+                Ok(None)
+            }
+            Ok((Wanted::ReadDotenv(_), _)) => Err(rustix::io::Errno::NOENT),
             Err(_) => return,
         };
         let errno = made.as_ref().err().map(|errno| errno.raw_os_error());

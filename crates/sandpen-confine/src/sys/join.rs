@@ -30,12 +30,10 @@ impl Joins {
 
     /// It enters the user namespace that owns those, too: only there does it have the right to join.
     pub fn apply(&self, command: &mut Command) -> io::Result<()> {
-        // SAFETY: both requests take no argument, and return a new descriptor.
-        let related = |fd: &OwnedFd, request: u32| unsafe { new_fd(libc::ioctl(fd.as_raw_fd(), request as _)) };
         let network = self.network.as_ref().map(|socket| related(socket, SIOCGSKNS)).transpose()?;
         let processes = self.processes.as_ref().map(OwnedFd::try_clone).transpose()?;
         let Some(either) = network.as_ref().or(processes.as_ref()) else { return Ok(()) };
-        let owner = related(either, NS_GET_USERNS)?;
+        let owner = owner_of(either)?;
         let enter = move || {
             let mut spaces = [&owner].into_iter().chain(&network).chain(&processes);
             spaces.try_for_each(|space| move_into_link_name_space(space.as_fd(), None))?;
@@ -45,6 +43,16 @@ impl Joins {
         unsafe { command.pre_exec(enter) };
         Ok(())
     }
+}
+
+fn related(fd: &OwnedFd, request: u32) -> Result<OwnedFd, Errno> {
+    // SAFETY: both requests take no argument, and return a new descriptor.
+    unsafe { new_fd(libc::ioctl(fd.as_raw_fd(), request as _)) }
+}
+
+/// The user namespace that owns another namespace.
+pub(super) fn owner_of(namespace: &OwnedFd) -> Result<OwnedFd, Errno> {
+    related(namespace, NS_GET_USERNS)
 }
 
 /// Only a child is in a PID namespace that was joined. So this returns in one, and the caller just waits for it.

@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+pub mod cover;
 pub mod exec;
 pub mod join;
 pub mod landlock;

@@ -45,23 +45,31 @@ pub fn exit(status: i32) -> ! {
     unsafe { libc::_exit(status) }
 }
 
-/// Whether a filter with a listener can be installed. An outer sandbox's listener forbids another.
-pub fn can_listen(allow_all: &[libc::sock_filter]) -> bool {
+/// Runs `work` in a copy of this process, and waits for it.
+///
+/// # Safety
+/// `work` must make only system calls: the copy lacks the threads that may hold a lock.
+pub(super) unsafe fn in_bare_child(work: impl FnOnce() -> Result<(), Errno>) -> Result<(), Errno> {
     // A child with no exit signal can be waited for even where SIGCHLD is ignored.
     let any_kind = rustix::process::WaitOptions::from_bits_retain(libc::__WALL as u32);
-    // SAFETY: the child makes only system calls, so other threads' locks don't matter.
-    match check(unsafe { libc::syscall(libc::SYS_clone, 0usize, 0usize, 0usize, 0usize, 0usize) })
-        .map(|pid| Pid::from_raw(pid as i32))
-    {
-        Ok(None) => {
-            let listens = rustix::thread::set_no_new_privs(true)
-                .and_then(|()| super::seccomp::install_with_listener(allow_all, false));
-            exit(listens.is_err().into())
-        }
-        Ok(child) => rustix::io::retry_on_intr(|| rustix::process::waitpid(child, any_kind))
-            .is_ok_and(|ended| ended.is_some_and(|(_, status)| status.exit_status() == Some(0))),
-        Err(_) => false,
+    // SAFETY: the child runs only `work`, and ends.
+    let pid = check(unsafe { libc::syscall(libc::SYS_clone, 0usize, 0usize, 0usize, 0usize, 0usize) })?;
+    let Some(child) = Pid::from_raw(pid as i32) else { exit(work().map_or_else(Errno::raw_os_error, |()| 0)) };
+    let ended = rustix::io::retry_on_intr(|| rustix::process::waitpid(Some(child), any_kind))?;
+    match ended.and_then(|(_, status)| status.exit_status()) {
+        Some(0) => Ok(()),
+        status => Err(status.map_or(Errno::INTR, Errno::from_raw_os_error)),
     }
+}
+
+/// Whether a filter with a listener can be installed. An outer sandbox's listener forbids another.
+pub fn can_listen(allow_all: &[libc::sock_filter]) -> bool {
+    let listen = || {
+        rustix::thread::set_no_new_privs(true)?;
+        super::seccomp::install_with_listener(allow_all, false).map(drop)
+    };
+    // SAFETY: both are system calls.
+    unsafe { in_bare_child(listen) }.is_ok()
 }
 
 /// Whether a seccomp filter forbids user namespaces, as a container's does. The kernel itself would refuse this

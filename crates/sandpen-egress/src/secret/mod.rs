@@ -67,6 +67,11 @@ impl Secret {
         Self::new(name, &read_text(path).map_err(named)?, hosts)
     }
 
+    /// For a value that the sandbox knows by this stand-in already.
+    pub fn with_stand_in(self, stand_in: String) -> Self {
+        Self { stand_in, ..self }
+    }
+
     pub fn name(&self) -> &str {
         &self.name
     }

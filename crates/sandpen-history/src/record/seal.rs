@@ -23,7 +23,7 @@ impl Recorder {
 
     /// Notes how those files were left that have been closed since.
     pub fn tend(&mut self, goes_on: bool) {
-        let mut folders = Folders::default();
+        let mut folders = Folders::below(&self.host.root);
         let (open, closed): (Vec<_>, Vec<_>) = std::mem::take(&mut self.still_open)
             .into_iter()
             .partition(|&node| goes_on && self.tree.path(node).is_some_and(|path| self.is_open(&mut folders, &path)));
@@ -102,7 +102,7 @@ impl Recorder {
 
     fn seal_nodes(&mut self, nodes: Vec<NodeIndex>, goes_on: bool, is_cut_off: bool) -> io::Result<()> {
         let Some(folder) = self.step.as_ref().map(|step| step.path.clone()) else { return Ok(()) };
-        let mut folders = Folders::default();
+        let mut folders = Folders::below(&self.host.root);
         for node in nodes {
             let Some(path) = self.tree.path(node) else { continue };
             let left = self.left(&mut folders, node, &path, goes_on);

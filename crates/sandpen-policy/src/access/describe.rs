@@ -30,6 +30,7 @@ pub struct Description {
     denied_hosts: Vec<String>,
     published: Vec<u16>,
     secrets: Vec<String>,
+    dotenv_files: Vec<String>,
     withheld_variables: Vec<String>,
     gate: Option<crate::gate::GateRules>,
     timeout_seconds: Option<f64>,
@@ -48,6 +49,7 @@ impl Plan {
         let new: Vec<_> = self.new_caches.iter().map(|path| path.display().to_string()).collect();
         caches.retain(|path| !new.contains(path));
         caches.extend(new);
+        let dotenvs = self.dotenvs.files.iter().filter(|file| self.shows_stand_ins_in(file.as_ref()));
         Description {
             version: 1,
             mode: self.mode,
@@ -71,6 +73,7 @@ impl Plan {
             denied_hosts: self.egress.hosts.denied(),
             published: self.egress.published.iter().copied().collect(),
             secrets: self.egress.secrets.keys().cloned().collect(),
+            dotenv_files: dotenvs.map(|file| file.display().to_string()).collect(),
             withheld_variables: self.withheld.clone(),
             gate: self.gate.clone(),
             timeout_seconds: self.timeout.map(|timeout| timeout.as_secs_f64()),
@@ -129,6 +132,12 @@ impl fmt::Display for Description {
             if !entries.is_empty() {
                 writeln!(to, "{title}: {}", list(entries))?;
             }
+        }
+        if !self.dotenv_files.is_empty() {
+            let edits =
+                if self.broker { "edits and copies named .env* keep the real ones" } else { "can't be changed" };
+            let files = list(&self.dotenv_files);
+            writeln!(to, "Shown with stand-ins for secret values ({edits}; --read FILE shows them): {files}")?;
         }
         if let Some(gate) = &self.gate {
             let rules =

@@ -29,6 +29,10 @@ pub enum Sign {
         port: u16,
         for_long: bool,
     },
+    /// A `.env` file has come, or got secrets, and can't be hidden in this sandbox.
+    SecretsInSight(std::ffi::OsString),
+    /// The host's file at this path has stand-ins, which a command put there.
+    StandInsLeft(std::ffi::OsString),
     /// The command lines of what still ran when the sandbox's one command ended.
     LeftRunning(Vec<String>),
 }

@@ -60,6 +60,10 @@ impl Plan {
             let fix = way.ancestors().find(|at| at.exists()).and_then(|at| self.fix(&cause, Access::Read, at, false));
             return Answer::new(false, cause.rule, cause.layer, fix);
         }
+        if access == Access::Read && verdict.allowed && self.shows_stand_ins_in(&path) {
+            let cause = Cause { grantable: true, ..Cause::fixed("with a stand-in for each secret value") };
+            return Answer::new(true, &cause.rule, BUILT_IN, self.fix(&cause, access, &path, false));
+        }
         let fix = self.fix(&cause, access, by_absent_link.as_ref().unwrap_or(&path), false);
         Answer::new(verdict.allowed, cause.rule, cause.layer, fix)
     }

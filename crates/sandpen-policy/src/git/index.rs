@@ -56,6 +56,18 @@ pub fn names(index: &[u8]) -> Option<Vec<Vec<u8>>> {
     in_any_hash(index, |names: &mut Vec<_>, entry| names.push(entry.name.into()))
 }
 
+/// The id of the content that it has for a path.
+pub fn object_of(index: &[u8], is_it: impl Fn(&[u8]) -> bool) -> Option<Vec<u8>> {
+    in_any_hash(index, |id: &mut Option<_>, entry| {
+        *id = id.take().or_else(|| is_it(entry.name).then(|| entry.head[STATUS..].into()))
+    })?
+}
+
+pub fn is_object_of(id: &[u8], content: &[u8]) -> bool {
+    let object = [format!("blob {}\0", content.len()).as_bytes(), content].concat();
+    *id == Sha1::digest(&object)[..] || *id == Sha256::digest(&object)[..]
+}
+
 /// A digest of its paths, modes, objects and marks, without the times that git notes in it.
 pub fn digest_of_staged(index: &[u8]) -> Option<String> {
     let add = |all: &mut Vec<u8>, entry: Entry| {

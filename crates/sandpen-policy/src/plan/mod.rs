@@ -4,6 +4,7 @@ mod asked;
 mod builder;
 mod builtin;
 mod carried;
+mod dotenvs;
 mod dotfiles;
 mod egress;
 mod environment;
@@ -31,6 +32,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::dotenvs::Hiding;
 pub use self::unmounted::TEMP;
 pub use self::withheld::withheld_notice;
 use crate::files::{name_for, raw_path};
@@ -103,6 +105,7 @@ pub struct Plan {
     pub name: Option<String>,
     /// The git configs that the broker shows without their tokens.
     pub configs_with_tokens: Vec<OsString>,
+    pub dotenvs: dotenvs::Dotenvs,
     /// The `sandpen` binary, to be put on PATH inside.
     pub binary: Option<OsString>,
     /// Shell and editor start-up files, whose changes are reported.
@@ -207,6 +210,7 @@ impl Plan {
             lasts: false,
             name: request.name.clone(),
             configs_with_tokens: Vec::new(),
+            dotenvs: dotenvs::Dotenvs::default(),
             binary: request.binary.clone().map(Into::into),
             startup_files: Vec::new(),
             locked: layers().flat_map(|settings| settings.locked.iter().cloned()).collect(),
@@ -235,6 +239,7 @@ impl Plan {
         plan.egress.hosts.intranet = request.intranet.clone();
         plan.withhold_judge_key(policy, machine);
         plan.start_in(machine, request)?;
+        plan.find_dotenvs(machine);
         plan.note_withheld(policy, machine, &request.argv);
         Ok(plan)
     }

@@ -76,6 +76,11 @@ pub trait Session: Send + Sync {
         false
     }
 
+    /// Whether a command has read this `.env` file's stand-ins since it was last asked.
+    fn has_read_dotenv(&self, _: &std::path::Path) -> bool {
+        false
+    }
+
     /// Starts a further session under a plan with more paths, and fits the plan to the back end. It shares this one's
     /// temp folders and network, and stops with it. Only for a context that takes grants.
     fn widen(&self, plan: &mut Plan) -> Result<Box<dyn Session>, Error> {

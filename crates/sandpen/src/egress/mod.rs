@@ -2,6 +2,7 @@
 //! plan, and `Egress::route` for each connection that it traps.
 
 mod builder;
+mod dotenv;
 mod launcher;
 mod listeners;
 mod lists;

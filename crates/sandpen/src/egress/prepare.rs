@@ -65,6 +65,14 @@ fn named_secrets(plan: &mut Plan, launcher: &Variables) -> Result<Vec<Secret>, E
     let mut secrets = Vec::new();
     for (name, source) in &plan.egress.secrets {
         let hosts = source.hosts.clone();
+        let exported = launcher.get(name).filter(|value| !value.is_empty()).map(|value| &**value);
+        let in_dotenv =
+            source.file.is_none().then(|| super::dotenv::secret(plan, name, exported, &hosts)).transpose()?;
+        if let Some(secret) = in_dotenv.flatten() {
+            plan.env.insert(name.into(), secret.stand_in().into());
+            secrets.push(secret);
+            continue;
+        }
         let secret = match (&source.file, launcher.get(name).filter(|value| !value.is_empty())) {
             (Some(file), _) => Secret::from_file(name, file.as_ref(), hosts)?,
             (None, Some(value)) => Secret::new(name, value, hosts)?,

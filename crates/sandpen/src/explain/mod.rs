@@ -2,6 +2,7 @@
 //!
 //! Watching every read would be slow, so reads are guessed at, and only once a command has failed.
 
+mod dotenvs;
 mod loopback;
 mod programs;
 mod reads;
@@ -14,6 +15,7 @@ use std::time::SystemTime;
 
 use sandpen_policy::{Plan, words};
 
+pub use self::dotenvs::{read_stand_ins, secrets_in_sight, stand_ins_left};
 pub use self::loopback::Loopback;
 pub use self::programs::{foreign_program, left_running, no_privileges, refused_call};
 use self::reads::Reads;

@@ -92,7 +92,9 @@ pub fn text_of(plan: &Plan, file: &Path) -> String {
     let real = resolve(file).path;
     let is_open = real.starts_with(&plan.workspace) && plan.rules.allows(Access::Read, &real);
     let is_small = real.metadata().is_ok_and(|entry| entry.is_file() && entry.len() <= LONGEST_TEXT);
-    let bytes = (is_open && is_small && !plan.hides_tokens_in(&real)).then(|| read_real(&real).ok()).flatten();
+    let bytes = (is_open && is_small && !plan.hides_tokens_in(&real) && !plan.shows_stand_ins_in(&real))
+        .then(|| read_real(&real).ok())
+        .flatten();
     String::from_utf8_lossy(&bytes.filter(|bytes| !bytes.contains(&0)).unwrap_or_default()).into_owned()
 }
 

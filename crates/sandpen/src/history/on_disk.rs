@@ -111,6 +111,7 @@ impl OnDisk {
 
     pub fn patch(&self, selection: &Selection) -> Result<Patch, Error> {
         let plan = self.plan();
+        let notes = plan.as_ref().map(Plan::dotenv_notes).unwrap_or_default();
         let may_read = |path: &Path| {
             // A git config can have a token that commands aren't shown.
             let is_config =
@@ -119,6 +120,7 @@ impl OnDisk {
                 plan.rules.allows(Access::Read, path)
                     && plan.shown_files.iter().all(|file| file.path != path)
                     && !is_config()
+                    && !plan.may_hide_values_in(&notes, path)
             })
         };
         self.with(|mut past| past.patch(selection, &may_read))

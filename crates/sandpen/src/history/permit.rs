@@ -4,6 +4,7 @@
 use std::path::Path;
 
 use sandpen_history::Intent;
+use sandpen_policy::dotenv::{self, StandIns};
 use sandpen_policy::files::{read_limited, read_small};
 use sandpen_policy::guard::{Guard, completes_git_folder};
 use sandpen_policy::{Access, Arrival, Cause, Checker, Plan};
@@ -11,6 +12,7 @@ use sandpen_policy::{Access, Arrival, Cause, Checker, Plan};
 pub struct Permit<'a> {
     plan: &'a Plan,
     checker: Checker<'a>,
+    dotenvs: StandIns,
 }
 
 fn vet(guard: &Guard, place: &Path, content: &Path) -> Option<Cause> {
@@ -23,11 +25,14 @@ fn vet(guard: &Guard, place: &Path, content: &Path) -> Option<Cause> {
 
 impl<'a> Permit<'a> {
     pub fn new(plan: &'a Plan) -> Self {
-        Self { plan, checker: Checker::new(plan, None) }
+        Self { plan, checker: Checker::new(plan, None), dotenvs: plan.stand_ins(plan.dotenv_notes()) }
     }
 
     pub fn judge(&mut self, intent: Intent) -> Result<(), String> {
         let refusal = match intent {
+            Intent::Link(from, to) | Intent::Move(from, to) if self.brings_secrets_into_sight(from, to) => {
+                Some(Cause::fixed("a .env file would get a name under which its secrets show"))
+            }
             Intent::Remove(path) => self.leaving(path),
             Intent::MakeFolder(path) => self.arriving(path, Arrival::NewFolder),
             Intent::MakeLink(path, target) => self.arriving(path, Arrival::Link(target)),
@@ -44,6 +49,16 @@ impl<'a> Permit<'a> {
             Intent::Alter(path) => self.changing(path),
         };
         refusal.map_or(Ok(()), |cause| Err(format!("{}; only the user can undo that, with `sandpen undo`", cause.rule)))
+    }
+
+    fn brings_secrets_into_sight(&mut self, from: &Path, to: &Path) -> bool {
+        let notes = &mut self.dotenvs.notes;
+        if from.is_dir() {
+            return !notes.add_move(self.plan, from, to);
+        }
+        let has_secrets = self.plan.may_hide_values_in(notes, from)
+            && read_small(from).map_or(from.is_file(), |real| self.dotenvs.shown(from, &real).is_some());
+        has_secrets && !(dotenv::is_named(to) && self.dotenvs.notes.add_file(to).is_ok())
     }
 
     /// A private folder has no history, but the host's folder at its path may have had.

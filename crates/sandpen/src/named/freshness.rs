@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 
 use sandpen_policy::text::{printable, shell_words};
-use sandpen_policy::{Access, Effect, Found, Machine, Plan, Policy, Reason, Request, Rule, Settings};
+use sandpen_policy::{Access, Effect, Found, Hiding, Machine, Plan, Policy, Reason, Request, Rule, Settings};
 
 use crate::approval::Warden;
 use crate::{Error, lock};
@@ -83,6 +83,13 @@ impl FirstTerms {
         };
         let new: Vec<_> = fresh.rules.literal().filter(|rule| !is_known(rule)).collect();
         let token = fresh.configs_with_tokens.iter().find(|file| !self.plan.configs_with_tokens.contains(file));
+        let is_off = warden.first.journal.plan.dotenvs.hiding == Hiding::Off;
+        let token = token.or(fresh.dotenvs.files.iter().find(|file| is_off && !self.plan.dotenvs.files.contains(file)));
+        let has_changed =
+            |(name, value): &(&String, &String)| self.plan.dotenvs.values.get(*name).is_some_and(|old| old != *value);
+        if let Some((name, _)) = fresh.dotenvs.values.iter().find(has_changed) {
+            return Ok(Err(format!("had another value of the secret {name}")));
+        }
         let (open, missed) = warden.first.journal.with_current(|plan| {
             let open = new.iter().find(|rule| lets_through(plan, rule)).map(|rule| rule.path.as_os_str());
             let is_missed = |rule: &&&Rule| {

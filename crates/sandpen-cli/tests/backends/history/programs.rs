@@ -1,5 +1,6 @@
 //! A sandbox that lasts, as `serve` offers it: its own steps, and an undo that can't write a guarded path.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::project;
@@ -48,6 +49,21 @@ fn a_program_sees_and_undoes_only_its_sandboxs_own_steps() {
         "Test\n  topic\nnotes.md"
     );
     assert!(served.ask(json!({ "type": "redo" }))["value"]["step"].is_object() && !pen.exists("notes.md"));
+}
+
+#[test]
+fn a_sandboxs_diff_and_undo_show_no_secret_of_a_dotenv_file() {
+    let (pen, real) = (project(), "API_KEY=q7Lm2Xv9Rt4Kp8Zw3Nb6Yc\n");
+    pen.put("app/.env", real);
+    let mut served = Served::start(&pen);
+    served.run("echo A=1 | tee -a a.txt >> app/.env; mv app other; git add -f other");
+    let diff = served.ask(json!({ "type": "diff" }))["value"]["patch"].clone();
+    let diff = String::from_utf8(BASE64_STANDARD.decode(diff.as_str().unwrap()).unwrap()).unwrap();
+    assert!(diff.contains("+A=1") && !diff.contains(real.trim()), "{diff}");
+    assert!(pen.sandpen(&["diff"]).finish().shows(real.trim()));
+    assert!(served.ask(json!({ "type": "undo" }))["value"]["step"].is_object());
+    assert_eq!(pen.read("app/.env"), real);
+    served.run("grep API_KEY=sandpen app/.env");
 }
 
 #[test]

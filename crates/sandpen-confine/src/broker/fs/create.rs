@@ -154,7 +154,8 @@ impl<'a> Broker<'a> {
                 let empty = rustix::fs::mknodat(&place.folder, &place.name, FileType::RegularFile, Mode::RUSR, 0);
                 return empty.map(|()| OK);
             }
-            if verdict.allowed && (!origin.allowed || origin.is_apart_from(&verdict) || self.holds_token(source)) {
+            let is_secret = self.holds_token(source) || !self.may_link_dotenv(source);
+            if verdict.allowed && (!origin.allowed || origin.is_apart_from(&verdict) || is_secret) {
                 return Err(Errno::XDEV);
             }
         }
@@ -172,6 +173,7 @@ impl<'a> Broker<'a> {
             Some(source) => self.history.record(caller, [source, &place], |[from, to]| Act::Link(from, to), link)?,
             None => self.make(caller, &place, link)?,
         }
+        self.note_written_dotenv(caller, &place);
         self.note_change(&place.path);
         Ok(OK)
     }

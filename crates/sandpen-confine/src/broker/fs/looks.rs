@@ -13,8 +13,10 @@ use crate::paths::by_fd;
 
 impl Broker<'_> {
     pub fn status(&mut self, caller: Caller, at: At, follows: bool, into: Status) -> Result<Reply> {
-        if let Some(place) = self.config_with_token(caller, at, follows) {
-            caller.write_status(into, self.shown_config(&place)?).map(|()| OK)
+        if let Some(place) = self.shown_otherwise(caller, at, follows)
+            && let Ok(Some(copy)) = self.shown_copy(&place)
+        {
+            caller.write_status(into, copy).map(|()| OK)
         } else if let Some(place) = self.aliased(caller, at) {
             caller.write_status(into, &place.hold()?).map(|()| OK)
         } else {

@@ -60,6 +60,15 @@ impl Broker<'_> {
                 self.note_change(path);
             }
             let writes = matches!(change, Change::Length(_));
+            let apply = |broker: &mut Self, file: &OwnedFd| match apply(caller, file, change) {
+                Err(Errno::INVAL) if broker.mediation.own_ids_only => {
+                    broker.change_with_other_ids(caller, file, change, false)
+                }
+                done => done,
+            };
+            if let Some(done) = self.change_dotenv(caller, path, writes, apply) {
+                return done.map(|()| OK);
+            }
             self.history.before(caller, path, |it| if writes { Act::Write(it) } else { Act::Alter(it) })?;
         }
         match apply(caller, &file, change) {

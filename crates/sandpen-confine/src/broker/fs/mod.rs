@@ -1,6 +1,7 @@
 //! The handlers of calls on files, and what they remember between calls.
 
 mod create;
+pub mod dotenv;
 mod drafts;
 mod fifo_readers;
 mod ids;

@@ -112,8 +112,12 @@ impl Broker<'_> {
             return Err(Errno::ACCESS);
         }
         self.spare_pid_file(caller, &place, Taking::Opening)?;
+        if let Some(reply) = self.open_dotenv(caller, &place, open)? {
+            return Ok(reply);
+        }
         self.history.record(caller, [&place], |[it]| Act::Write(it), || Ok(()))?;
         let reply = self.open_existing(caller, &place, open)?;
+        self.note_written_dotenv(caller, &place);
         self.note_change(&place.path);
         Ok(reply)
     }
@@ -130,6 +134,7 @@ impl Broker<'_> {
             file => file?,
         };
         self.temp.update_links();
+        self.note_written_dotenv(caller, place);
         self.note_change(&place.path);
         // To be run, a file without these bits first needs a chmod, which waits for us to have closed our copy.
         let at_once = !open.mode.intersects(Mode::XUSR | Mode::XGRP | Mode::XOTH) && open.is_exclusive();
@@ -186,8 +191,8 @@ impl Broker<'_> {
         verdict.or_else(
             |errno| if self.surroundings.is_mask_on_the_way(self.plan, place) { Ok(()) } else { Err(errno) },
         )?;
-        if self.holds_token(&place.path) && place.kind() != Some(FileType::Symlink) {
-            return Ok(Reply::File(open.given(open.again(self.shown_config(place)?)?, true)));
+        if let Some(copy) = self.shown_copy(place)? {
+            return Ok(Reply::File(open.given(open.again(copy)?, true)));
         }
         self.open_existing(caller, place, open)
     }
@@ -219,6 +224,9 @@ impl Broker<'_> {
             let has = *flags & OFlags::ACCMODE;
             has == OFlags::RDWR || has == wanted && (open.for_writing() || !open.changes())
         });
+        if let Some(reply) = already.is_none().then(|| self.reopen_dotenv(caller, held, open)).flatten() {
+            return reply;
+        }
         // A hidden file stays hidden when the host has replaced it.
         if let Some(path) = held.last_path.as_ref().filter(|_| already.is_none()) {
             let verdict = self.checker.verdict(Access::Write, path);

@@ -69,6 +69,9 @@ impl Broker<'_> {
         if !is_empty_folder && !self.files.drafts.may_remove(&place, &verdict) {
             self.release(caller, &place, &verdict)?;
         }
+        if flags == 0 && !place.name.as_encoded_bytes().ends_with(b"/") {
+            self.let_dotenv_go(caller, &place)?;
+        }
         self.unlink(caller, &place, AtFlags::from_bits_retain(flags as u32))?;
         self.note_change(&place.path);
         self.files.pid_files.remove(&place.path);
@@ -118,6 +121,9 @@ impl Broker<'_> {
         if is_token_moved && (swaps || !self.plan.hides_tokens_in(&to.path)) {
             return Err(self.deny(caller, Need::Remove, &from.path, Cause::git("its config has a token")));
         }
+        if (arriving.allowed || arriving.part.is_some()) && self.move_dotenvs(caller, [&from, &to], flags)? {
+            return Ok(OK);
+        }
         if let Some(part) = arriving.part.as_ref().filter(|_| moved == FileType::RegularFile && !swaps) {
             let replaced = self.replace_judged_file(caller, &from, &to, part)?;
             self.files.left_out.note_move(&from.path, &to.path);
@@ -156,6 +162,7 @@ impl Broker<'_> {
         if swaps {
             self.checker.guard.note_move(&to.path, &from.path);
         }
+        self.note_moved_dotenvs(caller, [&from, &to], swaps);
         [&from, &to].iter().for_each(|place| self.note_change(&place.path));
         self.files.pid_files.remove(&from.path);
         Ok(OK)

@@ -1,7 +1,9 @@
-//! Git configs that have a token are shown as a copy without it.
+//! Git configs that have a token are shown as a copy without it. `open` and `stat` find that here, and a `.env` file's too.
 
 use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{FileType, MemfdFlags, Mode, SealFlags};
@@ -29,7 +31,15 @@ impl Broker<'_> {
         self.plan.configs_with_tokens.iter().any(|config| path == config || is_next(config.as_ref()))
     }
 
-    pub fn shown_config(&mut self, place: &Place) -> Result<&OwnedFd> {
+    /// What a command gets in place of this file, if anything.
+    pub fn shown_copy(&mut self, place: &Place) -> Result<Option<&OwnedFd>> {
+        match self.holds_token(&place.path) && place.kind() != Some(FileType::Symlink) {
+            true => self.shown_config(place).map(Some),
+            false => self.shown_dotenv(place),
+        }
+    }
+
+    fn shown_config(&mut self, place: &Place) -> Result<&OwnedFd> {
         let real = content_of(place)?;
         if self.files.shown_configs.get(&place.path).is_none_or(|(known, _)| *known != real) {
             let copy = rustix::fs::memfd_create("config", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
@@ -42,13 +52,16 @@ impl Broker<'_> {
         rustix::fs::fchmod(copy, Mode::from_raw_mode(place.stat()?.st_mode)).map(|()| copy)
     }
 
-    /// The config that this path names, if it is one. Most paths are told apart by their last name.
-    pub fn config_with_token(&mut self, caller: Caller, at: At, follows: bool) -> Option<Place> {
-        let configs = Some(&self.plan.configs_with_tokens).filter(|configs| !configs.is_empty())?;
+    /// The file that this path names, if it may have a copy. Most paths are told apart by their last name.
+    pub fn shown_otherwise(&mut self, caller: Caller, at: At, follows: bool) -> Option<Place> {
+        let configs =
+            Some(&self.plan.configs_with_tokens).filter(|it| !it.is_empty() || self.dotenvs.are_answered())?;
         let path = caller.path(at.path).ok()?;
         let name = path.rsplit(|&byte| byte == b'/').next().filter(|name| !name.is_empty())?;
-        configs.iter().find(|config| config.as_encoded_bytes().ends_with(name))?;
+        let is_dotenv = self.dotenvs.may_be_called(OsStr::from_bytes(name).as_ref());
+        (is_dotenv || configs.iter().any(|config| config.as_encoded_bytes().ends_with(name))).then_some(())?;
         let place = self.place_of(caller, at, follows, Need::Read)?;
-        (self.plan.hides_tokens_in(&place.path) && place.kind() == Some(FileType::RegularFile)).then_some(place)
+        ((is_dotenv || self.plan.hides_tokens_in(&place.path)) && place.kind() == Some(FileType::RegularFile))
+            .then_some(place)
     }
 }

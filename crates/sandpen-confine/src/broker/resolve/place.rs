@@ -67,6 +67,12 @@ impl Place {
         Ok(Self { path, folder, name, redirected: false, plain: false, entry: OnceCell::new() })
     }
 
+    /// `folder` is the one that `path` is in.
+    pub fn in_folder(folder: OwnedFd, path: &Path) -> Self {
+        let name = path.file_name().unwrap_or_default().into();
+        Self { path: path.into(), folder, name, redirected: false, plain: false, entry: OnceCell::new() }
+    }
+
     /// The real path, with the end that the caller gave it, so that the kernel still has the same answer.
     pub fn real_spelling(&self) -> Vec<u8> {
         let end: &[u8] = match self.name.as_bytes() {

@@ -3,13 +3,14 @@
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use rustix::fs::{AtFlags, Gid, Mode, OFlags, XattrFlags};
+use rustix::fs::{AtFlags, CWD, Gid, Mode, OFlags, XattrFlags};
 use rustix::io::{Errno, Result};
 use sandpen_confine::channel::Channel;
-use sandpen_confine::paths::by_fd;
-use sandpen_confine::protocol::{Errand, ErrandDone, PROCESS_SETTINGS};
+use sandpen_confine::paths::{by_fd, open_real};
+use sandpen_confine::protocol::{Errand, ErrandDone, PROCESS_SETTINGS, STAGED};
 use sandpen_policy::files::children;
 
 const LONGEST_ATTRIBUTE: usize = 64 << 10;
@@ -42,6 +43,18 @@ fn run(errand: Errand, fds: &[OwnedFd], opened: &mut Option<OwnedFd>) -> Result<
             let file = rustix::fs::open(folder.join(name), access | OFlags::CLOEXEC, Mode::empty())?;
             // Had the process ended, its id could have been another's by then.
             *opened = folder_of(process, None).map(|_| Some(file))?;
+        }
+        (Errand::OpenFolder(path), [folder]) => {
+            let found = open_real(CWD, path.as_ref(), OFlags::PATH | OFlags::DIRECTORY)?;
+            let [asked, hosts] = [folder, &found].map(|it| rustix::fs::fstat(it).map(|it| (it.st_dev, it.st_ino)));
+            *opened = Some((asked? == hosts?).then_some(found).ok_or(Errno::STALE)?);
+        }
+        (Errand::Cover(covers), [mounts]) => sandpen_confine::sys::cover::cover(mounts, &covers)?,
+        (Errand::Unstage { from, to }, [stage, folder])
+            if from.as_bytes().starts_with(STAGED.as_bytes())
+                && [&from, &to].iter().all(|it| !it.as_bytes().contains(&b'/')) =>
+        {
+            rustix::fs::renameat(stage, from, folder, to)?;
         }
         _ => return Err(Errno::ACCESS),
     }

@@ -107,6 +107,8 @@ pub fn fit(backend: Backend, context: &Context) -> Result<Result<Fitted, Unavail
     };
     plan.lasts = backend != Backend::Microvm && !context.shares_streams;
     plan.files_as_streams = backend != Backend::Microvm && (!context.shares_streams || streams.iter().any(is_file));
+    let key = caches::dotenv_key(&plan).map_err(Error::io("make a key for stand-ins"))?;
+    plan.hide_dotenvs(key);
     let network = if shared_host {
         Network::Shared
     } else {

@@ -64,6 +64,7 @@ impl Generations {
         }
         (plan.env, plan.history) = (self.first.plan.env.clone(), self.first.plan.history);
         (plan.lasts, plan.files_as_streams) = (self.first.plan.lasts, self.first.plan.files_as_streams);
+        plan.hide_dotenvs(self.first.plan.dotenvs.key);
         let Mediation { kernel, shares_processes, .. } = setup.mediation;
         setup.mediation = Mediation { shares_processes, ..Mediation::new(plan, kernel) };
         setup.plan = plan.clone().freeze();

@@ -36,6 +36,8 @@ const PATIENCE: Duration = Duration::from_secs(5);
 struct Session {
     shared: Arc<Shared>,
     next_id: AtomicU64,
+    /// There may be `.env` files to hide before a command starts.
+    has_dotenvs: bool,
     /// Where a foreground command gets a terminal, if it can't have the launcher's.
     terminals: Option<OwnedFd>,
     /// Disconnects when the init has cleared up.
@@ -117,6 +119,9 @@ fn start(
     };
     let mut plan = setup.plan.into_draft();
     plan.notices.extend(notices);
+    let has_dotenvs = plan.broker
+        && plan.backend != sandpen_policy::Backend::Microvm
+        && (plan.lasts || !plan.dotenvs.files.is_empty());
     let is_for_one_command = matches!(origin, Origin::First(context) if context.shares_streams);
     let (journal, siblings) = match origin {
         Origin::Later(first) => (first.journal.clone(), first.siblings.clone()),
@@ -131,6 +136,7 @@ fn start(
     let session = Session {
         shared: shared.clone(),
         next_id: 0.into(),
+        has_dotenvs,
         terminals,
         ended: ended.into(),
         held: Some(held).into(),
@@ -149,6 +155,14 @@ impl backend::Session for Session {
             rustix::fs::fstat(stream).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode) == FileType::Directory)
         }) {
             return Err(Error::confinement("a standard stream is a folder; give it a file, a pipe or a terminal"));
+        }
+        // If the init is gone, the wait below says why.
+        if let Some(cause) = self.has_dotenvs.then(|| self.shared.ask(&Wanted::HiddenDotenvs).err()).flatten()
+            && cause.raw_os_error().is_some_and(|errno| ![libc::EPIPE, libc::ECONNRESET].contains(&errno))
+        {
+            return Err(Error::confinement(format!(
+                "cannot hide the secrets in the .env files: {cause}; add --backend landlock, or --read for each file"
+            )));
         }
         let maker = self.terminals.as_ref().map(|folder| move || new_terminal(folder).map(|(leader, _)| leader));
         let is_led = job.joined.as_ref().is_some_and(|joined| joined.has_terminal);
@@ -227,6 +241,10 @@ impl backend::Session for Session {
 
     fn has_entry(&self, path: &std::path::Path) -> bool {
         self.shared.fetch(&Wanted::Entry(path.into())).is_ok()
+    }
+
+    fn has_read_dotenv(&self, path: &std::path::Path) -> bool {
+        self.has_dotenvs && self.shared.ask(&Wanted::ReadDotenv(path.into())).is_ok()
     }
 
     fn widen(&self, plan: &mut Plan) -> Result<Box<dyn backend::Session>, Error> {
