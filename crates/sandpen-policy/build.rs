@@ -19,6 +19,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         "history",
         "macos",
         "places",
+        "registries",
         "secrets",
         "settings",
         "toolchains",

@@ -16,6 +16,7 @@ use sandpen_egress::{Config, Event, Gateway, Listener};
 use sandpen_gate::{Decision, Gate, Request};
 use sandpen_policy::dotenv::{Notes, StandIns};
 use sandpen_policy::git::{config, unsafe_change};
+use sandpen_policy::hosts::requests::{Fit, HttpRequest, Permit, UrlPath};
 use sandpen_policy::hosts::{Destination, HostPattern, HostRules};
 use sandpen_policy::pattern::Pattern;
 use sandpen_policy::secrecy::without_logins;
@@ -23,8 +24,9 @@ use sandpen_policy::{Machine, Plan, Policy};
 
 pub type Target = fn(&[u8]);
 
-pub const TARGETS: [(&str, Target); 8] = [
+pub const TARGETS: [(&str, Target); 9] = [
     ("hosts", hosts),
+    ("requests", requests),
     ("framing", framing),
     ("paths", paths),
     ("broker_paths", broker_paths),
@@ -66,6 +68,43 @@ fn dotenv(input: &[u8]) {
     let has_value = |text: &[u8]| text.windows(value.len()).any(|part| part == value);
     if let Ok(real) = stand_ins.real(path, &[], &written) {
         assert!(has_value(input) || !has_value(&new().shown(path, &real).unwrap_or(real)));
+    }
+}
+
+/// The input's lines are a rule and a request. A rule reads back as it is printed, and a denial's fix lifts it. And however
+/// a server cleans a path up, what surely fits a folder stays in it, and what doesn't fit stays out.
+fn requests(input: &[u8]) {
+    let text = String::from_utf8_lossy(input);
+    let (rule, request) = text.split_once('\n').unwrap_or(("", &text));
+    let Ok(request) = request.parse::<HttpRequest>() else { return };
+    let mut rules = HostRules::default();
+    for flag in ["--allow-download", "--allow-request", "--allow-push"] {
+        if let Some(Ok(permit)) = Permit::from_flag(flag, rule) {
+            let printed = permit.to_string();
+            assert_eq!(Permit::from_flag(flag, printed.split_once(' ').unwrap().1), Some(Ok(permit.clone())));
+            rules.add_permit(permit, "fuzz");
+        }
+    }
+    if let Some([flag, value]) = rules.decide_request(&request).fix.as_deref() {
+        rules.add_permit(Permit::from_flag(flag, value).unwrap().unwrap(), "fix");
+        assert!(rules.decide_request(&request).allowed);
+    }
+    let fit = UrlPath::new("/me/**").fit(&request.path);
+    for (decodings, drops_parameters) in [0, 1, 2].into_iter().flat_map(|count| [(count, false), (count, true)]) {
+        let decode = |path: String, _| percent_encoding::percent_decode_str(&path).decode_utf8_lossy().into();
+        let path = (0..decodings).fold(request.path.as_str().to_owned(), decode);
+        let mut served = Vec::new();
+        for segment in path.split(['/', '\\']) {
+            match segment.split(|c| drops_parameters && c == ';').next().unwrap() {
+                "" | "." => {}
+                ".." => _ = served.pop(),
+                name => served.push(name),
+            }
+        }
+        // Every server decodes the names themselves.
+        let is_inside =
+            served.first().is_some_and(|first| decode((*first).into(), 0) == "me" && decodings < 2 || *first == "me");
+        assert!(fit == Fit::Perhaps || is_inside == (fit == Fit::Surely), "{fit:?}, but served as {served:?}");
     }
 }
 

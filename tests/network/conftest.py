@@ -29,8 +29,8 @@ def authority(pen):
 def web():
     started = []
 
-    def start(respond=lambda request: b"hello", tls=None, address=ADDRESS):
-        started.append(Web(respond, tls and tls.context(), address))
+    def start(respond=lambda request: b"hello", tls=None, address=ADDRESS, port=0):
+        started.append(Web(respond, tls and tls.context(), address, port))
         return started[-1]
 
     yield start

@@ -1,6 +1,7 @@
 """Servers on loopback for sandboxes to reach, and a certificate authority for them."""
 
 import contextlib
+import copy
 import http.server
 import socket
 import ssl
@@ -24,9 +25,9 @@ def secret(server, variable="KEY"):
 class Authority:
     """Signs one certificate for the test names, as a company's own authority would."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, more_names=()):
         self.file, self.leaf, self.key = folder / "ca.pem", folder / "leaf.pem", folder / "leaf.key"
-        names = ",".join(f"DNS:{name}" for name in [*NAMES, "localhost"])
+        names = ",".join(f"DNS:{name}" for name in [*NAMES, "localhost", *more_names])
         new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
         leaf = f"-addext basicConstraints=CA:FALSE -addext subjectAltName={names}"
         for line in [
@@ -46,9 +47,10 @@ class Web(http.server.ThreadingHTTPServer):
 
     request_queue_size = 128
 
-    def __init__(self, respond, tls, address):
-        super().__init__((address, 0), Request, bind_and_activate=False)
+    def __init__(self, respond, tls, address, port):
+        super().__init__((address, port), Request, bind_and_activate=False)
         # Not server_bind, which looks the address up.
+        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         self.socket.bind(self.server_address)
         self.server_activate()
         self.port = self.socket.getsockname()[1]
@@ -58,6 +60,9 @@ class Web(http.server.ThreadingHTTPServer):
         self.respond, self.requests = respond, []
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
+    def seen(self):
+        return [f"{request.command} {request.path}" for request in self.requests]
+
     def handle_error(self, request, client_address):
         """Clients that hang up are part of the tests."""
 
@@ -65,20 +70,34 @@ class Web(http.server.ThreadingHTTPServer):
 class Request(http.server.BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
+    def read_body(self):
+        if self.headers["Transfer-Encoding"] != "chunked":
+            length = int(self.headers.get("Content-Length", 0))
+            self.body = self.rfile.read(length)
+            self.is_whole = len(self.body) == length
+            return
+        self.body, self.is_whole = b"", True
+        while size := int(self.rfile.readline(), 16):
+            self.body += self.rfile.read(size + 2)[:-2]
+        self.rfile.readline()
+
     def do_GET(self):
-        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        self.content_type = "application/octet-stream"
-        self.server.requests.append(self)
+        self.read_body()
+        self.content_type, self.reply_headers = "application/octet-stream", {}
+        # The next request on this connection has the same handler.
+        self.server.requests.append(copy.copy(self))
         reply = self.server.respond(self)
         status, body = reply if isinstance(reply, tuple) else (200, reply)
         self.send_response(status)
+        for name, value in self.reply_headers.items():
+            self.send_header(name, value)
         if status == 401:
             self.send_header("WWW-Authenticate", 'Basic realm="test"')
         if isinstance(body, bytes):
             self.send_header("Content-Type", self.content_type)
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
-            self.wfile.write(body)
+            self.wfile.write(b"" if self.command == "HEAD" else body)
             return
         self.send_header("Content-Type", "text/event-stream")
         self.send_header("Transfer-Encoding", "chunked")
@@ -87,7 +106,7 @@ class Request(http.server.BaseHTTPRequestHandler):
             self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
         self.wfile.write(b"0\r\n\r\n")
 
-    do_POST = do_GET
+    do_POST = do_PUT = do_DELETE = do_HEAD = do_GET
 
     def log_message(self, *args):
         pass

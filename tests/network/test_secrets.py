@@ -157,7 +157,7 @@ def test_a_websocket_logs_in_and_gets_its_messages_masked(pen, authority):
     assert shown.startswith("True sandpen") and shown.endswith("700000")
 
 
-def test_java_trusts_the_sandboxs_authority_once_it_is_imported(pen, web, authority):
+def test_java_trusts_the_sandboxs_authority(pen, web, authority):
     server = web(echo, authority)
     pen.env["KEY"] = VALUE
     (pen.ws / "Get.java").write_text("""
@@ -168,9 +168,9 @@ def test_java_trusts_the_sandboxs_authority_once_it_is_imported(pen, web, author
                 connection.getInputStream().transferTo(System.out);
             }
         }""")
-    line = f"""keytool -importcert -noprompt -file "$SANDPEN_CA_FILE" -keystore "$TMPDIR/trust" -storepass public
-        java -Djavax.net.ssl.trustStore="$TMPDIR/trust" -Djavax.net.ssl.trustStorePassword=public Get.java {server.url}"""
-    assert pen.ok(line, *secret(server)).startswith("sandpen")
+    # The user's own options stay.
+    options = "--env=JAVA_TOOL_OPTIONS=-Djavax.net.ssl.trustStorePassword=changeit"
+    assert pen.ok(f"java Get.java {server.url}", *secret(server), options).startswith("sandpen")
     assert echo(server.requests[0]).decode() == VALUE
 
 

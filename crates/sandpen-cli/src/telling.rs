@@ -24,7 +24,10 @@ impl Telling {
     }
 
     pub fn tell_denial(&self, denial: &Denial) {
-        if denial.kind == DenialKind::Connect && !denial.harmless && !Path::new(&denial.target).is_absolute() {
+        if matches!(denial.kind, DenialKind::Connect | DenialKind::Request)
+            && !denial.harmless
+            && !Path::new(&denial.target).is_absolute()
+        {
             self.say_now(denial.to_string());
         }
     }

@@ -13,6 +13,7 @@ enum Verb {
     Read,
     Write,
     Connect,
+    Request,
 }
 
 #[derive(clap::Args)]
@@ -21,7 +22,7 @@ pub struct Why {
     #[arg(long)]
     json: bool,
     access: Verb,
-    /// A path; for `connect`, a host, a URL or a socket's path
+    /// A path; for `connect`, a host, a URL or a socket's path; for `request`, 'METHOD URL'
     target: PathBuf,
     #[command(flatten)]
     options: Options,
@@ -39,6 +40,7 @@ impl Why {
                 plan.why(Access::Connect, &path)
             }
             Verb::Connect => plan.why_connect(&self.target.to_string_lossy().parse()?),
+            Verb::Request => plan.why_request(&self.target.to_string_lossy().parse()?),
         };
         if self.json {
             show_json(&answer)?;

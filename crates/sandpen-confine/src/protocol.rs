@@ -40,7 +40,7 @@ pub struct Setup {
     /// Where the gateway listens as a proxy, if that is in this network.
     pub proxy: Option<SocketAddr>,
     /// To be written below sandpen's own folder.
-    pub files: Vec<(OsString, Vec<u8>)>,
+    pub files: Vec<(OsString, serde_bytes::ByteBuf)>,
     /// How many of the descriptors are the launcher's streams and cgroups; the caches come last.
     pub streams: usize,
     pub cgroups: usize,

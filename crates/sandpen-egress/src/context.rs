@@ -4,21 +4,31 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream};
 use std::sync::{Arc, Mutex, Weak};
 
+use sandpen_policy::hosts::requests::HttpRequest;
 use sandpen_policy::hosts::{Destination, Host, HostRules, HostVerdict};
+use sandpen_policy::settings::Registry;
+use sandpen_policy::text::shell_words;
 use tokio::sync::Semaphore;
 
 use crate::keys::Issued;
 use crate::outbound::upstream::Upstream;
+use crate::registry::FileHosts;
 use crate::stubs::Stubs;
 use crate::tunnel::splice::Pipes;
-use crate::{Event, Observer, Secrets, Trust, lock};
+use crate::{Authority, Event, Observer, Secrets, Trust, lock};
 
 /// Makes an unconnected TCP socket inside the sandbox's network, of the family of this address. It may block.
 pub type SocketMaker = Arc<dyn Fn(SocketAddr) -> io::Result<TcpStream> + Send + Sync>;
 
+/// Says which package manager's registry a denied host is, if any's. It may block.
+pub type RegistryFinder = Arc<dyn Fn(&Host) -> Option<Registry> + Send + Sync>;
+
 /// What a machine's own name stands for. Debian's is the second.
 const OWN_NAME: [IpAddr; 3] =
     [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V4(Ipv4Addr::new(127, 0, 1, 1)), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+
+/// Of what a command chose, in a denial.
+const LONGEST_TEXT: usize = 2048;
 
 /// How the gateway reaches the sandbox's servers.
 #[derive(Clone)]
@@ -35,6 +45,11 @@ pub(crate) struct Context {
     pub own_servers: Option<OwnServers>,
     pub has_search_list: bool,
     pub secrets: Secrets,
+    pub authority: Option<Authority>,
+    pub file_hosts: Arc<FileHosts>,
+    pub registry_turn: tokio::sync::Mutex<()>,
+    pub registry_finder: RegistryFinder,
+    pub git_reads: Semaphore,
     pub issued: Issued,
     pub trust: Arc<Trust>,
     pub upstream: Upstream,
@@ -113,7 +128,15 @@ impl Context {
     /// Checks a destination against the rules, and records a denial.
     pub fn authorize(&self, destination: &Destination) -> Result<(), Refusal> {
         let verdict = lock(&self.rules).decide(destination);
-        if verdict.allowed { Ok(()) } else { Err(self.deny_by(destination, verdict)) }
+        if verdict.allowed { Ok(()) } else { Err(self.deny_host(destination, &destination.host, verdict)) }
+    }
+
+    /// Whether nothing but requests that pass the rules may go there.
+    pub fn judges_requests_to(&self, destination: &Destination) -> bool {
+        let rules = lock(&self.rules);
+        // What no rule allows gets this far only as one of the sandbox's own servers.
+        rules.judges_requests_to(destination) && rules.decide(destination).allowed
+            || self.secrets.are_limited_at(destination)
     }
 
     /// Checks the site that a TLS server name or an HTTP Host names: a shared front end would serve that one.
@@ -127,8 +150,10 @@ impl Context {
         }
         // A bare address has no name of its own, so any allowed name may go with it.
         let is_address = matches!(destination.host, Host::Address(_)) || destination.host.is_localhost();
-        let fix = match is_address.then(|| lock(&self.rules).decide(&claimed)) {
-            Some(verdict) if verdict.allowed => return Ok(()),
+        let verdict = is_address.then(|| lock(&self.rules).decide(&claimed));
+        let fix = match verdict {
+            // Else the rules for that name's requests would be passed by.
+            Some(verdict) if verdict.allowed && !self.judges_requests_to(&claimed) => return Ok(()),
             verdict => verdict.and_then(|verdict| verdict.fix),
         };
         Err(self.deny(&claimed, format!("the {field} names another site than {destination}"), fix))
@@ -138,12 +163,32 @@ impl Context {
         self.deny(target, verdict.rule, verdict.fix)
     }
 
+    /// For a host that the rules don't allow.
+    pub fn deny_host(&self, target: impl ToString, host: &Host, mut verdict: HostVerdict) -> Refusal {
+        if let Some(tool) = verdict.fix.as_ref().and_then(|_| (self.registry_finder)(host)) {
+            verdict.fix = Some(vec!["--registry".into(), tool.name().into()]);
+        }
+        self.deny_by(target, verdict)
+    }
+
     pub fn deny(&self, target: impl ToString, rule: String, fix: Option<Vec<String>>) -> Refusal {
         let target = target.to_string();
-        let advice = fix.as_ref().map(|fix| format!("; to allow it, run sandpen with {}", fix.join(" ")));
-        let message = format!("denied {target}: {rule}{}", advice.unwrap_or_default());
+        let refusal = denied(&target, &rule, fix.as_deref());
         // The denial stands whether or not it could be recorded.
         let _ = (self.observer)(Event::Denial { target, rule, fix });
-        Refusal::Denied(message)
+        refusal
     }
+
+    pub fn deny_request(&self, request: &HttpRequest, rule: String, fix: Option<Vec<String>>) -> Refusal {
+        let short = |text: String| text.chars().take(LONGEST_TEXT).collect::<String>();
+        let (target, rule) = (short(request.to_string()), short(rule));
+        let refusal = denied(&target, &rule, fix.as_deref());
+        let _ = (self.observer)(Event::RequestDenial { target, rule, fix });
+        refusal
+    }
+}
+
+fn denied(target: &str, rule: &str, fix: Option<&[String]>) -> Refusal {
+    let advice = fix.map(|fix| format!("; to allow it, run sandpen with {}", shell_words(fix)));
+    Refusal::Denied(format!("denied {target}: {rule}{}", advice.unwrap_or_default()))
 }

@@ -16,6 +16,12 @@ pub enum Event {
         rule: String,
         fix: Option<Vec<String>>,
     },
+    /// `target` is `METHOD URL`.
+    RequestDenial {
+        target: String,
+        rule: String,
+        fix: Option<Vec<String>>,
+    },
     Grant {
         target: String,
     },

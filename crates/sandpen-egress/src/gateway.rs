@@ -14,8 +14,10 @@ use tokio::sync::{Semaphore, oneshot};
 use crate::context::Context;
 use crate::inbound::direct::Announced;
 use crate::outbound::upstream::Upstream;
+use crate::registry::Index;
 use crate::{
-    Error, Event, Listener, Observer, OwnServers, Secrets, Trust, Variables, block_sigpipe, inbound, limits, lock,
+    Authority, Error, Event, Listener, Observer, OwnServers, RegistryFinder, Secrets, Trust, Variables, block_sigpipe,
+    inbound, limits, lock,
 };
 
 /// Name lookups block a thread each.
@@ -24,7 +26,12 @@ const RESOLVER_THREADS: usize = 32;
 pub struct Config {
     pub rules: HostRules,
     pub secrets: Secrets,
-    /// Verifies the servers that get a secret.
+    /// Needed for secrets, and for rules about requests.
+    pub authority: Option<Authority>,
+    /// The registries whose answers may name more hosts to download from.
+    pub indexes: Vec<Index>,
+    pub registry_finder: RegistryFinder,
+    /// Verifies the servers whose TLS ends here.
     pub trust: Arc<Trust>,
     /// Where the upstream proxy is read from.
     pub launcher: Variables,
@@ -43,6 +50,9 @@ impl Config {
         Self {
             rules,
             secrets: Secrets::default(),
+            authority: None,
+            indexes: Vec::new(),
+            registry_finder: Arc::new(|_| None),
             trust: Arc::default(),
             launcher: Variables::new(),
             own_names: Vec::new(),
@@ -73,6 +83,11 @@ impl Gateway {
             own_servers: config.own_servers,
             has_search_list: config.has_search_list,
             secrets: config.secrets,
+            authority: config.authority,
+            file_hosts: Arc::default(),
+            registry_turn: Default::default(),
+            registry_finder: config.registry_finder,
+            git_reads: Semaphore::new(limits::GIT_READS),
             issued: Default::default(),
             trust: config.trust,
             upstream: Upstream::new(&config.launcher),
@@ -83,6 +98,7 @@ impl Gateway {
             undelivered: Arc::default(),
             sending: Mutex::default(),
         });
+        context.file_hosts.add_indexes(config.indexes);
         let runtime = Builder::new_current_thread().enable_all().max_blocking_threads(RESOLVER_THREADS).build()?;
         let handle = runtime.handle().clone();
         let (stop, stopped) = oneshot::channel();

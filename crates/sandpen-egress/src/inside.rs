@@ -17,6 +17,8 @@ pub struct Inside {
     pub variables: Variables,
     /// Variables that name one of `files`, or a folder of them.
     pub path_variables: BTreeMap<String, PathBuf>,
+    /// Variables that hold a tool's options, each with one to put before the user's own.
+    pub options: Variables,
     /// Contents by relative path, for a folder of the back end's choice.
     pub files: BTreeMap<PathBuf, Vec<u8>>,
     /// Files of the user's, and which of `files` is each one's copy without secrets.
@@ -40,13 +42,6 @@ impl Inside {
     pub fn keep_from_proxy(&mut self, own_names: &[String]) {
         for (_, list) in self.variables.iter_mut().filter(|(name, _)| name.eq_ignore_ascii_case("no_proxy")) {
             *list = [&[list.clone(), "127.0.0.0/24".into()], own_names].concat().join(",");
-        }
-    }
-
-    /// Wget reads no variable for certificates when it is built on GnuTLS. `folder` is where `files` will be.
-    pub fn point_wget_at_bundle(&mut self, folder: &Path) {
-        if let Some(bundle) = self.path_variables.get("SSL_CERT_FILE") {
-            self.add_file("WGETRC", "wgetrc", format!("ca_certificate = {}\n", folder.join(bundle).display()).into());
         }
     }
 

@@ -1,11 +1,13 @@
 //! A sandbox's only way to the network: allowed hosts, secrets that it can use but not see, and a record of both.
 //!
 //! A connection comes in through `inbound`, is checked by `context`, dialled by `outbound`, and carried by `tunnel`,
-//! or by `http` where it speaks HTTP. Nothing here knows how the sandbox is built: the back end hands over listeners.
+//! or by `http` where it speaks HTTP, after `requests` has judged each request. Nothing here knows how the sandbox is
+//! built: the back end hands over listeners.
 
 #![forbid(unsafe_code)]
 
 pub mod audit;
+mod authority;
 pub mod client;
 mod context;
 mod error;
@@ -14,24 +16,28 @@ mod gateway;
 mod http;
 mod inbound;
 mod inside;
+mod java;
 mod keys;
 pub mod limits;
 mod login;
 mod outbound;
 pub mod registry;
+mod requests;
 mod secret;
 mod stubs;
 mod trust;
 mod tunnel;
+mod upload;
 mod verifier;
 
-pub use context::{OwnServers, SocketMaker};
+pub use authority::Authority;
+pub use context::{OwnServers, RegistryFinder, SocketMaker};
 pub use error::Error;
 pub use event::{Event, Observer};
 pub use gateway::{Config, Gateway};
 pub use inbound::Listener;
 pub use inside::{Inside, Variables, proxy_token};
-pub use secret::{Secret, Secrets};
+pub use secret::{Secret, Secrets, Supplier};
 pub use trust::Trust;
 
 /// Locks a table that stays consistent even if a holder panicked.

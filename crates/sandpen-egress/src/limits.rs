@@ -23,5 +23,13 @@ pub const NAMES: usize = 65_000;
 pub const FILE_BYTES: u64 = 8 * 1024 * 1024;
 /// Shorter values would turn up by chance in replies, and be masked there.
 pub const SECRET_BYTES: std::ops::RangeInclusive<usize> = 6..=16 * 1024;
+/// For a secret's command, which may wait for the user to unlock something.
+pub const COMMAND_TIME: Duration = Duration::from_secs(60);
+/// Runs of one secret's command in a minute.
+pub const RENEWALS: usize = 10;
+/// The list of what git wants to fetch, or of the branches that it pushes.
+pub const GIT_BYTES: usize = 10 * 1024 * 1024;
+/// Such lists that are read at once.
+pub const GIT_READS: usize = 8;
 /// Cookies, tokens and links from secrets' hosts that are remembered at the least.
 pub const ISSUED: usize = 100_000;

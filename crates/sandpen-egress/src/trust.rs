@@ -18,10 +18,11 @@ use tokio_rustls::client::TlsStream;
 
 use crate::inside::{first_set, read_text};
 use crate::verifier::Verifier;
-use crate::{Inside, Variables, limits};
+use crate::{Inside, Variables, java, limits};
 
 const MAIN: &str = "SSL_CERT_FILE";
 const MAIN_FILE: &str = "ssl_cert_file.pem";
+const JAVA_FILE: &str = "roots.jks";
 const FOLDERS: &str = "SSL_CERT_DIR";
 /// Adds to Node's own roots, where all the others replace a tool's roots.
 const NODE: &str = "NODE_EXTRA_CA_CERTS";
@@ -37,10 +38,12 @@ const BUNDLE_VARIABLES: &[&str] = &[
     CARGO,
     "AWS_CA_BUNDLE",
     "CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE",
+    "COMPOSER_CAFILE",
     "CURL_CA_BUNDLE",
     "DENO_CERT",
     "GIT_SSL_CAINFO",
     "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+    "HEX_CACERTS_PATH",
     "NIX_SSL_CERT_FILE",
     "REQUESTS_CA_BUNDLE",
 ];
@@ -128,9 +131,10 @@ impl Trust {
         } else if let (Ok(folders), [_, ..]) = (std::env::join_paths(&self.system_folders), &self.system_folders[..]) {
             inside.variables.insert(FOLDERS.to_owned(), folders.to_string_lossy().into_owned());
         }
-        if authority.is_none() {
-            return;
-        }
+    }
+
+    /// Leads the tools that had no bundle of their own to one with the authority. `folder` is where the files will be.
+    pub fn lead_to_authority(&self, own: &str, folder: &Path, inside: &mut Inside) {
         inside.add_file("SANDPEN_CA_FILE", "authority.pem", own.into());
         inside.path_variables.entry(NODE.to_owned()).or_insert_with(|| "authority.pem".into());
         if !self.bundles.contains_key(MAIN) {
@@ -147,6 +151,15 @@ impl Trust {
         for variable in BUNDLE_VARIABLES.iter().filter(|variable| **variable != NPM) {
             inside.path_variables.entry((*variable).to_owned()).or_insert_with(|| MAIN_FILE.into());
         }
+        let (bundle, store) = (folder.join(MAIN_FILE), folder.join(JAVA_FILE));
+        // Wget reads no variable for certificates when it is built on GnuTLS.
+        inside.add_file("WGETRC", "wgetrc", format!("ca_certificate = {}\n", bundle.display()).into());
+        let roots = java::key_store(inside.files.get(Path::new(MAIN_FILE)).map_or(&[], Vec::as_slice));
+        inside.files.insert(JAVA_FILE.into(), roots);
+        let quote = if store.to_string_lossy().contains(' ') { "\"" } else { "" };
+        let for_java = format!("{quote}-Djavax.net.ssl.trustStore={}{quote}", store.display());
+        inside.options.insert("JAVA_TOOL_OPTIONS".into(), for_java);
+        inside.options.insert("DART_VM_OPTIONS".into(), format!("--root-certs-file={}", bundle.display()));
     }
 
     /// Starts TLS on a connection, and verifies that the server is `host`.

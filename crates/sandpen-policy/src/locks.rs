@@ -47,15 +47,34 @@ pub fn widened(below: &Policy, next: &Settings) -> Vec<&'static str> {
 
 /// Whatever lets a new host through widens `network.allow`.
 fn widened_network(below: &Policy, next: &Settings) -> impl Iterator<Item = &'static str> + use<> {
-    let Network { open, base, allow, deny: _, publish, resolve, registries } = &next.network;
+    let Network {
+        open,
+        base,
+        allow,
+        download,
+        requests,
+        push,
+        deny: _,
+        deny_requests: _,
+        publish,
+        resolve,
+        registries,
+    } = &next.network;
     let opens = *open == Some(true) && !below.open_network();
-    let has_denies = below.layers.iter().any(|layer| !layer.settings.network.deny.is_empty());
+    let has = |list: fn(&Network) -> bool| below.layers.iter().any(|layer| list(&layer.settings.network));
     let has_secrets = !(next.secrets.is_empty() && registries.is_empty());
     let has_hosts = !(base.is_empty() && allow.is_empty() && resolve.is_empty());
+    let has_requests = !(download.is_empty() && requests.is_empty() && push.is_empty());
+    let lets_through = opens || has_hosts || has_secrets || has_requests;
     let changes = [
         ("network.base", !base.is_empty()),
-        ("network.allow", opens || has_hosts || has_secrets),
-        ("network.deny", opens && has_denies),
+        ("network.allow", lets_through),
+        // Each of these is allowed by a wider rule too.
+        ("network.download", lets_through),
+        ("network.requests", lets_through),
+        ("network.push", !push.is_empty() || opens || has_hosts || !(requests.is_empty() && next.secrets.is_empty())),
+        ("network.deny", opens && has(|network| !network.deny.is_empty())),
+        ("network.deny_requests", opens && has(|network| !network.deny_requests.is_empty())),
         ("network.publish", !publish.is_empty()),
         ("network.resolve", !resolve.is_empty()),
         ("network.registries", !registries.is_empty()),

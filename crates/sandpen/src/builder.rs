@@ -179,7 +179,15 @@ impl Builder {
         let (machine, mut policy) = self.load()?;
         let Self { request, hooks, is_for_one_command: shares_streams, .. } = self;
         policy.add_stored_grants(&machine, &request)?;
-        Sandbox::start(Terms { machine, request, policy, hooks, shares_streams, only_looking })
+        Sandbox::start(Terms {
+            machine,
+            request,
+            policy,
+            hooks,
+            shares_streams,
+            only_looking,
+            run_apart: crate::apart::run,
+        })
     }
 
     pub(crate) fn load(&self) -> Result<(Machine, Policy), Error> {

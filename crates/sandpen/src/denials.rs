@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, OnceLock};
 
 use sandpen_policy::catalog::{HABIT_FOLDERS, HARMLESS, HARMLESS_HOSTS, HARMLESS_LOOKUPS};
@@ -98,8 +97,8 @@ pub struct Journal {
     watcher: OnceLock<Watcher>,
     hint_watcher: OnceLock<Watcher<Hint>>,
     loopback: Mutex<Loopback>,
-    /// The last process to look a name up can do without the answer.
-    is_idle_lookup: AtomicBool,
+    /// The command line of the last process to look a name up or to use the proxy, or else of the last command.
+    last_client: Mutex<String>,
     /// The plan with what has been granted since.
     widened: Mutex<Option<Plan>>,
 }
@@ -114,7 +113,7 @@ impl Journal {
             watcher: OnceLock::new(),
             hint_watcher: OnceLock::new(),
             loopback: Mutex::default(),
-            is_idle_lookup: false.into(),
+            last_client: Mutex::default(),
             widened: Mutex::default(),
         }
     }
@@ -244,7 +243,7 @@ impl Journal {
     pub fn connection_denied(&self, target: String, rule: String, fix: Option<Vec<String>>) {
         let harmless = match target.split_once(':') {
             Some((host, _)) => is_among(HARMLESS_HOSTS, host),
-            None => self.is_idle_lookup.load(Ordering::SeqCst) || is_among(HARMLESS_HOSTS, &target),
+            None => self.last_client().is_none() || is_among(HARMLESS_HOSTS, &target),
         };
         let denial = Denial { kind: DenialKind::Connect, target, count: 1, rule, fix, harmless };
         self.denied(&denial, None);
@@ -254,6 +253,20 @@ impl Journal {
     pub fn found_denied(&self, denial: &Denial) {
         lock(&self.pages).whole.add(denial);
         self.announce(denial);
+    }
+
+    pub fn request_denied(&self, target: String, rule: String, fix: Option<Vec<String>>) {
+        self.denied(&Denial { kind: DenialKind::Request, target, count: 1, rule, fix, harmless: false }, None);
+    }
+
+    pub fn note_command(&self, argv: &[std::ffi::OsString]) {
+        // Not at the line's start, where it would pass for a process that does without an answer.
+        *lock(&self.last_client) = argv.iter().map(|word| format!(" {}", word.display())).collect();
+    }
+
+    /// `None` if that process can do without the network.
+    pub fn last_client(&self) -> Option<String> {
+        Some(lock(&self.last_client).clone()).filter(|line| !is_among(HARMLESS_LOOKUPS, line))
     }
 
     fn denied(&self, denial: &Denial, command: Option<u64>) {
@@ -287,7 +300,7 @@ impl Journal {
                 explain::left_running(&lines)
                     .inspect(|hint| self.write(command, |page| page.left_running = Some(hint.clone())));
             }
-            Sign::LookingUp(line) => self.is_idle_lookup.store(is_among(HARMLESS_LOOKUPS, line), Ordering::SeqCst),
+            Sign::LookingUp(line) => *lock(&self.last_client) = line,
             Sign::Listening { port, socket } => {
                 let mistaken = lock(&self.loopback).listening(port, socket, command);
                 if !mistaken.is_empty() {

@@ -43,8 +43,15 @@ impl Builder {
         self.check_values()?;
         let (machine, request) = (Machine::current()?, self.request);
         let policy = Policy::load(&machine, &request)?;
-        let terms =
-            Terms { machine, request, policy, hooks: Default::default(), shares_streams: false, only_looking: true };
+        let terms = Terms {
+            machine,
+            request,
+            policy,
+            hooks: Default::default(),
+            shares_streams: false,
+            only_looking: true,
+            run_apart: crate::apart::run,
+        };
         backend::native(&Context::of(&terms))
     }
 }

@@ -46,6 +46,8 @@ impl Launch {
         let redacted = |words: Vec<OsString>| words.iter().map(|word| egress.redact(word)).collect::<Vec<_>>();
         let argv = redacted(argv);
         let guise = guise.map(|Guise { title, like }| Guise { title: redacted(title), like: redacted(like) });
+        egress.complete(&mut env, &journal.plan.env);
+        journal.note_command(&argv);
         env.values_mut().for_each(|value| *value = egress.redact(value));
         #[cfg(feature = "gate")]
         warden.admit(

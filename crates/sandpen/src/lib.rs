@@ -27,6 +27,7 @@
     allow(dead_code, reason = "parts of the shared code serve only Linux's back ends")
 )]
 
+mod apart;
 mod approval;
 #[cfg(feature = "tokio")]
 mod asynchronous;

@@ -52,6 +52,8 @@ pub enum DenialKind {
     Write,
     /// Reaching a host, or a Unix socket of the host.
     Connect,
+    /// An HTTP request to a host that is allowed only for others.
+    Request,
 }
 
 /// Something that sandpen saw and refused. Its `Display` is one line that is safe to print.
@@ -60,7 +62,7 @@ pub enum DenialKind {
 pub struct Denial {
     /// What sort of access it was.
     pub kind: DenialKind,
-    /// A path, or a host and port. It is the command's own text: escape it before you show it.
+    /// A path, a host and port, or a method and URL. It is the command's own text: escape it before you show it.
     pub target: String,
     /// How often it was tried.
     pub count: u64,
@@ -79,6 +81,7 @@ impl fmt::Display for Denial {
             DenialKind::Read => "reading",
             DenialKind::Write => "writing",
             DenialKind::Connect => "connecting to",
+            DenialKind::Request => "the request",
         };
         let times = if self.count > 1 { format!(" ({} times)", self.count) } else { String::new() };
         let fix = offer(self.fix.as_deref());

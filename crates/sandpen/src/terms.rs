@@ -1,8 +1,12 @@
 //! What a sandbox was built with. Back ends get only a `Context` of it.
 
-use sandpen_policy::{Machine, Policy, Request};
+use std::path::PathBuf;
+
+use sandpen_policy::layers::Layer;
+use sandpen_policy::{Backend, Machine, Policy, Request};
 
 use crate::approval::Hooks;
+use crate::{Error, Outcome};
 
 pub struct Terms {
     pub machine: Machine,
@@ -13,4 +17,15 @@ pub struct Terms {
     pub shares_streams: bool,
     /// Nothing will be run, so a guarantee that is missing is listed and not refused.
     pub only_looking: bool,
+    pub run_apart: RunApart,
+}
+
+type RunApart = fn(&Apart, Machine, Backend, &str) -> Result<Outcome, Error>;
+
+/// What it takes to start a second sandbox, apart from the project, while this one starts or runs.
+pub struct Apart {
+    pub machine: Machine,
+    pub layers: Vec<Layer>,
+    pub binary: Option<PathBuf>,
+    pub run: RunApart,
 }

@@ -39,6 +39,10 @@ impl Display for Gap {
 }
 
 impl Translation {
+    pub fn allowed_hosts(&self) -> Vec<HostPattern> {
+        self.settings.network.allow.iter().map(|site| site.hosts.clone()).collect()
+    }
+
     fn note(&mut self, key: impl Display, outcome: impl Display) {
         self.gaps.push(Gap { key: key.to_string(), outcome: outcome.to_string(), leaks: false });
     }

@@ -119,7 +119,8 @@ impl Config {
         let mut to = Translation::default();
         self.files(&mut to, machine)?;
         let network = &mut to.settings.network;
-        (network.allow, network.deny) = self.network.hosts()?;
+        let (allow, deny) = self.network.hosts()?;
+        (network.allow, network.deny) = (allow.into_iter().map(Into::into).collect(), deny);
         to.settings.files.sockets.extend(self.network.allow_unix_sockets.iter().map(PathBuf::from));
         self.credentials(&mut to)?;
         for (table, rest) in [
@@ -192,18 +193,19 @@ impl Config {
                 to.note(key, format!("unset, since only a whole value can be masked, without `{part}`"));
                 continue;
             }
-            let allowed = &to.settings.network.allow;
+            let allowed = &to.allowed_hosts();
             let mut hosts = match &variable.inject_hosts {
                 Some(named) => within(named, allowed).with_context(|| key.clone())?,
                 None => allowed.clone(),
             };
             let count = hosts.len();
-            hosts.retain(|host| !excluded.iter().any(|entry| overlap(entry, host)));
+            hosts.retain(|host| !excluded.iter().any(|entry| entry.overlaps(host)));
             if hosts.len() < count {
                 to.note(&key, "not sent to the hosts that overlap network.tlsTerminate.excludeDomains");
             }
             if !hosts.is_empty() {
-                to.settings.secrets.entry(variable.name.clone()).or_default().hosts = hosts;
+                to.settings.secrets.entry(variable.name.clone()).or_default().hosts =
+                    hosts.into_iter().map(Into::into).collect();
             }
         }
         let denied = self.credentials.env_vars.iter().filter(|variable| variable.mode == Treatment::Deny);
@@ -240,14 +242,6 @@ fn within(named: &[String], allowed: &[HostPattern]) -> anyhow::Result<Vec<HostP
         ensure!(hosts.len() <= RULE_LIMIT, "more hosts than the limit of 10,000");
     }
     Ok(hosts)
-}
-
-fn overlap(a: &HostPattern, b: &HostPattern) -> bool {
-    let covers = |wide: &HostPattern, narrow: &HostPattern| {
-        let sample = narrow.to_string().replacen("*.", "any-subdomain-at-all.", 1).parse::<HostPattern>();
-        sample.is_ok_and(|sample| sample.host().is_some_and(|host| wide.covers_host(host)))
-    };
-    covers(a, b) || covers(b, a)
 }
 
 fn other_key(to: &mut Translation, key: &str, name: &str, value: &Value) {

@@ -42,6 +42,6 @@ fn apply(line: &[u8], machine: &Machine, lists: &HostLists) -> anyhow::Result<()
     if let Some(gap) = translation.gaps.iter().find(|gap| gap.leaks) {
         bail!("{gap}");
     }
-    let network = translation.settings.network;
-    Ok(lists.replace(network.allow, network.deny, Intranet::but(&config.network.denied_resolved_addresses)?)?)
+    let (allow, deny) = (translation.allowed_hosts(), translation.settings.network.deny);
+    Ok(lists.replace(allow, deny, Intranet::but(&config.network.denied_resolved_addresses)?)?)
 }

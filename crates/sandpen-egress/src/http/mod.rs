@@ -1,9 +1,11 @@
-//! Serves HTTP to the sandbox request by request, so that each one's Host is checked and its secrets are swapped.
+//! Serves HTTP to the sandbox request by request, so that each is held to the rules and gets its secrets.
 
+mod ask_registries;
 mod forward;
 mod hops;
 mod link;
 pub(crate) mod reply;
+mod send;
 pub(crate) mod sender;
 
 use std::convert::Infallible;
@@ -11,9 +13,9 @@ use std::io;
 use std::sync::{Arc, Mutex};
 
 use hyper::body::Incoming;
-use hyper::header::{HOST, PROXY_AUTHORIZATION};
+use hyper::header::{HOST, HeaderMap, PROXY_AUTHORIZATION};
 use hyper::service::service_fn;
-use hyper::{Method, Request, StatusCode};
+use hyper::{Method, Request, StatusCode, Uri};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use sandpen_policy::hosts::Destination;
@@ -25,6 +27,7 @@ use crate::context::Context;
 use crate::login::is_logged_in;
 use crate::outbound::Server;
 use crate::{limits, lock};
+pub(crate) use ask_registries::ask_registries;
 use link::{Links, Origin};
 use reply::Reply;
 pub(crate) use sender::Body;
@@ -63,11 +66,11 @@ pub(crate) async fn serve(
     let may_half_close = !matches!(route, Route::Tunnel { is_tls: true, .. });
     let links = Links::new(server);
     let connection = Arc::new(Connection { context, route, links, got_request: Notify::new(), upgrade: None.into() });
-    let service = service_fn(|request| {
+    let service = service_fn(|request: Request<Incoming>| {
         let connection = connection.clone();
         async move {
             connection.got_request.notify_one();
-            let response = match connection.origin_of(&request) {
+            let response = match connection.origin_of(request.uri(), request.method(), request.headers()).await {
                 Ok(origin) => forward::forward(&connection, origin, request).await,
                 Err(reply) => Err(reply),
             };
@@ -99,13 +102,12 @@ pub(crate) async fn serve(
 
 impl Connection {
     /// The allowed origin of a request, all of whose ways to name a site agree.
-    fn origin_of(&self, request: &Request<Incoming>) -> Result<Origin, Reply> {
-        let uri = request.uri();
+    async fn origin_of(&self, uri: &Uri, method: &Method, headers: &HeaderMap) -> Result<Origin, Reply> {
         let in_uri = uri.authority().and_then(|authority| authority.as_str().rsplit('@').next());
         let origin = match &self.route {
             Route::Tunnel { destination, is_tls } => Origin { destination: destination.clone(), is_tls: *is_tls },
             Route::Proxy { token } => {
-                let login = request.headers().get(PROXY_AUTHORIZATION).map(|value| value.as_bytes());
+                let login = headers.get(PROXY_AUTHORIZATION).map(|value| value.as_bytes());
                 if !is_logged_in(token.as_deref(), login) {
                     return Err(Reply::login_needed());
                 }
@@ -119,14 +121,15 @@ impl Connection {
         };
         // If no server inside answers, the dial goes by the rules.
         if self.context.addresses_inside(&origin.destination).is_empty() {
+            ask_registries(&self.context, |rules| rules.decide(&origin.destination).allowed).await;
             self.context.authorize(&origin.destination)?;
         }
-        let in_headers = request.headers().get_all(HOST).iter().map(|host| host.to_str().unwrap_or_default());
+        let in_headers = headers.get_all(HOST).iter().map(|host| host.to_str().unwrap_or_default());
         for authority in in_uri.into_iter().chain(in_headers) {
             let claimed = Destination::from_authority(authority, origin.destination.port)?;
             self.context.check_claim(&origin.destination, claimed.host, "HTTP Host")?;
         }
-        if request.method() == Method::CONNECT {
+        if method == Method::CONNECT {
             return Err(Reply::new(StatusCode::METHOD_NOT_ALLOWED, "CONNECT must be a connection's first request"));
         }
         Ok(origin)

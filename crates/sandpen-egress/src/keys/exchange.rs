@@ -11,10 +11,11 @@ use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
 use super::issued::Gift;
-use super::names::{fields, is_for_a_key, is_trivial, may_open_a_session};
+use super::names::{is_for_a_key, is_trivial, may_open_a_session};
 use super::screen::{Screen, cookie_parts, text};
 use crate::http::Body;
 use crate::limits;
+use crate::upload::fields;
 
 /// The last name in the path of a request for a token has one of these.
 const LOGIN_WORDS: [&str; 5] = ["token", "auth", "login", "session", "exchange"];

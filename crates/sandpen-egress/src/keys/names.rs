@@ -1,6 +1,5 @@
 //! Which headers, parameters and values are a credential's.
 
-use percent_encoding::percent_decode;
 use sandpen_policy::secrecy::{joined, key_prefix, secret_name, secret_value};
 
 /// Ends of names that look secret, and stand for a position, a label or a count.
@@ -57,16 +56,6 @@ fn is_random(word: &str) -> bool {
 }
 
 /// The name and the value in one part of a query or a form.
-pub(super) fn field(part: &[u8]) -> (String, String) {
-    let mut halves = part.splitn(2, |byte| *byte == b'=').map(|half| percent_decode(half).decode_utf8_lossy().into());
-    (halves.next().unwrap_or_default(), halves.next().unwrap_or_default())
-}
-
-/// Some servers part fields at `;` too.
-pub(super) fn fields(query: &[u8]) -> impl Iterator<Item = (String, String)> {
-    query.split(|byte| b"&;".contains(byte)).map(field)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

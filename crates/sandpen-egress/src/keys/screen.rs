@@ -8,10 +8,11 @@ use hyper::{Method, Uri};
 use sandpen_policy::hosts::Destination;
 
 use super::issued::Gift;
-use super::names::{fields, is_for_a_key, is_known_key, is_login_field, is_trivial, looks_like_a_key};
+use super::names::{is_for_a_key, is_known_key, is_login_field, is_trivial, looks_like_a_key};
 use crate::context::{Context, Refusal};
 use crate::limits;
 use crate::login::decode_basic;
+use crate::upload::{Watcher, fields};
 
 /// What services ask for as the password, where the key is the user.
 const FILLERS: [&str; 5] = ["", "x", "X", "x-oauth-basic", "api_token"];
@@ -39,16 +40,6 @@ impl Screen {
         let announced = head.headers.get_all(header::TRAILER).iter().map(text).collect::<Vec<_>>().join(",");
         let is_key = |name: &&str| is_for_a_key(name) && !name.ends_with("signature");
         announced.split(',').map(str::trim).find(is_key).map_or(Ok(()), |name| Err(self.refuse("trailer", name)))
-    }
-
-    pub fn trailers(&mut self, trailers: &mut HeaderMap) -> Result<(), Refusal> {
-        self.headers(trailers)?;
-        self.cookies(trailers, false)
-    }
-
-    pub fn form_field(&self, name: &str, value: &str) -> Result<(), Refusal> {
-        let logs_in = is_login_field(name) || !self.is_logged_in && matches!(name, "token" | "key" | "password");
-        if logs_in && !is_trivial(value) && !self.knows(value) { Err(self.refuse("form field", name)) } else { Ok(()) }
     }
 
     pub fn knows(&self, value: &str) -> bool {
@@ -195,6 +186,18 @@ impl Screen {
         );
         let fix = vec!["--secret".to_owned(), format!("VARIABLE={}", self.destination)];
         self.context.deny(&self.destination, rule, Some(fix))
+    }
+}
+
+impl Watcher for Screen {
+    fn trailers(&mut self, trailers: &mut HeaderMap) -> Result<(), Refusal> {
+        self.headers(trailers)?;
+        self.cookies(trailers, false)
+    }
+
+    fn form_field(&self, name: &str, value: &str) -> Result<(), Refusal> {
+        let logs_in = is_login_field(name) || !self.is_logged_in && matches!(name, "token" | "key" | "password");
+        if logs_in && !is_trivial(value) && !self.knows(value) { Err(self.refuse("form field", name)) } else { Ok(()) }
     }
 }
 

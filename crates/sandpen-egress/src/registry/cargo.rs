@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use toml::{Table, Value};
 
-use super::Reader;
+use super::reader::Reader;
 use crate::inside::first_set;
 use crate::{Error, trust};
 
@@ -25,7 +25,9 @@ pub(super) fn load(reader: &mut Reader) -> Result<(), Error> {
         if let Some(token) =
             first_set(reader.launcher, &[&variable("TOKEN")]).or(in_file.filter(|token| !token.is_empty()))
         {
-            let stand_in = reader.stand_in(token, &reader.host_of(index)?)?;
+            let host = reader.host_of(index)?;
+            let stand_in = reader.stand_in(token, &host)?;
+            reader.log_in(&host, &stand_in);
             reader.inside.variables.insert(variable("TOKEN"), stand_in);
             reader.inside.variables.insert(variable("CREDENTIAL_PROVIDER"), "cargo:token".to_owned());
         }
@@ -38,7 +40,8 @@ pub(super) fn load(reader: &mut Reader) -> Result<(), Error> {
     if let Some(bundle) = text_at(&config, &["http", "cainfo"]) {
         reader.trust.add_bundle(trust::CARGO, &folder.parent().unwrap_or(&folder).join(bundle));
     }
-    Ok(())
+    let is_replaced = text_at(&config, &["source", "crates-io", "replace-with"]).is_some();
+    if is_replaced { Ok(()) } else { reader.allow_default("cargo") }
 }
 
 fn is_remote(url: &str) -> bool {
@@ -49,12 +52,7 @@ fn is_remote(url: &str) -> bool {
 fn read_table(reader: &mut Reader, folder: &Path, name: &str) -> Result<Table, Error> {
     let path =
         Some(folder.join(name)).filter(|old| old.exists()).unwrap_or_else(|| folder.join(format!("{name}.toml")));
-    let text = reader.read(&path)?;
-    text.parse().map_err(|error: toml::de::Error| {
-        // The parser's own message would quote the line, which may hold a token.
-        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-        reader.error(format!("{}:{} is not valid TOML", path.display(), before.matches('\n').count() + 1))
-    })
+    reader.read_table(&path)
 }
 
 fn text_at<'a>(table: &'a Table, keys: &[&str]) -> Option<&'a str> {

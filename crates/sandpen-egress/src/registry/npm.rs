@@ -7,7 +7,7 @@ use base64::prelude::BASE64_STANDARD;
 use sandpen_policy::formats::npm;
 use sandpen_policy::hosts::HostPattern;
 
-use super::{Reader, must_stay_outside};
+use super::reader::{Reader, must_stay_outside};
 use crate::inside::first_set;
 use crate::{Error, trust};
 
@@ -30,6 +30,11 @@ pub(super) fn load(reader: &mut Reader) -> Result<(), Error> {
         copy.insert(*key, reader.allow_url(&expand(reader, url)?)?);
     }
     let names_registries = !copy.is_empty();
+    if !copy.contains_key("registry") {
+        ["npm", "yarn"].into_iter().try_for_each(|program| reader.allow_default(program))?;
+    }
+    // It would upload the list of packages after each install, and be denied. `npm audit` is not affected.
+    copy.insert("audit", "false".into());
     for (key, value) in settings.iter().filter(|(key, _)| !is_registry(key)) {
         let (place, name) = key.rsplit_once(':').filter(|_| key.starts_with("//")).unwrap_or(("", key));
         if CREDENTIALS.contains(&name) {
@@ -68,7 +73,7 @@ fn registry_at(reader: &Reader, place: &str) -> Option<HostPattern> {
 
 fn credential(reader: &mut Reader, name: &str, value: &str, host: &HostPattern) -> Result<String, Error> {
     if name == "_authToken" {
-        return reader.stand_in(value, host);
+        return reader.stand_in(value, host).inspect(|token| reader.log_in(host, &format!("Bearer {token}")));
     }
     let decoded = BASE64_STANDARD.decode(value).ok().and_then(|bytes| String::from_utf8(bytes).ok());
     let decoded = decoded.ok_or_else(|| reader.error(format!("{name} for {host} is not base64")))?;

@@ -1,26 +1,26 @@
 //! Secrets: a stand-in inside, and the real value only in requests to the secret's hosts.
 
-mod authority;
+mod command;
 mod mask;
 mod response;
+mod values;
 mod websocket;
 
+use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
-use std::{fmt, io};
+use std::sync::{Arc, Mutex};
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use hyper::header::{AUTHORIZATION, HOST, HeaderMap, HeaderValue};
-use sandpen_policy::hosts::{Destination, Host, HostPattern};
+use hyper::header::HeaderMap;
+use sandpen_policy::hosts::requests::{HttpRequest, RequestRule};
+use sandpen_policy::hosts::{Destination, HostPattern};
 use sandpen_policy::secrecy::key_prefix;
 
 use crate::inside::{random_hex, read_text};
-use crate::login::decode_basic;
-use crate::{Error, limits};
-use authority::Authority;
+use crate::{Error, limits, lock};
+pub use command::Supplier;
 pub(crate) use mask::Masks;
 pub(crate) use response::mask_response;
+use values::{Pair, Values};
 pub(crate) use websocket::relay_websocket;
 
 const MARK: &str = "sandpen";
@@ -29,9 +29,13 @@ const MIN_RANDOM_DIGITS: usize = 12;
 #[derive(Clone)]
 pub struct Secret {
     name: String,
-    value: String,
+    first_value: String,
     stand_in: String,
     hosts: Vec<HostPattern>,
+    /// If present, no other request may carry it.
+    requests: Option<Vec<RequestRule>>,
+    supplier: Option<Arc<Mutex<Supplier>>>,
+    user: Option<String>,
 }
 
 impl Secret {
@@ -59,7 +63,15 @@ impl Secret {
         let prefix = key_prefix(value).unwrap_or(if value.starts_with("Bearer ") { "Bearer " } else { "" });
         let digits = value.len().saturating_sub(prefix.len() + MARK.len()).max(MIN_RANDOM_DIGITS);
         let stand_in = format!("{prefix}{MARK}{}", random_hex(digits)?);
-        Ok(Self { name: name.to_owned(), value: value.to_owned(), stand_in, hosts })
+        Ok(Self {
+            name: name.into(),
+            first_value: value.into(),
+            stand_in,
+            hosts,
+            requests: None,
+            supplier: None,
+            user: None,
+        })
     }
 
     pub fn from_file(name: &str, path: &Path, hosts: Vec<HostPattern>) -> Result<Self, Error> {
@@ -70,6 +82,22 @@ impl Secret {
     /// For a value that the sandbox knows by this stand-in already.
     pub fn with_stand_in(self, stand_in: String) -> Self {
         Self { stand_in, ..self }
+    }
+
+    pub fn from_command(name: &str, mut supplier: Supplier, hosts: Vec<HostPattern>) -> Result<Self, Error> {
+        let login = supplier.run().map_err(|problem| Error::Secret { name: name.to_owned(), problem })?;
+        let secret = Self::new(name, &login.value, hosts)?;
+        Ok(Self { supplier: Some(Arc::new(supplier.into())), user: login.user, ..secret })
+    }
+
+    pub fn only_for(self, requests: &[RequestRule]) -> Self {
+        let is_whole = |host| requests.iter().any(|rule| rule.is_all_of(host));
+        Self { requests: (!self.hosts.iter().all(is_whole)).then(|| requests.into()), ..self }
+    }
+
+    /// Whose password it is, if a credential helper said so.
+    pub fn user(&self) -> Option<&str> {
+        self.user.as_deref()
     }
 
     pub fn name(&self) -> &str {
@@ -92,33 +120,37 @@ impl fmt::Debug for Secret {
     }
 }
 
-/// The secrets of one sandbox, with the certificate authority that exists for their sake.
+/// The secrets of one sandbox.
 #[derive(Clone, Default)]
 pub struct Secrets {
     secrets: Vec<Secret>,
-    masks: Arc<Masks>,
-    authority: Option<Arc<Authority>>,
+    values: Arc<Mutex<Arc<Values>>>,
+}
+
+/// The numbers of the secrets that a request got, and the values that they had.
+#[derive(Default)]
+pub(crate) struct Swapped(Vec<usize>, Arc<Values>);
+
+impl Swapped {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
 }
 
 impl Secrets {
-    pub fn new(secrets: Vec<Secret>) -> Result<Self, Error> {
-        let mut masks = Masks::default();
-        for secret in &secrets {
-            masks.add(&secret.value, &secret.stand_in);
-        }
-        let authority = if secrets.is_empty() { None } else { Some(Arc::new(Authority::new()?)) };
-        Ok(Self { secrets, masks: Arc::new(masks), authority })
+    pub fn new(secrets: Vec<Secret>) -> Self {
+        let pair = |secret: &Secret| Pair { stand_in: secret.stand_in.clone(), value: secret.first_value.clone() };
+        let values = Values::new(secrets.iter().map(pair).collect(), Vec::new());
+        Self { secrets, values: Arc::new(Arc::new(values).into()) }
     }
 
-    /// The certificate, as PEM, that programs inside must trust. Without secrets there is none.
-    pub fn certificate(&self) -> Option<String> {
-        self.authority.as_ref().map(|authority| authority.certificate())
+    pub fn is_empty(&self) -> bool {
+        self.secrets.is_empty()
     }
 
     /// Puts stand-ins in place of the values in an argument, a variable or a line for a log.
     pub fn redact(&self, bytes: &[u8]) -> Vec<u8> {
-        let redact = |bytes: Vec<u8>, secret: &Secret| replace(&bytes, &secret.value, &secret.stand_in);
-        self.secrets.iter().fold(bytes.to_vec(), redact)
+        lock(&self.values).redact(bytes)
     }
 
     pub(crate) fn are_for(&self, destination: &Destination) -> bool {
@@ -143,51 +175,59 @@ impl Secrets {
         hosts.any(|host| host.port().is_some() || matches!(destination.port, 80 | 443))
     }
 
-    pub(crate) fn server_config(&self, host: &Host) -> io::Result<rustls::ServerConfig> {
-        self.authority.as_ref().ok_or(io::ErrorKind::NotFound)?.server_config(host)
-    }
-
     /// What to take out of this destination's replies, if anything.
     pub(crate) fn masks_for(&self, destination: &Destination, proxy_login: Option<&str>) -> Option<Arc<Masks>> {
-        let Some(login) = proxy_login else { return self.are_for(destination).then(|| self.masks.clone()) };
-        let mut masks = Masks::clone(&self.masks);
+        let masks = lock(&self.values).masks.clone();
+        let Some(login) = proxy_login else { return self.are_for(destination).then_some(masks) };
+        let mut masks = Masks::clone(&masks);
         masks.add(login, "");
         Some(Arc::new(masks))
     }
 
-    /// Puts the real values of this destination's secrets into the headers, and returns whether there were any.
-    pub(crate) fn swap(&self, destination: &Destination, headers: &mut HeaderMap) -> bool {
-        let reveal = |bytes: &[u8]| {
-            let secrets = self.secrets.iter().filter(|secret| secret.is_for(destination));
-            let real = secrets.fold(bytes.to_vec(), |bytes, secret| replace(&bytes, &secret.stand_in, &secret.value));
-            (real != bytes).then_some(real)
-        };
-        let mut swapped = false;
-        for (name, value) in headers.iter_mut().filter(|(name, _)| *name != HOST) {
-            let login = if name == AUTHORIZATION { decode_basic(value.as_bytes()) } else { None };
-            let real = match login.and_then(|login| reveal(&login)) {
-                Some(login) => Some(format!("Basic {}", BASE64_STANDARD.encode(login)).into_bytes()),
-                None => reveal(value.as_bytes()),
-            };
-            if let Some(real) = real.and_then(|real| HeaderValue::from_bytes(&real).ok()) {
-                *value = real;
-                // Keeps it out of HTTP/2's compression table.
-                value.set_sensitive(true);
-                swapped = true;
-            }
-        }
-        swapped
+    /// Puts the real values of this destination's secrets into the headers.
+    pub(crate) fn swap(&self, destination: &Destination, headers: &mut HeaderMap) -> Swapped {
+        let values = lock(&self.values).clone();
+        let is_swapped = |&number: &usize| self.secrets[number].is_for(destination) && values.swap(number, headers);
+        Swapped((0..self.secrets.len()).filter(is_swapped).collect(), values)
     }
-}
 
-fn replace(bytes: &[u8], old: &str, new: &str) -> Vec<u8> {
-    let mut replaced = Vec::with_capacity(bytes.len());
-    let mut copied = 0;
-    for start in memchr::memmem::find_iter(bytes, old) {
-        replaced.extend_from_slice(&bytes[copied..start]);
-        replaced.extend_from_slice(new.as_bytes());
-        copied = start + old.len();
+    pub(crate) fn are_limited_at(&self, destination: &Destination) -> bool {
+        self.secrets.iter().any(|secret| secret.requests.is_some() && secret.is_for(destination))
     }
-    replaced.extend_from_slice(&bytes[copied..]);
-    replaced
+
+    /// The numbers of the secrets that these headers would get, of those that are only for some requests.
+    pub(crate) fn limited_in(&self, destination: &Destination, headers: &HeaderMap) -> Vec<usize> {
+        if self.are_limited_at(destination) { self.swap(destination, &mut headers.clone()).0 } else { Vec::new() }
+    }
+
+    pub(crate) fn name_if_not_for(&self, number: usize, request: &HttpRequest) -> Option<&str> {
+        let Secret { name, requests, .. } = &self.secrets[number];
+        requests.as_ref().is_some_and(|rules| !rules.iter().any(|rule| rule.allows(request))).then_some(name)
+    }
+
+    /// Asks again for the values that a server has turned down. True if one is new.
+    pub(crate) async fn renew(&self, Swapped(numbers, refused): &Swapped) -> Result<bool, String> {
+        let mut is_new = false;
+        for &number in numbers {
+            let Secret { name, hosts, supplier: Some(supplier), .. } = self.secrets[number].clone() else { continue };
+            let (values, old) = (self.values.clone(), refused.of(number).to_owned());
+            let renewing = tokio::task::spawn_blocking(move || {
+                let mut supplier = lock(&supplier);
+                // Another request may have seen to it meanwhile.
+                if lock(&values).of(number) != old {
+                    return Ok(true);
+                }
+                let fresh =
+                    supplier.run().map_err(|problem| format!("the secret {name} can't be renewed: {problem}"))?;
+                let fresh = Secret::new(&name, &fresh.value, hosts).map_err(|error| error.to_string())?.first_value;
+                let (mut values, is_new) = (lock(&values), fresh != old);
+                if is_new {
+                    *values = values.with(number, fresh).into();
+                }
+                Ok::<_, String>(is_new)
+            });
+            is_new |= renewing.await.map_err(|error| error.to_string())??;
+        }
+        Ok(is_new)
+    }
 }

@@ -17,6 +17,8 @@ use crate::context::{Context, Refusal};
 use crate::http::reply::Reply;
 use crate::http::{self, Route};
 use crate::inbound::Client;
+use crate::limits::HEAD_TIME;
+use crate::lock;
 use crate::outbound::upstream::Purpose;
 use crate::outbound::{Server, dial};
 use opening::{Opening, Protocol};
@@ -25,7 +27,10 @@ use opening::{Opening, Protocol};
 const WAIT_FOR_REQUEST: Duration = Duration::from_millis(250);
 
 /// Dials at once, since the server may speak first. Only port 80 behind a proxy waits for the client.
-pub(crate) async fn open(context: &Context, destination: &Destination) -> Result<Option<Server>, Refusal> {
+pub(crate) async fn open(context: &Arc<Context>, destination: &Destination) -> Result<Option<Server>, Refusal> {
+    if context.addresses_inside(destination).is_empty() {
+        Box::pin(http::ask_registries(context, |rules| rules.decide(destination).allowed)).await;
+    }
     let proxy = context.upstream.proxy_for(destination, Purpose::PlainHttp);
     if destination.port == 80 && !matches!(proxy, Ok(None)) && context.addresses_inside(destination).is_empty() {
         return context.authorize(destination).map(|()| None);
@@ -39,7 +44,12 @@ pub(crate) async fn carry(
     destination: Destination,
     mut server: Option<Server>,
 ) -> io::Result<()> {
-    let (protocol, mut sent) = watch_opening(&mut client, server.as_mut()).await?;
+    let is_judged = context.judges_requests_to(&destination);
+    let (protocol, mut sent) = match is_judged {
+        // Not a byte goes out unjudged.
+        true => timeout(HEAD_TIME, watch_opening(&mut client, None)).await.unwrap_or(Ok((Protocol::Other, 0)))?,
+        false => watch_opening(&mut client, server.as_mut()).await?,
+    };
     if protocol != Protocol::Other && sent > 0 {
         // The start of the opening went out before it could be recognised. Its checks need a fresh connection.
         (server, sent) = (None, 0);
@@ -51,9 +61,17 @@ pub(crate) async fn carry(
         }
         Protocol::Tls => {
             let hello = Box::pin(tls::check_hello(&context, &mut client, &destination)).await?;
-            if context.secrets.are_for(&destination) {
+            if is_judged || context.secrets.are_for(&destination) {
                 return Box::pin(tls::terminate(context, client, destination, server, hello)).await;
             }
+        }
+        // Browsers connect ahead of need.
+        Protocol::Other if is_judged && client.unread.is_empty() => return Ok(()),
+        Protocol::Other if is_judged => {
+            let is_whole = lock(&context.rules).allows_whole(&destination);
+            let fix = (!is_whole).then(|| vec!["--allow-host".into(), destination.as_entry()]);
+            let rule = "there are rules for this host's requests, so it is reached only by HTTP and HTTPS";
+            return refuse(client, &context.deny(&destination, rule.to_owned(), fix)).await;
         }
         Protocol::Other if !client.unread.is_empty() && context.secrets.expect_http_at(&destination) => {
             let rule = "a secret's host is reached only by HTTP and HTTPS, in which other keys can be seen";

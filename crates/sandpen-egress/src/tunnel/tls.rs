@@ -1,4 +1,4 @@
-//! Checks the server name in a ClientHello, and ends TLS here for the hosts of a secret.
+//! Checks the server name in a ClientHello, and ends TLS here where requests must be read.
 
 use std::io;
 use std::sync::Arc;
@@ -77,12 +77,13 @@ pub(super) async fn terminate(
     if let Some(name) = hello.name.filter(|name| name.is_same(&destination.host)) {
         destination.host = name;
     }
-    let mut config = context.secrets.server_config(&destination.host)?;
+    let mut config = context.authority.as_ref().ok_or(io::ErrorKind::NotFound)?.server_config(&destination.host)?;
     config.alpn_protocols = vec![if hello.offers_h2 { b"h2".to_vec() } else { b"http/1.1".to_vec() }];
     let handshake = TlsAcceptor::from(Arc::new(config)).accept(client.into_io());
     let stream = timeout(limits::HEAD_TIME, handshake).await?.inspect_err(|error| {
         if let Some(rustls::Error::AlertReceived(_)) = error.get_ref().and_then(|cause| cause.downcast_ref()) {
-            let rule = "the program must trust the certificates in $SSL_CERT_FILE to reach a secret's host";
+            let rule = "the program must trust the certificates in $SSL_CERT_FILE to reach a host that has a secret or \
+                        rules for requests";
             context.deny(&destination, rule.to_owned(), None);
         }
     })?;

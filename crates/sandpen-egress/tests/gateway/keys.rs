@@ -178,7 +178,7 @@ fn another_protocol_does_not_pass_at_a_secrets_own_port() {
     let port = echo_server();
     for (host, passes) in [(format!("a.test:{port}"), false), ("a.test:*".into(), true)] {
         let secret = sandpen_egress::Secret::new("KEY", OTHER, vec![host.parse().unwrap()]).unwrap();
-        let secrets = sandpen_egress::Secrets::new(vec![secret]).unwrap();
+        let secrets = sandpen_egress::Secrets::new(vec![secret]);
         let rig = Rig::with(&[&host], |config| config.secrets = secrets);
         assert_eq!(exchange(rig.tunnel("a.test", port), "GET /?key=other\r\n").contains("other"), passes);
     }

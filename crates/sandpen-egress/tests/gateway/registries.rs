@@ -2,15 +2,15 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use sandpen_egress::registry::{self, Registry};
+use sandpen_egress::registry::{self, Reader, Sources};
 use sandpen_egress::{Inside, Trust};
 
-fn load(tool: &str, files: &[(&str, &str)]) -> Result<(Registry, String), String> {
+fn load(tool: &str, files: &[(&str, &str)]) -> Result<(Sources, String), String> {
     load_with(("TOKEN", "made-up-variable"), tool, files)
 }
 
 /// Saves the files as Notepad would. Returns all that the sandbox gets to see, too.
-fn load_with(variable: (&str, &str), tool: &str, files: &[(&str, &str)]) -> Result<(Registry, String), String> {
+fn load_with(variable: (&str, &str), tool: &str, files: &[(&str, &str)]) -> Result<(Sources, String), String> {
     let home = tempfile::tempdir().unwrap();
     for (name, text) in files {
         let path = home.path().join(name);
@@ -19,14 +19,22 @@ fn load_with(variable: (&str, &str), tool: &str, files: &[(&str, &str)]) -> Resu
     }
     let launcher = [(variable.0.to_owned(), variable.1.to_owned())].into();
     let mut inside = Inside::default();
-    let found = registry::load(tool, home.path(), &launcher, &mut Trust::default(), &mut inside);
+    let found = registry::load(Reader {
+        tool: tool.parse()?,
+        home: home.path(),
+        launcher: &launcher,
+        ask: &|_| Vec::new(),
+        trust: &mut Trust::default(),
+        inside: &mut inside,
+        found: Sources::default(),
+    });
     let files = inside.files.values().map(|bytes| String::from_utf8_lossy(bytes).into_owned());
     let shown: String = files.chain(inside.variables.iter().map(|(name, value)| format!("{name}={value}\n"))).collect();
     assert!(!shown.contains("made-up"), "{shown}");
     Ok((found.map_err(|error| error.to_string())?, shown))
 }
 
-fn hosts(registry: &Registry) -> Vec<String> {
+fn hosts(registry: &Sources) -> Vec<String> {
     registry.hosts.iter().map(ToString::to_string).collect()
 }
 
@@ -81,7 +89,7 @@ fn a_file_that_cannot_be_used_is_refused_without_quoting_it() {
         ("npm", ".npmrc", "//a.test/:_authToken=${MISSING}\n", "MISSING"),
         ("npm", ".npmrc", "registry=https://me:made-up/x@a.test/\n", "percent-encode"),
         ("cargo", ".cargo/credentials.toml", "[registry]\ntoken = made-up\n", "credentials.toml:2"),
-        ("gem", ".gemrc", "", "npm, pip and cargo"),
+        ("gem", ".gemrc", "", "npm, pip, cargo, go"),
     ] {
         let error = load(tool, &[(file, text)]).unwrap_err();
         assert!(error.contains(cause) && !error.contains("made-up"), "{error}");

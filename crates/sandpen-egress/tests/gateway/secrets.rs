@@ -5,7 +5,7 @@ use std::sync::{Arc, mpsc};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use sandpen_egress::{Inside, Secret, Secrets, Trust};
+use sandpen_egress::{Authority, Inside, Secret, Secrets, Trust};
 
 use crate::rig::*;
 
@@ -15,10 +15,12 @@ const VALUE: &str = "sk-made-up-value-0123456789";
 pub fn with_secret(host: &str, trust: Trust) -> (Rig, String, String) {
     let secret = Secret::new("KEY", VALUE, vec![format!("{host}:*").parse().unwrap()]).unwrap();
     let stand_in = secret.stand_in().to_owned();
-    let secrets = Secrets::new(vec![secret]).unwrap();
-    let authority = secrets.certificate().unwrap();
-    let rig =
-        Rig::with(&["*.test:*", "localhost:*"], |config| (config.secrets, config.trust) = (secrets, trust.into()));
+    let secrets = Secrets::new(vec![secret]);
+    let own = Authority::new().unwrap();
+    let authority = own.certificate();
+    let rig = Rig::with(&["*.test:*", "localhost:*"], |config| {
+        (config.secrets, config.trust, config.authority) = (secrets, trust.into(), Some(own))
+    });
     (rig, stand_in, authority)
 }
 
@@ -141,7 +143,9 @@ fn the_launchers_bundle_is_shown_without_its_private_key() {
     let made = rcgen::generate_simple_self_signed(["a.test".to_owned()]).unwrap();
     let saved = format!("\u{feff}{}{}", made.cert.pem(), made.signing_key.serialize_pem()).replace('\n', "\r\n");
     let mut inside = Inside::default();
-    trusting(&saved).show(Some("OWN"), &mut inside);
+    let trust = trusting(&saved);
+    trust.show(Some("OWN"), &mut inside);
+    trust.lead_to_authority("OWN", "/".as_ref(), &mut inside);
     for variable in ["SSL_CERT_FILE", "GIT_SSL_CAINFO"] {
         let shown = String::from_utf8_lossy(&inside.files[&inside.path_variables[variable]]);
         assert_eq!(shown, made.cert.pem().replace('\r', "") + "OWN");

@@ -28,6 +28,8 @@ pub struct Description {
     open_network: bool,
     hosts: Vec<String>,
     denied_hosts: Vec<String>,
+    requests: Vec<String>,
+    denied_requests: Vec<String>,
     published: Vec<u16>,
     secrets: Vec<String>,
     dotenv_files: Vec<String>,
@@ -50,6 +52,7 @@ impl Plan {
         caches.retain(|path| !new.contains(path));
         caches.extend(new);
         let dotenvs = self.dotenvs.files.iter().filter(|file| self.shows_stand_ins_in(file.as_ref()));
+        let (requests, denied_requests) = self.egress.hosts.request_rules();
         Description {
             version: 1,
             mode: self.mode,
@@ -71,6 +74,8 @@ impl Plan {
             open_network: self.open_network,
             hosts: self.egress.hosts.allowed(),
             denied_hosts: self.egress.hosts.denied(),
+            requests,
+            denied_requests,
             published: self.egress.published.iter().copied().collect(),
             secrets: self.egress.secrets.keys().cloned().collect(),
             dotenv_files: dotenvs.map(|file| file.display().to_string()).collect(),
@@ -123,6 +128,7 @@ impl fmt::Display for Description {
             ("Host sockets", &self.sockets),
             ("Devices", &self.devices),
             ("Denied hosts", &self.denied_hosts),
+            ("Denied requests", &self.denied_requests),
             ("Ports that the host can reach", &self.published.iter().map(u16::to_string).collect()),
             ("Stand-ins that work in request headers to their hosts", &self.secrets),
             ("Variables that stay outside (--env NAME passes one)", &self.withheld_variables),
@@ -145,7 +151,7 @@ impl fmt::Display for Description {
             let rules: String = rules.map(|(title, rules)| format!(" {title}: {}.", list(rules))).collect();
             writeln!(to, "A gate reads each command first (approval: {}).{rules}", gate.approval)?;
         }
-        match &self.hosts[..] {
+        match &[&self.hosts[..], &self.requests].concat()[..] {
             _ if self.open_network => writeln!(to, "Network: open.")?,
             // It has only the host's loopback.
             [] if self.backend == Backend::Seatbelt => writeln!(to, "Network: none, not even localhost.")?,
@@ -155,7 +161,7 @@ impl fmt::Display for Description {
         }
         writeln!(
             to,
-            "A denial is final: don't work around it. `sandpen denials` and `sandpen why read|write|connect TARGET` give the rule, and the flag to ask the user for."
+            "A denial is final: don't work around it. `sandpen denials` and `sandpen why read|write|connect|request TARGET` give the rule, and the flag to ask the user for."
         )
     }
 }

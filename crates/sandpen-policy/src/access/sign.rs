@@ -15,7 +15,7 @@ pub enum Sign {
     ForeignProgram(String),
     /// A set-user-id program has found that it got no privileges.
     NoPrivileges(String),
-    /// The process with this command line is about to look a name up.
+    /// The process with this command line is about to look a name up, or to have the proxy do so.
     LookingUp(String),
     /// A TCP server has started.
     Listening {

@@ -12,11 +12,12 @@ const MAX_LABEL: usize = 63;
 const MAX_SPELLING: usize = 1024;
 const MAX_QUOTED: usize = 80;
 
-/// Text that is not a host, with the cause and the fix.
+/// Text that is not a host or a rule for requests, with the cause and the fix.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{text:?} is not a valid host: {problem}")]
+#[error("{text:?} is not a valid {kind}: {problem}")]
 pub struct HostError {
     text: String,
+    kind: &'static str,
     problem: &'static str,
 }
 
@@ -24,7 +25,11 @@ impl HostError {
     pub(super) fn new(text: &str, problem: &'static str) -> Self {
         // What stands before an `@` may be a password.
         let shown = text.rsplit('@').next().unwrap_or(text);
-        Self { text: shown.chars().take(MAX_QUOTED).collect(), problem }
+        Self { text: shown.chars().take(MAX_QUOTED).collect(), kind: "host", problem }
+    }
+
+    pub(super) fn in_rule(text: &str, problem: &'static str) -> Self {
+        Self { kind: "rule", ..Self::new(text, problem) }
     }
 }
 
@@ -145,7 +150,9 @@ impl<'a> Parts<'a> {
     pub fn split(text: &'a str) -> Result<Self, &'static str> {
         let Some((scheme, rest)) = text.split_once("://") else {
             if text.contains('/') {
-                return Err("paths and address ranges can't be filtered; write the host alone, or a whole URL");
+                return Err(
+                    "write the host alone, or a whole URL such as https://example.com/path; an address range is no host",
+                );
             }
             return Ok(Self::of_authority(text));
         };

@@ -60,6 +60,20 @@ impl HostPattern {
         }
     }
 
+    /// Whether both cover some host, whatever the ports.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.covers_host(&other.example()) || other.covers_host(&self.example())
+    }
+
+    /// A host that this covers.
+    pub(super) fn example(&self) -> Host {
+        match &self.hosts {
+            Hosts::One(host) => host.clone(),
+            Hosts::Below(apex) => Host::Name(format!("any.{apex}")),
+            Hosts::AnyPublic => Host::Name("any".into()),
+        }
+    }
+
     /// The one port that this names, if it names one.
     pub fn port(&self) -> Option<u16> {
         match self.ports {

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+use super::requests::{Permit, RequestRule, Site};
 use super::{AddressClass, Destination, Host, HostError, HostPattern, Intranet};
 use crate::layers::FLAGS;
 
@@ -38,12 +39,24 @@ struct Base {
     earlier_denies: usize,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct DeniedRequests {
+    pub rule: RequestRule,
+    pub layer: String,
+    pub is_projects: bool,
+}
+
 /// The `[network]` lists. Add entries in the order of their layers.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct HostRules {
     base: Vec<Base>,
     allow: Vec<Entry>,
     deny: Vec<Entry>,
+    /// Each with its layer.
+    pub(super) permits: Vec<(Permit, String)>,
+    pub(super) denied_requests: Vec<DeniedRequests>,
+    /// Names that the user's own settings give to a server, which may well be in a private network.
+    inner_names: Vec<HostPattern>,
     pins: BTreeMap<String, IpAddr>,
     /// If present, the flags' entries mean what they do in sandbox-runtime.
     pub(crate) intranet: Option<Intranet>,
@@ -58,6 +71,34 @@ impl HostRules {
 
     pub fn add_allow(&mut self, pattern: HostPattern, layer: &str) {
         self.allow.push(Entry { pattern, layer: layer.to_owned() });
+    }
+
+    /// Allows the hosts whole, or all below the site's path if it has one.
+    pub fn add_site(&mut self, site: &Site, layer: &str) {
+        match site.has_path() {
+            true => self.add_permit(Permit::Request(RequestRule::all_of(site)), layer),
+            false => self.add_allow(site.hosts.clone(), layer),
+        }
+    }
+
+    pub fn add_permit(&mut self, permit: Permit, layer: &str) {
+        self.permits.push((permit, layer.to_owned()));
+    }
+
+    /// Takes back one `add_permit`.
+    pub fn remove_permit(&mut self, permit: &Permit, layer: &str) {
+        if let Some(place) = self.permits.iter().position(|(known, its)| known == permit && its == layer) {
+            self.permits.remove(place);
+        }
+    }
+
+    pub fn deny_requests(&mut self, rule: RequestRule, layer: &str, is_projects: bool) {
+        self.denied_requests.push(DeniedRequests { rule, layer: layer.to_owned(), is_projects });
+    }
+
+    /// Lets a name resolve to a private address. It allows nothing.
+    pub fn expect_private(&mut self, name: HostPattern) {
+        self.inner_names.push(name);
     }
 
     /// Takes back one `add_allow`.
@@ -108,17 +149,30 @@ impl HostRules {
 
     /// Whether nothing is allowed, so that the sandbox has no network.
     pub fn is_empty(&self) -> bool {
-        self.base.is_empty() && self.allow.is_empty()
+        self.base.is_empty() && self.allow.is_empty() && self.permits.is_empty()
     }
 
-    /// The base and allow entries, in the order of their layers.
+    /// The hosts that are allowed whole or in part.
     pub fn allowed_patterns(&self) -> impl Iterator<Item = &HostPattern> {
+        self.whole_patterns().chain(self.permits().map(|permit| &permit.site().hosts))
+    }
+
+    pub fn permits(&self) -> impl Iterator<Item = &Permit> {
+        self.permits.iter().map(|(permit, _)| permit)
+    }
+
+    fn whole_patterns(&self) -> impl Iterator<Item = &HostPattern> {
         self.base.iter().map(|base| &base.entry).chain(&self.allow).map(|entry| &entry.pattern)
     }
 
     /// The base and allow entries, sorted, each once.
     pub fn allowed(&self) -> Vec<String> {
-        sorted(self.allowed_patterns())
+        sorted(self.whole_patterns())
+    }
+
+    /// The rules that allow requests, and those that deny them, sorted, each once.
+    pub fn request_rules(&self) -> (Vec<String>, Vec<String>) {
+        (sorted(self.permits()), sorted(self.denied_requests.iter().map(|deny| &deny.rule)))
     }
 
     /// The deny entries, sorted, each once.
@@ -128,12 +182,13 @@ impl HostRules {
 
     /// Whether some port of this host may be allowed, so that its name should get an address.
     pub fn may_reach(&self, host: &Host) -> bool {
-        let open = |entry: &Entry, denies: &[Entry]| {
-            entry.pattern.covers_host(host)
+        let open = |pattern: &HostPattern, denies: &[Entry]| {
+            pattern.covers_host(host)
                 && !denies.iter().any(|deny| deny.pattern.port().is_none() && deny.pattern.covers_host(host))
         };
-        self.base.iter().any(|base| open(&base.entry, &self.deny[..base.earlier_denies]))
-            || self.allow.iter().any(|entry| open(entry, &self.deny))
+        self.base.iter().any(|base| open(&base.entry.pattern, &self.deny[..base.earlier_denies]))
+            || self.allow.iter().any(|entry| open(&entry.pattern, &self.deny))
+            || self.permits().any(|permit| open(&permit.site().hosts, &self.deny))
     }
 
     /// The verdict on a destination as the program names it. A name that isn't pinned must also pass
@@ -148,10 +203,25 @@ impl HostRules {
         if let Some(base) = base {
             return base.verdict(true, "base host");
         }
-        match self.allow.iter().find(|entry| entry.pattern.allows(destination)) {
-            Some(entry) => entry.verdict(true, "allowed host"),
+        if let Some(entry) = self.allow.iter().find(|entry| entry.pattern.allows(destination)) {
+            return entry.verdict(true, "allowed host");
+        }
+        match self.permits.iter().find(|(permit, _)| permit.site().hosts.allows(destination)) {
+            Some((permit, layer)) => {
+                let rule = format!("only for some requests, as by {permit}");
+                HostVerdict { allowed: true, rule, layer: layer.clone(), fix: None }
+            }
             None => refusal("host not allowed".to_owned(), destination),
         }
+    }
+
+    /// Whether it is allowed by more than rules for requests.
+    pub fn allows_whole(&self, destination: &Destination) -> bool {
+        self.whole_patterns().any(|pattern| pattern.allows(destination)) && self.decide(destination).allowed
+    }
+
+    pub(super) fn is_base(&self, destination: &Destination) -> bool {
+        self.standing(destination).0.is_some()
     }
 
     /// The verdict on a destination whose name resolved to `address`.
@@ -166,7 +236,8 @@ impl HostRules {
         }
         let class = AddressClass::of(address);
         let pinned = self.pinned(&destination.host) == Some(address.to_canonical());
-        if pinned || self.decide(&resolved).allowed {
+        let is_inner = class != AddressClass::LinkLocal && self.inner_names.iter().any(|name| name.allows(destination));
+        if pinned || is_inner || self.allows_whole(&resolved) {
             return verdict;
         }
         if self.intranet.as_ref().is_some_and(|intranet| intranet.refuses(address)) {
@@ -204,6 +275,6 @@ fn refusal(rule: String, destination: &Destination) -> HostVerdict {
     HostVerdict { allowed: false, rule, layer: BUILT_IN.to_owned(), fix }
 }
 
-fn sorted<'a>(patterns: impl Iterator<Item = &'a HostPattern>) -> Vec<String> {
-    patterns.map(ToString::to_string).collect::<BTreeSet<_>>().into_iter().collect()
+fn sorted(entries: impl Iterator<Item = impl ToString>) -> Vec<String> {
+    entries.map(|entry| entry.to_string()).collect::<BTreeSet<_>>().into_iter().collect()
 }

@@ -1,16 +1,17 @@
 //! The part of a plan that the gateway carries out. It holds no secret's value.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::ShownFile;
 use super::builder::Builder;
+use super::secrets::SecretSource;
+use crate::hosts::requests::{HttpRequest, Permit, Site};
 use crate::hosts::{Destination, HostPattern, HostRules};
 use crate::layers::{Layer, Source};
-use crate::settings::Registry;
+use crate::settings::{Network, Registry};
 use crate::{Access, Answer, BUILT_IN, Effect, Error, Found, Guarantee, Machine, Plan, Policy, Reason, Result, Rule};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -20,12 +21,8 @@ pub struct Egress {
     pub secrets: BTreeMap<String, SecretSource>,
     /// With the layer that asked. Their hosts are known once their configuration has been read.
     pub registries: BTreeMap<Registry, String>,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct SecretSource {
-    pub hosts: Vec<HostPattern>,
-    pub file: Option<OsString>,
+    /// The gateway can end TLS, so rules for requests can be granted.
+    pub has_authority: bool,
 }
 
 impl Builder<'_> {
@@ -35,6 +32,7 @@ impl Builder<'_> {
             self.hosts(layer)?;
             self.secrets(layer)?;
         }
+        self.mention_wide_secrets();
         if let Some(log) = policy.audit_file(self.machine).filter(|log| !is_stream(log)) {
             self.guard(&log, Effect::Protect, Reason::Own);
         }
@@ -42,13 +40,23 @@ impl Builder<'_> {
     }
 
     fn hosts(&mut self, layer: &Layer) -> Result<()> {
-        let (network, egress) = (&layer.settings.network, &mut self.plan.egress);
+        let network = &layer.settings.network;
+        network.allow.iter().chain(&network.download).try_for_each(|site| self.check_site(site, layer))?;
+        let egress = &mut self.plan.egress;
         if layer.source != Source::Project {
             network.base.iter().for_each(|host| egress.hosts.add_base(host.clone(), &layer.name));
         } else if !network.base.is_empty() {
             self.plan.notices.push(format!("{}: a project can't set `network.base`; use `allow`", layer.name));
         }
-        network.allow.iter().for_each(|host| egress.hosts.add_allow(host.clone(), &layer.name));
+        network.allow.iter().for_each(|site| egress.hosts.add_site(site, &layer.name));
+        let permits = network.download.iter().map(Permit::download);
+        let permits = permits.chain(network.requests.iter().cloned().map(Permit::Request));
+        for permit in permits.chain(network.push.iter().cloned().map(Permit::Push)) {
+            egress.hosts.add_permit(permit, &layer.name);
+        }
+        for rule in &network.deny_requests {
+            egress.hosts.deny_requests(rule.clone(), &layer.name, layer.source == Source::Project);
+        }
         network.deny.iter().for_each(|host| egress.hosts.add_deny(host.clone(), &layer.name));
         for (name, address) in &network.resolve {
             egress.hosts.pin(name, *address).map_err(|error| Error::invalid(&layer.name, error))?;
@@ -64,32 +72,13 @@ impl Builder<'_> {
         Ok(())
     }
 
-    fn secrets(&mut self, layer: &Layer) -> Result<()> {
-        for (name, secret) in &layer.settings.secrets {
-            if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
-                return Err(Error::invalid(&layer.name, "a secret is named by a variable: letters, digits and `_`"));
-            }
-            let file = secret.file.as_deref().map(|file| self.hide_secret_file(layer, file)).transpose()?;
-            let hosts = if self.policy.replaces_hosts(layer, name) { &[][..] } else { &secret.hosts };
-            let egress = &mut self.plan.egress;
-            hosts.iter().for_each(|host| egress.hosts.add_allow(host.clone(), &layer.name));
-            let source = egress.secrets.entry(name.clone()).or_default();
-            source.hosts.extend(hosts.iter().cloned());
-            source.file = file.or(source.file.take());
+    /// An entry that says more than is enforced must not do so in silence.
+    pub(super) fn check_site(&mut self, site: &Site, layer: &Layer) -> Result<()> {
+        if site.is_cut_short {
+            let notice = "a rule goes only by an HTTP URL's path, so all of this is allowed";
+            self.plan.notices.push(format!("{}: {notice}: {site}", layer.name));
         }
-        Ok(())
-    }
-
-    fn hide_secret_file(&mut self, layer: &Layer, named: &Path) -> Result<OsString> {
-        let found = self.resolve(&layer.base.join(self.machine.expand(named)));
-        if found.links.iter().any(|link| self.in_project(&link.path)) {
-            let problem = "a link in the workspace, which a command may have made; name the secret's real file";
-            return Err(Error::invalid(named.display(), problem));
-        }
-        let rule = Rule::built_in(found.path.clone(), found.found, Effect::Hide, Reason::Credentials);
-        self.pin_links(&found, &rule);
-        self.plan.rules.add(rule);
-        Ok(found.path.into())
+        site.check_path(&site.to_string()).map_err(|error| Error::invalid(&layer.name, error))
     }
 
     fn refuse_what_needs_the_gateway(&mut self) -> Result<()> {
@@ -100,12 +89,14 @@ impl Builder<'_> {
                                use --allow-host '*' in place of --open-network";
                 return Err(Error::invalid(name, problem));
             }
-            if settings.network.deny.is_empty() && settings.network.resolve.is_empty() {
+            let Network { deny, deny_requests, push, resolve, .. } = &settings.network;
+            if deny.is_empty() && deny_requests.is_empty() && push.is_empty() && resolve.is_empty() {
                 continue;
             }
             if *source == Source::System || !plan.accepted.contains(&Guarantee::Network) {
                 let waiver = if *source == Source::System { "" } else { ", or add --accept-unenforced network" };
-                let problem = "`deny` and `resolve` can't hold on an open network; use --allow-host '*' in its place";
+                let problem = "`deny`, `deny_requests`, `push` and `resolve` can't hold on an open network; \
+                               use --allow-host '*' in its place";
                 return Err(Error::invalid(name, format!("{problem}{waiver}")));
             }
             plan.unenforced.insert(Guarantee::Network);
@@ -119,15 +110,6 @@ fn is_stream(path: &Path) -> bool {
 }
 
 impl Policy {
-    /// A profile only guesses where a key belongs: that of a company's gateway must not go to the public API as well.
-    /// So its hosts give way to any that the user names, whatever the order, and to those of a later profile.
-    fn replaces_hosts(&self, layer: &Layer, secret: &str) -> bool {
-        let rank = |layer: &Layer| (layer.source != Source::Profile, !layer.name.ends_with(&format!("({BUILT_IN})")));
-        let names_hosts = |layer: &&Layer| layer.settings.secrets.get(secret).is_some_and(|own| !own.hosts.is_empty());
-        let winner = self.layers.iter().filter(names_hosts).max_by_key(|layer| rank(layer));
-        layer.source == Source::Profile && winner.is_some_and(|winner| !std::ptr::eq(winner, layer))
-    }
-
     pub fn audit_file(&self, machine: &Machine) -> Option<PathBuf> {
         let named = |layer: &Layer| Some(layer.base.join(machine.expand(layer.settings.audit.file.as_ref()?)));
         self.layers.iter().rev().find_map(named)
@@ -147,6 +129,14 @@ impl Plan {
             return Answer::new(true, "the network is open", BUILT_IN, None);
         }
         let verdict = self.egress.hosts.decide(destination);
+        Answer::new(verdict.allowed, verdict.rule, verdict.layer, verdict.fix)
+    }
+
+    pub fn why_request(&self, request: &HttpRequest) -> Answer {
+        if self.open_network {
+            return self.why_connect(&request.destination);
+        }
+        let verdict = self.egress.hosts.decide_request(request);
         Answer::new(verdict.allowed, verdict.rule, verdict.layer, verdict.fix)
     }
 

@@ -17,6 +17,8 @@ mod moved;
 mod new_caches;
 mod profiles;
 mod repository;
+mod secret_commands;
+mod secrets;
 mod settings;
 pub mod signing;
 mod system;
@@ -33,6 +35,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use self::dotenvs::Hiding;
+pub use self::secret_commands::SecretCommand;
+pub use self::secrets::SecretSource;
 pub use self::unmounted::TEMP;
 pub use self::withheld::withheld_notice;
 use crate::files::{name_for, raw_path};
@@ -142,6 +146,7 @@ impl Frozen {
 pub struct ShownFile {
     #[serde(with = "raw_path")]
     pub path: PathBuf,
+    #[serde(with = "serde_bytes")]
     pub content: Vec<u8>,
     /// Otherwise it is a plain copy, and the file itself would do.
     pub differs: bool,
@@ -234,6 +239,7 @@ impl Plan {
         builder.environment()?;
         builder.state_folders()?;
         builder.agents_logins()?;
+        builder.secret_commands()?;
         builder.drop_caches_without_a_place();
         let mut plan = builder.plan;
         plan.egress.hosts.intranet = request.intranet.clone();

@@ -123,9 +123,11 @@ impl Policy {
         }
         let mut settings = Settings::parse(&profile.bytes, profile.file.as_deref().unwrap_or(Path::new(name)))?;
         // An agent can log in without a key.
-        settings.secrets.retain(|name, secret| secret.file.is_some() || machine.var(name).is_some());
+        settings
+            .secrets
+            .retain(|name, secret| secret.file.is_some() || secret.command.is_some() || machine.var(name).is_some());
         if asker == Source::Project {
-            settings.network.allow.append(&mut settings.network.base);
+            settings.network.allow.extend(settings.network.base.drain(..).map(Into::into));
         }
         open.push(title.clone());
         for inner in &settings.profiles {

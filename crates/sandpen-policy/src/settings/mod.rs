@@ -143,7 +143,12 @@ impl Settings {
     pub fn rule_count(&self) -> usize {
         let Files { read, write, cache, protect, hide, sockets, devices } = &self.files;
         let paths: usize = [read, write, cache, protect, hide, sockets, devices].iter().map(|list| list.len()).sum();
-        let hosts = self.network.rule_count() + self.secrets.values().map(|secret| secret.hosts.len()).sum::<usize>();
+        let hosts = self.network.rule_count()
+            + self
+                .secrets
+                .values()
+                .map(|secret| secret.hosts.len() + secret.requests.iter().flatten().count())
+                .sum::<usize>();
         let commands = self.gate.deny.len() + self.gate.ask.len();
         let state: usize = self.state.values().map(|state| 1 + state.settings.len() + state.overrides.len()).sum();
         paths

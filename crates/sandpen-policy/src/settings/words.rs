@@ -111,6 +111,8 @@ words! {
         Pip = "pip",
         /// Cargo's `config.toml` and `credentials.toml`.
         Cargo = "cargo",
+        /// `GOPROXY` and `GOSUMDB`.
+        Go = "go",
     }
 }
 

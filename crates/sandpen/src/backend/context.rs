@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use sandpen_policy::files::present;
 use sandpen_policy::{Backend, Machine, Plan, output_path};
 
-use crate::terms::Terms;
+use crate::terms::{Apart, Terms};
 use crate::{Error, ErrorKind};
 
 /// The part of a sandbox's `Terms` that a back end may know.
@@ -63,6 +63,16 @@ impl<'a> Context<'a> {
             }
         }
         Ok(!missing.is_empty())
+    }
+
+    pub fn apart(&self) -> Apart {
+        let Terms { machine, request, policy, run_apart, .. } = self.terms;
+        Apart {
+            machine: machine.clone(),
+            layers: policy.layers.clone(),
+            binary: request.binary.clone(),
+            run: *run_apart,
+        }
     }
 
     pub fn wanted_backend(&self) -> Backend {

@@ -49,7 +49,7 @@ pub fn run_folder(plan: &mut Plan, context: &Context) -> io::Result<caches::Temp
 /// Completes the plan of a back end that has no broker either, and returns the files to write.
 pub fn finish_plan(plan: &mut Plan, own: &Path, files: Files) -> Vec<(PathBuf, Vec<u8>)> {
     let mut to_write = plan.without_shown_files(own);
-    to_write.extend(files.into_iter().map(|(name, content)| (own.join(name), content)));
+    to_write.extend(files.into_iter().map(|(name, content)| (own.join(name), content.into_vec())));
     status::announce(plan, own);
     let binary = plan.binary.as_ref().map(|binary| (sandpen_policy::resolve(binary.as_ref()).path, Found::File));
     for (path, found) in binary.into_iter().chain([(own.into(), Found::Folder)]) {

@@ -5,13 +5,35 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use sandpen_policy::Settings;
+use sandpen_policy::hosts::requests::Site;
 
 use crate::Builder;
 
 impl Builder {
-    /// Allows a host: `example.com`, `*.example.com`, `db.example.com:5432`, `localhost:6379` or a URL.
+    /// Allows a host: `example.com`, `*.example.com`, `db.example.com:5432`, `localhost:6379`. A URL with a path
+    /// allows only that path and what is below it.
     pub fn allow_host(self, host: &str) -> Self {
         self.with(host.parse(), |flags, host| flags.network.allow.push(host))
+    }
+
+    /// Allows GET and HEAD with no body, and git's fetch, from a host or from below a URL.
+    pub fn allow_download(self, site: &str) -> Self {
+        self.with(Site::parse_exact(site), |flags, site| flags.network.download.push(site))
+    }
+
+    /// Allows requests by method and path: `GET,POST https://api.example.com/v1/me/**`.
+    pub fn allow_request(self, rule: &str) -> Self {
+        self.with(rule.parse(), |flags, rule| flags.network.requests.push(rule))
+    }
+
+    /// Denies requests, whatever allows them. It is written as for [`Self::allow_request`].
+    pub fn deny_request(self, rule: &str) -> Self {
+        self.with(rule.parse(), |flags, rule| flags.network.deny_requests.push(rule))
+    }
+
+    /// Lets git fetch from a repository and update some branches: `https://git.example.com/me/app.git#agent/*`.
+    pub fn allow_push(self, rule: &str) -> Self {
+        self.with(rule.parse(), |flags, rule| flags.network.push.push(rule))
     }
 
     /// Allows a host that this builder's own denies don't remove, such as the model's API.
@@ -41,7 +63,7 @@ impl Builder {
         self.with(host.parse(), |flags, host| flags.secrets.entry(name.into()).or_default().hosts.push(host))
     }
 
-    /// Allows the registries that the user's `npm`, `pip` or `cargo` is set up for, with their tokens as secrets.
+    /// Allows downloads from the registries that the user's `npm`, `pip`, `cargo` or `go` uses, with their tokens as secrets.
     pub fn registry(self, tool: &str) -> Self {
         self.with(tool.parse(), |flags, tool| flags.network.registries.push(tool))
     }

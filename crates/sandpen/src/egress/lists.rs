@@ -35,7 +35,8 @@ impl HostLists {
     /// After the sandbox's end there is nothing to change.
     pub fn replace(&self, allow: Vec<HostPattern>, deny: Vec<HostPattern>, intranet: Intranet) -> Result<(), Error> {
         let mut request = self.request.clone();
-        (request.flags.network.allow, request.flags.network.deny) = (allow.clone(), deny.clone());
+        (request.flags.network.allow, request.flags.network.deny) =
+            (allow.iter().cloned().map(Into::into).collect(), deny.clone());
         Policy::load(&self.machine, &request)?;
         let Some(running) = self.running.upgrade() else { return Ok(()) };
         match &*lock(&running.egress.state) {

@@ -2,17 +2,23 @@
 //! plan, and `Egress::route` for each connection that it traps.
 
 mod builder;
+mod defaults;
 mod dotenv;
 mod launcher;
 mod listeners;
 mod lists;
 mod prepare;
 mod recorder;
+mod registries;
 mod resolver_files;
+mod secrets;
 mod served;
 
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::io;
 use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use sandpen_egress::{Config, Event, Gateway, Secrets, limits};
@@ -26,8 +32,10 @@ pub use self::lists::HostLists;
 pub use self::prepare::Files;
 pub use self::recorder::Recorder;
 pub use self::served::Served;
-use crate::terms::Terms;
+use crate::terms::{Apart, Terms};
 use crate::{Error, ErrorKind, lock};
+
+type Environment = BTreeMap<OsString, OsString>;
 
 /// Where a trapped connection goes.
 pub enum Way {
@@ -43,12 +51,15 @@ pub struct Egress {
     is_needed: bool,
     /// Commands know where the gateway is, so a host can be granted.
     takes_hosts: bool,
+    /// What leads programs to the authority, where only a grant can make them need it.
+    held_back: Environment,
+    is_trusted_now: AtomicBool,
     sandbox: OnceLock<Weak<dyn Served>>,
     state: Mutex<State>,
 }
 
 enum State {
-    Waiting(Box<Config>, Listeners),
+    Waiting(Box<Config>, Listeners, Arc<Apart>),
     Serving(Gateway, Addresses),
     /// The network is open, or the sandbox has ended.
     Absent,
@@ -63,7 +74,7 @@ impl Egress {
     /// For a back end that must open the proxy's port before the gateway starts.
     #[cfg(target_os = "macos")]
     pub fn shared_proxy_port(&self) -> Option<u16> {
-        if let State::Waiting(_, listeners) = &*lock(&self.state) { listeners.shared_proxy_port() } else { None }
+        if let State::Waiting(_, listeners, _) = &*lock(&self.state) { listeners.shared_proxy_port() } else { None }
     }
 
     /// Starts the gateway, if the policy needs one, before any command runs.
@@ -143,6 +154,15 @@ impl Egress {
         }
     }
 
+    /// Adds what a command needs since a rule for requests was granted, but for the variables that its caller has changed.
+    pub fn complete(&self, env: &mut Environment, planned: &Environment) {
+        for (name, value) in self.held_back.iter().filter(|_| self.is_trusted_now.load(Ordering::SeqCst)) {
+            if env.get(name) == planned.get(name) {
+                env.insert(name.clone(), value.clone());
+            }
+        }
+    }
+
     /// Puts stand-ins in place of the secrets' values.
     pub fn redact(&self, text: &std::ffi::OsStr) -> std::ffi::OsString {
         prepare::redact(&self.secrets, text)
@@ -159,11 +179,16 @@ impl Egress {
 
 fn start(state: &mut State, sandbox: &Arc<dyn Served>) -> Result<(), Error> {
     *state = match std::mem::replace(state, State::Absent) {
-        State::Waiting(mut config, listeners) => {
+        State::Waiting(mut config, listeners, apart) => {
+            config.registry_finder = registries::finder(apart, sandbox.journal().clone());
             let journal = sandbox.journal().clone();
             config.observer = Arc::new(move |event| match event {
                 Event::Denial { target, rule, fix } => {
                     journal.connection_denied(target, rule, fix);
+                    Ok(())
+                }
+                Event::RequestDenial { target, rule, fix } => {
+                    journal.request_denied(target, rule, fix);
                     Ok(())
                 }
                 event => journal.recorder().record_event(event).map_err(io::Error::other),

@@ -74,6 +74,7 @@ impl Recorder {
             DenialKind::Read => "read",
             DenialKind::Write => "write",
             DenialKind::Connect => "connect",
+            DenialKind::Request => "request",
         };
         let Denial { target, rule, fix, .. } = denial;
         // A failure ends the sandbox, and whoever waits for a command hears of it.
@@ -89,6 +90,7 @@ impl Recorder {
         self.record(|| match event {
             Event::Connection { target, address } => Record::Connection { target, address },
             Event::Denial { target, rule, fix } => Record::Denial { kind: "connect".into(), target, rule, fix },
+            Event::RequestDenial { target, rule, fix } => Record::Denial { kind: "request".into(), target, rule, fix },
             Event::Grant { target } => Record::Grant { kind: "connect".into(), target },
         })
     }

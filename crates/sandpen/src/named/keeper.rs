@@ -103,7 +103,8 @@ impl Keeper {
         // Each caller brings its own way to ask. A file's denial can wait for its command's end.
         let builder = builder.approver(|_| Answer::No).on_hint(move |hint| hinted(Reply::Hinted(hint.clone())));
         let builder = builder.on_denial(move |denial| {
-            (denial.kind == DenialKind::Connect).then(|| denied(Reply::Denied(denial.clone())));
+            matches!(denial.kind, DenialKind::Connect | DenialKind::Request)
+                .then(|| denied(Reply::Denied(denial.clone())));
         });
         let sandbox = builder.build()?;
         let folder = Folder::make(&sandbox.warden.terms.machine)

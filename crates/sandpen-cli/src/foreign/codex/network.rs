@@ -97,12 +97,12 @@ impl Proxy {
             for entry in apex.map_or(vec![pattern.clone()], |apex| vec![apex.into(), format!("*.{apex}")]) {
                 let network = &mut to.settings.network;
                 match verdict {
-                    Verdict::Allow => network.allow.push(on_every_port(&entry).context("network.domains")?),
+                    Verdict::Allow => network.allow.push(on_every_port(&entry).context("network.domains")?.into()),
                     Verdict::Deny => network.deny.push(entry.parse().context("network.domains")?),
                 }
             }
         }
-        crate::foreign::deny_beyond_the_star(&to.settings.network.allow, &mut to.settings.network.deny)?;
+        crate::foreign::deny_beyond_the_star(&to.allowed_hosts(), &mut to.settings.network.deny)?;
         let allowed = self.sockets.into_iter().filter(|(_, verdict)| *verdict == Verdict::Allow);
         to.settings.files.sockets.extend(allowed.map(|(path, _)| path.into()));
         Ok(())

@@ -19,7 +19,7 @@ use crate::protocol::{Attempt, Event, Route};
 use crate::sys::net;
 
 const DNS_PORT: u16 = 53;
-const LONGEST_LINE: usize = 100;
+const LONGEST_LINE: usize = 500;
 
 /// The socket's port. One is picked if it has none yet.
 fn local_port(socket: &OwnedFd, family: AddressFamily) -> Result<u16> {
@@ -58,6 +58,9 @@ impl Broker<'_> {
         let needs_no_route =
             self.setup.proxy == Some(destination) || !self.has_gateway && destination.port() != DNS_PORT;
         if !guarded && local && needs_no_route {
+            if self.setup.proxy == Some(destination) {
+                self.name_client(caller);
+            }
             return Ok(None);
         }
         let socket = self.socket(caller, fd)?;
@@ -75,9 +78,10 @@ impl Broker<'_> {
                 return Ok(Some(encode(destination, family)));
             }
         }
-        if datagram && destination.port() == DNS_PORT {
-            let line = processes::arguments(caller.thread).join(" ".as_ref());
-            self.notice(caller, Sign::LookingUp(line.to_string_lossy().chars().take(LONGEST_LINE).collect()));
+        // On the host's loopback, only the launcher knows which port is the proxy's.
+        let may_be_for_proxy = !datagram && guarded && local && self.setup.gateway;
+        if may_be_for_proxy || datagram && destination.port() == DNS_PORT {
+            self.name_client(caller);
         }
         let route = match datagram && destination.port() != DNS_PORT {
             // Programs connect datagram sockets just to learn their own address, so this is no denial.
@@ -90,6 +94,11 @@ impl Broker<'_> {
             Route::Inside if guarded => Err(if local { Errno::CONNREFUSED } else { Errno::NETUNREACH }),
             Route::Inside => Ok(None),
         }
+    }
+
+    fn name_client(&mut self, caller: Caller) {
+        let line = processes::arguments(caller.thread).join(" ".as_ref());
+        self.notice(caller, Sign::LookingUp(line.to_string_lossy().chars().take(LONGEST_LINE).collect()));
     }
 
     fn ask(

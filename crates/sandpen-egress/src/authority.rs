@@ -14,7 +14,7 @@ use time::{Duration, OffsetDateTime};
 use crate::Error;
 use crate::inside::random_hex;
 
-pub(super) struct Authority(CertifiedIssuer<'static, KeyPair>);
+pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
 impl Authority {
     pub fn new() -> Result<Self, Error> {
@@ -25,12 +25,13 @@ impl Authority {
         Ok(Self(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?))
     }
 
+    /// As PEM, for programs inside to trust.
     pub fn certificate(&self) -> String {
         self.0.pem()
     }
 
     /// Signs a fresh certificate each time: that costs less than the handshake, and leaves no cache to fill.
-    pub fn server_config(&self, host: &Host) -> io::Result<ServerConfig> {
+    pub(crate) fn server_config(&self, host: &Host) -> io::Result<ServerConfig> {
         let names = match host.is_localhost() {
             true => ["localhost", "127.0.0.1", "::1"].map(String::from).to_vec(),
             false => vec![host.bare()],
