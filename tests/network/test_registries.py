@@ -122,6 +122,19 @@ def test_a_denied_install_names_the_flag_that_makes_it_work_from_the_default_reg
     assert done.returncode == 0 and "sandpen:" not in done.stderr and files.requests, done.stderr
 
 
+def test_a_running_sandbox_can_be_granted_a_registry(pen, web, authority):
+    pages = {}
+    server, files = web(serving(pages), authority), web(serving(pages), authority)
+    pages |= pip_pages(pen, f"https://b.test:{files.port}")
+    pen.env["UV_DEFAULT_INDEX"] = pen.env["PIP_INDEX_URL"] = f"{server.url}/simple"
+    try:
+        assert "sandpen allow dev --registry pip" in pen.run(INSTALLS["uv"][2], "--name=dev", *PINS).stderr
+        assert pen.sandpen("allow", "dev", "--registry", "pip").returncode == 0
+        pen.ok(INSTALLS["uv"][2], "--name=dev", *PINS)
+    finally:
+        pen.sandpen("stop", "dev")
+
+
 def test_a_program_in_the_workspace_is_not_asked_for_the_default(pen):
     for folder, host in [(pen.ws / "bin", "planted.test"), (pen.home / "bin", "own.test")]:
         save(folder / "npm", f"#!/bin/sh\ncat .npmrc; echo https://{host}/")

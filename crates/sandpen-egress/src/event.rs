@@ -25,6 +25,10 @@ pub enum Event {
     Grant {
         target: String,
     },
+    /// `target` is the rule.
+    RequestGrant {
+        target: String,
+    },
 }
 
 /// Hears of each event before the sandbox does. An error refuses the connection or grant, so none goes unrecorded.

@@ -7,6 +7,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use sandpen_policy::grants::LIVE;
+use sandpen_policy::hosts::requests::Permit;
 use sandpen_policy::hosts::{Host, HostPattern, HostRules, Intranet};
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::{Semaphore, oneshot};
@@ -152,6 +153,21 @@ impl Gateway {
     /// Takes one grant back. Connections that are open stay so.
     pub fn revoke(&self, pattern: &HostPattern) {
         lock(&self.context.rules).remove_allow(pattern, LIVE);
+    }
+
+    /// Allows more requests from now on. The gateway must have an authority.
+    pub fn grant_requests(&self, permit: Permit) -> io::Result<()> {
+        (self.context.observer)(Event::RequestGrant { target: permit.to_string() })?;
+        lock(&self.context.rules).add_permit(permit, LIVE);
+        Ok(())
+    }
+
+    pub fn revoke_requests(&self, permit: &Permit) {
+        lock(&self.context.rules).remove_permit(permit, LIVE);
+    }
+
+    pub fn add_indexes(&self, indexes: Vec<Index>) {
+        self.context.file_hosts.add_indexes(indexes);
     }
 
     /// Puts new lists in place of the last layer's.

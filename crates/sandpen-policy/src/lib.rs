@@ -45,7 +45,10 @@ pub use cause::Cause;
 pub use error::{Error, Result};
 pub use layers::{PROJECT_FILE, Policy};
 pub use machine::Machine;
-pub use plan::{Frozen, Hiding, LinkCache, Plan, STATUS_SOCKET, SecretCommand, SecretSource, ShownFile, TEMP, signing, withheld_notice};
+pub use plan::{
+    Frozen, Hiding, LinkCache, Plan, STATUS_SOCKET, SecretCommand, SecretSource, ShownFile, TEMP, signing,
+    withheld_notice,
+};
 pub use request::Request;
 pub use resolve::{Found, Link, Resolved, resolve};
 pub use rules::{Access, BUILT_IN, Effect, Reason, Rule, Rules};

@@ -1,4 +1,4 @@
-//! The tool by which a model asks the person for a path or a host.
+//! The tool by which a model asks the person for a path, a host or some requests.
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -18,6 +18,8 @@ struct RequestAccess {
     path: Option<PathBuf>,
     access: Option<Access>,
     host: Option<String>,
+    #[serde(default)]
+    fix: Vec<String>,
     justification: String,
 }
 
@@ -32,18 +34,27 @@ enum Access {
 }
 
 pub fn request(using: &Using, arguments: Value) -> anyhow::Result<Value> {
-    let RequestAccess { path, access, host, justification } =
+    let RequestAccess { path, access, host, fix, justification } =
         serde_json::from_value(arguments).context("bad arguments")?;
     let Using { sandbox, caller, .. } = using;
     // Some models fill in every field.
     let grant = match (path.filter(|path| !path.as_os_str().is_empty()), host.filter(|host| !host.is_empty()), access) {
         _ if justification.trim().is_empty() => bail!("the justification is empty; say why the task needs it"),
+        _ if !fix.is_empty() => match &fix[..] {
+            [flag, pin] if flag == "--resolve" => refused_address(sandbox, pin).map(Grant::Connect),
+            [flag, path] if flag == "--read" => Some(Grant::Read(path.into())),
+            [flag, path] if flag == "--write" => Some(Grant::Write(path.into())),
+            [flag, path] if flag == "--write-new" => Some(Grant::WriteNew(path.into())),
+            [flag, value] => Grant::from_flag(flag, value),
+            _ => None,
+        }
+        .context("this `fix` can't be granted while the sandbox runs; the user can start sandpen with it")?,
         (None, Some(host), _) => Grant::Connect(refused_address(sandbox, &host).unwrap_or(host)),
         (Some(path), None, Some(Access::Read)) => Grant::Read(path),
         (Some(path), None, Some(Access::WriteNew)) => Grant::WriteNew(path),
         (Some(path), None, Some(Access::Write)) => denied_write(using, &path).unwrap_or(Grant::Write(path)),
         (Some(path), None, None) => denied_write(using, &path).unwrap_or(Grant::Read(path)),
-        _ => bail!("give either a `path`, with `access` as read, write or write-new, or a `host`"),
+        _ => bail!("give a denial's `fix`; or a `path`, with `access` as read, write or write-new; or a `host`"),
     };
     let reply = OnceLock::new();
     let answer =

@@ -16,6 +16,18 @@ pub struct Allow {
     /// Allow a host, at once
     #[arg(long, value_name = "HOST", group = "access")]
     allow_host: Vec<String>,
+    /// Allow only downloads from a host or from below a URL
+    #[arg(long, value_name = "HOST", group = "access")]
+    allow_download: Vec<String>,
+    /// Allow requests by method and path
+    #[arg(long, value_name = "RULE", group = "access")]
+    allow_request: Vec<String>,
+    /// Let git fetch from a repository and update some branches
+    #[arg(long, value_name = "URL#BRANCH", group = "access")]
+    allow_push: Vec<String>,
+    /// Allow downloads from the registries that your npm, pip, cargo or go uses
+    #[arg(long, value_name = "TOOL", group = "access", value_delimiter = ',')]
+    registry: Vec<String>,
     /// Allow the private address that a name was refused for, at once
     #[arg(long, value_name = "NAME=ADDRESS", group = "access")]
     resolve: Vec<String>,
@@ -53,6 +65,15 @@ impl Allow {
             let paths = paths.chain(self.write_new.iter().map(whole).map(Allow::WriteNew));
             let hosts =
                 self.allow_host.into_iter().map(Allow::Host).chain(self.resolve.into_iter().map(Allow::Address));
+            let requests = [
+                ("--allow-download", self.allow_download),
+                ("--allow-request", self.allow_request),
+                ("--allow-push", self.allow_push),
+                ("--registry", self.registry),
+            ];
+            let hosts = hosts.chain(requests.into_iter().flat_map(|(flag, values)| {
+                values.into_iter().map(move |value| Allow::Requests { flag: flag.into(), value })
+            }));
             for access in hosts.chain(self.publish.iter().map(|port| Allow::Publish(port.get()))).chain(paths) {
                 crate::output::show(running.allow(access, self.always)?)?;
             }

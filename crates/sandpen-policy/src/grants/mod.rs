@@ -1,5 +1,6 @@
 //! What can be asked for while a sandbox runs, and what a grant does to its policy.
 
+mod network;
 mod store;
 
 use std::fmt;
@@ -9,7 +10,6 @@ use serde::{Deserialize, Serialize};
 pub use store::Store;
 
 use crate::catalog::SYSTEM_SECRETS;
-use crate::hosts::{Destination, HostPattern};
 use crate::layers::{Layer, Source};
 use crate::pattern::wildcard;
 use crate::text::printable;
@@ -17,6 +17,11 @@ use crate::{Access, Backend, Cause, Checker, Effect, Error, Found, Plan, Policy,
 
 /// The name of the layer that holds a running sandbox's grants.
 pub const LIVE: &str = "live grant";
+
+/// The keys that a grant widens, and that a lock may therefore name.
+const HOST_KEYS: [&str; 4] = ["network.allow", "network.download", "network.requests", "network.push"];
+const REGISTRY_KEYS: [&str; 5] =
+    ["network.allow", "network.download", "network.requests", "network.registries", "secrets"];
 
 /// Access that a running sandbox can be given.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -32,9 +37,22 @@ pub enum Grant {
     WriteNew(PathBuf),
     /// Reaching one host: a name, an address or a URL. With no port, 80 and 443.
     Connect(String),
+    /// Downloading from one host, or from below a URL.
+    Download(String),
+    /// Some requests to one host, as `POST https://example.com/v1/**`.
+    Request(String),
+    /// Pushing to some branches, as `https://example.com/me/app.git#main`.
+    Push(String),
+    /// Downloading from the registries of `npm`, `pip`, `cargo` or `go`.
+    Registry(String),
 }
 
 impl Grant {
+    /// Otherwise it is about the network.
+    pub fn is_path(&self) -> bool {
+        matches!(self, Self::Read(_) | Self::Write(_) | Self::WriteNew(_))
+    }
+
     /// Whether its path is to be made as a folder, if it is missing.
     pub fn makes_folder(&self) -> bool {
         matches!(self, Self::Write(path) | Self::WriteNew(path) if path.as_os_str().as_encoded_bytes().ends_with(b"/"))
@@ -49,6 +67,10 @@ impl fmt::Display for Grant {
                 write!(to, "reading and writing {}", printable(&path.to_string_lossy()))
             }
             Self::Connect(host) => write!(to, "connecting to {}", printable(host)),
+            Self::Download(site) => write!(to, "downloading from {}", printable(site)),
+            Self::Request(rule) => write!(to, "sending {}", printable(rule)),
+            Self::Push(rule) => write!(to, "pushing to {}", printable(rule)),
+            Self::Registry(tool) => write!(to, "downloading from the registries of {}", printable(tool)),
         }
     }
 }
@@ -73,9 +95,7 @@ impl Policy {
                     if !crate::resolve(path).links.is_empty() => {}
                 Grant::Read(path) => settings.files.read.push(path.clone()),
                 Grant::Write(path) | Grant::WriteNew(path) => settings.files.write.push(path.clone()),
-                Grant::Connect(host) => {
-                    settings.network.allow.push(host.parse().map_err(|error| Error::invalid(name, error))?);
-                }
+                _ => grant.add_to_network(&mut settings).map_err(|error| Error::invalid(name, error))?,
             }
         }
         self.push(Layer { name: name.into(), source: Source::Flags, base: self.workspace.clone(), settings })
@@ -92,24 +112,13 @@ impl Plan {
                 let may_be_new = grant.makes_folder() || matches!(grant, Grant::WriteNew(_));
                 (self.vet_path(Access::Write, path, may_be_new)?.map(Grant::Write), &["files.read", "files.write"][..])
             }
-            Grant::Connect(host) => (self.vet_host(host)?.map(Grant::Connect), &["network.allow"][..]),
+            Grant::Registry(_) => (self.vet_network(grant)?, &REGISTRY_KEYS[..]),
+            Grant::Download(_) => (self.vet_network(grant)?, &HOST_KEYS[..3]),
+            _ => (self.vet_network(grant)?, &HOST_KEYS[..]),
         };
         match self.locked.iter().find(|lock| keys.iter().any(|key| crate::settings::keys::covers(lock, key))) {
             Some(lock) if vetted.is_some() => Err(format!("the policy locks `{lock}`")),
             _ => Ok(vetted),
-        }
-    }
-
-    fn vet_host(&self, text: &str) -> std::result::Result<Option<String>, String> {
-        let pattern = text.parse::<HostPattern>().map_err(|error| error.to_string())?;
-        let entry = pattern.to_string();
-        let host = pattern.host().filter(|_| !entry.contains('*')).ok_or("name one host, without a wildcard")?;
-        let ports = pattern.port().map_or(vec![80, 443], |port| vec![port]);
-        let answers = ports.into_iter().map(|port| self.why_connect(&Destination { host: host.clone(), port }));
-        let denied: Vec<_> = answers.filter(|answer| !answer.allowed).collect();
-        match denied.iter().find(|answer| answer.fix.is_none()) {
-            Some(answer) => Err(format!("no grant lifts its rule: {} ({})", answer.rule, answer.layer)),
-            None => Ok((!denied.is_empty()).then_some(entry)),
         }
     }
 

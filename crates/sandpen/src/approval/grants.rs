@@ -12,7 +12,8 @@ use sandpen_policy::grants::{LIVE, covers};
 use sandpen_policy::{Plan, Request};
 
 use super::{Answer, Ask, Question, Subject, Warden};
-use crate::backend::Running;
+use crate::backend::{Context, Running};
+use crate::egress::Egress;
 use crate::{Error, ErrorKind, Grant, lock};
 
 const MOST_GENERATIONS: usize = 64;
@@ -39,13 +40,9 @@ pub struct Lease(Option<(Arc<Running>, Vec<Grant>)>);
 impl Drop for Lease {
     fn drop(&mut self) {
         if let Some((first, grants)) = &self.0 {
-            hosts(grants).for_each(|host| first.egress.revoke(&host));
+            grants.iter().for_each(|grant| first.egress.revoke(grant));
         }
     }
-}
-
-fn hosts(grants: &[Grant]) -> impl Iterator<Item = sandpen_policy::hosts::HostPattern> {
-    grants.iter().filter_map(|grant| if let Grant::Connect(host) = grant { host.parse().ok() } else { None })
 }
 
 fn missing(grant: &Grant) -> Option<&Path> {
@@ -69,7 +66,7 @@ impl Warden {
         if lock(&self.granted).lasting.iter().any(|held| covers(held, &grant)) {
             return Ok(Answer::Sandbox);
         }
-        if !matches!(grant, Grant::Connect(_)) {
+        if grant.is_path() {
             crate::backend::check_takes_paths(plan)?;
         }
         let makes = missing(&grant).map(|_| if asked.makes_folder() { "folder" } else { "file" });
@@ -98,6 +95,11 @@ impl Warden {
             Grant::Connect(_)
                 if plan.backend != crate::Backend::Microvm && self.first.session.use_gateway().is_ok() => {}
             Grant::Connect(_) => return Err(refused(&format!("this run began with no host allowed; {restart}"))),
+            _ if !grant.is_path() && plan.egress.has_authority && self.first.egress.takes_hosts() => {}
+            _ if !grant.is_path() => {
+                let problem = "this run's programs don't trust the gateway, so it can't read their requests";
+                return Err(refused(&format!("{problem}; allow the host whole with --allow-host, or {restart}")));
+            }
             _ if !self.terms.hooks.takes_grants => {
                 return Err(refused(&format!("a running command's view of the files is fixed; {restart}")));
             }
@@ -133,7 +135,12 @@ impl Warden {
 
     fn apply(&self, grant: Grant, answer: Answer) -> Result<(), Error> {
         let mut granted = lock(&self.granted);
-        let next = [&granted.lasting[..], &granted.once, std::slice::from_ref(&grant)].concat();
+        let (egress, mut parts) = (&self.first.egress, vec![grant.clone()]);
+        if let Grant::Registry(tool) = &grant {
+            let apart = Context::of(&self.terms).apart();
+            parts.extend(egress.open_registry(tool, &apart, &self.first.journal.plan, answer != Answer::Once)?);
+        }
+        let next = [&granted.lasting[..], &granted.once, &parts].concat();
         self.generation(&mut granted, &next)?;
         if answer == Answer::Always {
             self.store().add_grant(grant.clone(), self.first.journal.plan.mode)?;
@@ -143,9 +150,9 @@ impl Warden {
                 kind: if matches!(grant, Grant::Read(_)) { "read" } else { "write" }.into(),
                 target: path.display().to_string(),
             })?,
-            _ => hosts(std::slice::from_ref(&grant)).try_for_each(|host| self.first.egress.grant(host))?,
+            _ => parts.iter().try_for_each(|part| egress.grant(part))?,
         }
-        if answer == Answer::Once { &mut granted.once } else { &mut granted.lasting }.push(grant);
+        if answer == Answer::Once { &mut granted.once } else { &mut granted.lasting }.extend(parts);
         self.publish(&mut granted, &next)
     }
 
@@ -167,7 +174,7 @@ impl Warden {
     fn publish(&self, granted: &mut Granted, grants: &[Grant]) -> Result<(), Error> {
         let journal = &self.first.journal;
         let mut plan = self.generation(granted, grants)?.map_or(&journal.plan, |later| &later.plan).clone();
-        hosts(grants).for_each(|host| plan.egress.hosts.add_allow(host, LIVE));
+        grants.iter().for_each(|grant| Egress::note_grant(&mut plan, grant));
         plan.egress.published.extend(&granted.ports);
         journal.set_widened(plan);
         Ok(())
@@ -175,7 +182,7 @@ impl Warden {
 
     /// The generation that has just the paths among these grants, started if need be. `None` stands for the first.
     fn generation<'a>(&self, granted: &'a mut Granted, grants: &[Grant]) -> Result<Option<&'a Generation>, Error> {
-        let mut paths: Vec<_> = grants.iter().filter(|grant| !matches!(grant, Grant::Connect(_))).cloned().collect();
+        let mut paths: Vec<_> = grants.iter().filter(|grant| grant.is_path()).cloned().collect();
         paths.sort();
         paths.dedup();
         let generations = &mut granted.generations;

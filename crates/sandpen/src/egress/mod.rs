@@ -4,6 +4,7 @@
 mod builder;
 mod defaults;
 mod dotenv;
+mod grants;
 mod launcher;
 mod listeners;
 mod lists;
@@ -18,11 +19,10 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use sandpen_egress::{Config, Event, Gateway, Secrets, limits};
-use sandpen_policy::hosts::HostPattern;
 
 pub use self::listeners::Network;
 #[cfg(target_os = "linux")]
@@ -121,16 +121,6 @@ impl Egress {
         }
     }
 
-    pub fn grant(&self, host: HostPattern) -> Result<(), Error> {
-        let sandbox = self.sandbox.get().and_then(Weak::upgrade).ok_or_else(Error::ended)?;
-        let mut state = lock(&self.state);
-        start(&mut state, &sandbox)?;
-        match &*state {
-            State::Serving(gateway, _) => gateway.grant(host).map_err(Error::io("record a grant")),
-            _ => Err(Error::ended()),
-        }
-    }
-
     pub fn takes_hosts(&self) -> bool {
         self.takes_hosts
     }
@@ -145,21 +135,6 @@ impl Egress {
                 Ok(listeners::publish(port, &sandbox)?.into_iter().try_for_each(|listener| gateway.serve(listener))?)
             }
             _ => Ok(()),
-        }
-    }
-
-    pub fn revoke(&self, host: &HostPattern) {
-        if let State::Serving(gateway, _) = &*lock(&self.state) {
-            gateway.revoke(host);
-        }
-    }
-
-    /// Adds what a command needs since a rule for requests was granted, but for the variables that its caller has changed.
-    pub fn complete(&self, env: &mut Environment, planned: &Environment) {
-        for (name, value) in self.held_back.iter().filter(|_| self.is_trusted_now.load(Ordering::SeqCst)) {
-            if env.get(name) == planned.get(name) {
-                env.insert(name.clone(), value.clone());
-            }
         }
     }
 

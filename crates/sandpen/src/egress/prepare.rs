@@ -25,7 +25,8 @@ impl Egress {
         let mut inside = Inside::default();
         let may_get_hosts = context.hosts_may_change || context.takes_grants && !plan.open_network;
         let has_hosts = may_get_hosts || !(plan.egress.hosts.is_empty() && plan.egress.registries.is_empty());
-        let mut trust = if has_hosts || plan.open_network { Trust::new(&launcher) } else { Trust::default() };
+        let needs_trust = has_hosts || plan.open_network || plan.egress.hosts.has_request_rules();
+        let mut trust = if needs_trust { Trust::new(&launcher) } else { Trust::default() };
         let (apart, folder) = (Arc::new(context.apart()), own.join(FOLDER));
         let (mut secrets, mut indexes) = (Vec::new(), Vec::new());
         for (tool, layer) in plan.egress.registries.clone() {
@@ -41,8 +42,7 @@ impl Egress {
         }
         let secrets = Secrets::new(secrets);
         plan.notices.extend_from_slice(trust.notices());
-        let ends_tls =
-            has_hosts && !plan.open_network && (!secrets.is_empty() || plan.egress.hosts.has_request_rules());
+        let ends_tls = !plan.open_network && (!secrets.is_empty() || plan.egress.hosts.has_request_rules());
         plan.egress.has_authority = ends_tls || context.takes_grants && !plan.open_network;
         let authority = plan.egress.has_authority.then(Authority::new).transpose()?;
         let certificate = authority.as_ref().map(Authority::certificate);

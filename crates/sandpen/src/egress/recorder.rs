@@ -91,6 +91,7 @@ impl Recorder {
             Event::Connection { target, address } => Record::Connection { target, address },
             Event::Denial { target, rule, fix } => Record::Denial { kind: "connect".into(), target, rule, fix },
             Event::RequestDenial { target, rule, fix } => Record::Denial { kind: "request".into(), target, rule, fix },
+            Event::RequestGrant { target } => Record::Grant { kind: "request".into(), target },
             Event::Grant { target } => Record::Grant { kind: "connect".into(), target },
         })
     }

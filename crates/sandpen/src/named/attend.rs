@@ -49,14 +49,21 @@ impl Reachable {
             Allow::Write(path) => Grant::Write(PathBuf::from(path)),
             Allow::WriteNew(path) => Grant::WriteNew(PathBuf::from(path)),
             Allow::Host(host) => Grant::Connect(host),
+            Allow::Requests { flag, value } => match Grant::from_flag(&flag, &value) {
+                Some(grant) => grant,
+                None => return refused(format!("{flag} is no flag for requests")),
+            },
             Allow::Address(pin) => match self.refused_address(&pin) {
                 Some(address) => Grant::Connect(address),
                 None => return refused(format!("no denial names --resolve {pin}, so only a new sandbox can take it")),
             },
         };
+        let holds_back = self.warden.first.egress.holds_authority_back();
         Ok(match self.warden.allow(&grant, always)? {
             None => format!("{grant} was allowed already"),
-            Some(grant @ Grant::Connect(_)) => format!("{grant} is allowed"),
+            Some(grant) if matches!(grant, Grant::Connect(_)) || !(grant.is_path() || holds_back) => {
+                format!("{grant} is allowed")
+            }
             Some(grant) => format!("{grant} is allowed from the next command on"),
         })
     }

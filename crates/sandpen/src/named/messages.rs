@@ -64,6 +64,13 @@ pub enum Allow {
     WriteNew(OsString),
     /// Reaching one host.
     Host(String),
+    /// Some requests.
+    Requests {
+        /// `--allow-download`, `--allow-request`, `--allow-push` or `--registry`.
+        flag: String,
+        /// What that flag takes.
+        value: String,
+    },
     /// Reaching the private address that an allowed name was refused for, as `NAME=ADDRESS`.
     Address(String),
     /// Being reached at this port, on the host's loopback.

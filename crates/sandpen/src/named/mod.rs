@@ -42,16 +42,24 @@ fn reachable() -> Result<Vec<(Address, Listed)>, Error> {
 pub fn grantable(plan: &Plan, denials: &[Denial], hints: &[Hint]) -> Option<Vec<String>> {
     let takes_paths = plan.lasts && crate::backend::check_takes_paths(plan).is_ok();
     let takes_hosts = plan.lasts || !plan.egress.hosts.is_empty() || plan.broker && plan.backend != Backend::Microvm;
-    let is_taken = |fix: &&Vec<String>| match &fix[..] {
+    let is_taken = |fix: &Vec<String>| match &fix[..] {
         [flag, _] if flag == "--publish" => true,
         [flag, _] if flag == "--allow-host" || flag == "--resolve" => takes_hosts,
         [flag, path] if flag == "--read" => takes_paths && plan.vet(&Grant::Read(path.into())).is_ok(),
         [flag, path] if flag == "--write" => takes_paths && plan.vet(&Grant::Write(path.into())).is_ok(),
         [flag, path] if flag == "--write-new" => takes_paths && plan.vet(&Grant::WriteNew(path.into())).is_ok(),
+        [flag, value] => takes_hosts && plan.egress.has_authority && Grant::from_flag(flag, value).is_some(),
         _ => false,
     };
-    let fixes = denials.iter().filter(|denial| !denial.harmless).map(|denial| &denial.fix);
-    fixes.chain(hints.iter().map(|hint| &hint.fix)).flatten().find(is_taken).cloned()
+    // Where requests can't be read, a registry can still be allowed whole.
+    let fix_of = |denial: &Denial| match &denial.fix {
+        Some(fix) if fix[0] == "--registry" && !plan.egress.has_authority => {
+            Some(vec!["--allow-host".into(), denial.target.clone()])
+        }
+        fix => fix.clone(),
+    };
+    let fixes = denials.iter().filter(|denial| !denial.harmless).map(fix_of);
+    fixes.chain(hints.iter().map(|hint| hint.fix.clone())).flatten().find(is_taken)
 }
 
 /// A running sandbox, as seen from outside.
