@@ -2,25 +2,9 @@
 
 import queue
 import signal
-import tempfile
-from pathlib import Path
 
 import pytest
 from sandpen import Sandbox, SandpenError
-
-
-@pytest.fixture(autouse=True)
-def home(monkeypatch):
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
-        home = Path(folder).resolve()
-        for name in ["app", "other"]:
-            (home / name).mkdir()
-        for name in ["CONFIG", "STATE", "CACHE"]:
-            monkeypatch.delenv(f"XDG_{name}_HOME", raising=False)
-        monkeypatch.setenv("HOME", str(home))
-        monkeypatch.setenv("PATH", "/usr/bin:/bin")
-        monkeypatch.chdir(home / "app")
-        yield home
 
 
 def test_a_denial_is_told_requested_and_granted(home):

@@ -2,7 +2,7 @@
 
 import { type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
 import { isAbsolute } from "node:path";
-import { PassThrough, type Readable } from "node:stream";
+import type { Readable } from "node:stream";
 import { fileURLToPath } from "node:url";
 import {
   type Denial,
@@ -26,7 +26,7 @@ export type Event =
   | { type: "ready"; version: number; backend: string; workspace: string; unenforced: string[]; notices: string[] }
   | { type: "result"; value: unknown }
   | { type: "error"; kind: string; message: string }
-  | { type: "output"; stream: Output["stream"]; data: string }
+  | { type: "output"; stream: Output["stream"]; data: string; cut?: number }
   | { type: "denial"; denial: Denial }
   | ({ type: "question"; question: number } & Question)
   | {
@@ -39,20 +39,73 @@ export type Event =
       hints: Hint[];
       changed_startup_files: string[];
       step: Step | null;
+      explanation: string;
       error?: string;
     };
 
-/** All that comes with one id, in order. */
-export class Inbox {
-  readonly events = new PassThrough({ objectMode: true });
-  readonly #reader: AsyncIterator<Event> = this.events[Symbol.asyncIterator]();
+export type Exit = Extract<Event, { type: "exit" }>;
 
-  async next<T extends Event["type"]>(...wanted: T[]): Promise<Extract<Event, { type: T }>> {
-    const event: Event = (await this.#reader.next()).value;
-    if (event.type === "error") throw new SandpenError(event.kind, event.message);
-    if (!wanted.includes(event.type as T)) throw new SandpenError("protocol", `unexpected ${event.type}`);
-    return event as Extract<Event, { type: T }>;
+export function checked<T extends Event["type"]>(event: Event | undefined, type: T): Extract<Event, { type: T }> {
+  if (event?.type === "error") throw new SandpenError(event.kind, event.message);
+  if (event?.type !== type) throw new SandpenError("protocol", `unexpected ${event?.type}`);
+  return event as Extract<Event, { type: T }>;
+}
+
+/** All that comes with one id. */
+export class Inbox {
+  reply: Event | undefined;
+  readonly output: Extract<Event, { type: "output" }>[] = [];
+  /** The last event. */
+  end: Event | undefined;
+  readonly #listeners = new Set<() => void>();
+
+  constructor(
+    readonly id: number,
+    readonly isProcess = false,
+  ) {}
+
+  put(event: Event): void {
+    if (event.type === "output") {
+      this.output.push(event);
+    } else {
+      this.reply ??= event;
+      if (!(this.isProcess && event.type === "result")) this.end ??= event;
+    }
+    this.ring();
   }
+
+  ring(): void {
+    for (const listener of this.#listeners) listener();
+  }
+
+  until(isDone: () => unknown, seconds = Infinity): Promise<void> {
+    return new Promise((resolve) => {
+      const finish = () => {
+        clearTimeout(timer);
+        this.#listeners.delete(listener);
+        resolve();
+      };
+      const listener = () => isDone() && finish();
+      // A longer timer would fire at once.
+      const timer = seconds * 1000 < 2 ** 31 ? setTimeout(finish, seconds * 1000) : undefined;
+      this.#listeners.add(listener);
+      listener();
+    });
+  }
+
+  async first(): Promise<Event | undefined> {
+    await this.until(() => this.reply);
+    return this.reply;
+  }
+}
+
+function lineOf(message: object): Buffer {
+  // JSON can escape half of a surrogate pair, which the server can't read.
+  const wellFormed = (_: string, value: unknown) => (typeof value === "string" ? Buffer.from(value).toString() : value);
+  const line = Buffer.from(`${JSON.stringify(message, wellFormed)}\n`);
+  // The server's error for it would have no id.
+  if (line.length > LONGEST_LINE) throw new SandpenError("protocol", "the request is longer than the limit of 8 MiB");
+  return line;
 }
 
 /** `node:readline` would also end a line at U+2028, which a file's name may hold. */
@@ -68,7 +121,7 @@ function eachLine(stream: Readable, take: (line: string) => void): void {
 
 export class Connection {
   readonly #server: ChildProcessWithoutNullStreams;
-  readonly #start = new Inbox();
+  readonly #start = new Inbox(START);
   readonly #inboxes = new Map([[START, this.#start]]);
   readonly #closed: Promise<void>;
   #lastId = START;
@@ -77,57 +130,55 @@ export class Connection {
   constructor(options: SandboxOptions, tell: (event: Event) => void) {
     const program = options.binary ?? binary;
     if (!isAbsolute(program)) throw new TypeError("name the binary by its absolute path: it is never looked up");
+    const secrets = options.secrets && lineOf(options.secrets);
+    const flags = [...(secrets ? ["--read-secrets"] : []), ...(options.flags ?? [])];
     // In a session of its own, so that a Ctrl-C which this program handles doesn't end the sandbox.
-    this.#server = spawn(program, ["serve", ...(options.flags ?? [])], { cwd: options.cwd, detached: !isWindows });
+    this.#server = spawn(program, ["serve", ...flags], { cwd: options.cwd, detached: !isWindows });
     let said = "";
-    this.#server.stderr.setEncoding("utf8").on("data", (text) => (said += text));
+    this.#server.stderr.setEncoding("utf8").on("data", (text) => (said = (said + text).slice(-(1 << 16))));
     this.#server.on("error", (error) => (said += error.message));
     // A write that fails is followed by the end, which fails every request.
     this.#server.stdin.on("error", () => {});
+    if (secrets) this.#server.stdin.write(secrets);
     eachLine(this.#server.stdout, (line) => {
       const event: Event & { id?: number | null; process?: number } = JSON.parse(line);
       if (event.type === "denial" || event.type === "question") return queueMicrotask(() => tell(event));
-      const id = event.process ?? event.id ?? START;
-      this.#inboxes.get(id)?.events.write(event);
-      if (event.type !== "result" && event.type !== "output") this.#inboxes.delete(id);
+      if (!["ready", "result", "error", "output", "exit"].includes(event.type)) return;
+      const inbox = this.#inboxes.get(event.process ?? event.id ?? START);
+      inbox?.put(event);
+      if (inbox?.end) this.#inboxes.delete(inbox.id);
     });
     this.#closed = new Promise((resolve) => {
       this.#server.on("close", () => {
         const kind = this.#inboxes.has(START) ? "policy" : "ended";
         this.#end = { type: "error", kind, message: said.trim() || "the sandbox has ended" };
-        for (const inbox of this.#inboxes.values()) inbox.events.write(this.#end);
+        for (const inbox of this.#inboxes.values()) inbox.put(this.#end);
         resolve();
       });
     });
   }
 
   async ready() {
-    const ready = await this.#start.next("ready");
+    const ready = checked(await this.#start.first(), "ready");
     if (ready.version === VERSION) return ready;
     await this.close();
     throw new SandpenError("protocol", `the binary does not speak version ${VERSION}`);
   }
 
-  open(request: object): [number, Inbox] {
-    const [id, inbox] = [++this.#lastId, new Inbox()];
-    // JSON can escape half of a surrogate pair, which the server can't read.
-    const wellFormed = (_: string, value: unknown) =>
-      typeof value === "string" ? Buffer.from(value).toString() : value;
-    const line = Buffer.from(`${JSON.stringify({ ...request, version: VERSION, id }, wellFormed)}\n`);
-    // The server's error for it would have no id.
-    if (line.length > LONGEST_LINE) throw new SandpenError("protocol", "the request is longer than the limit of 8 MiB");
+  open(request: object, isProcess = false): Inbox {
+    const inbox = new Inbox(++this.#lastId, isProcess);
+    const line = lineOf({ ...request, version: VERSION, id: inbox.id });
     if (this.#end) {
-      inbox.events.write(this.#end);
+      inbox.put(this.#end);
     } else {
-      this.#inboxes.set(id, inbox);
+      this.#inboxes.set(inbox.id, inbox);
       this.#server.stdin.write(line);
     }
-    return [id, inbox];
+    return inbox;
   }
 
   async call(request: object): Promise<unknown> {
-    const [id, inbox] = this.open(request);
-    return (await inbox.next("result").finally(() => this.#inboxes.delete(id))).value;
+    return checked(await this.open(request).first(), "result").value;
   }
 
   close(): Promise<void> {

@@ -1,22 +1,47 @@
 // A running command.
 
 import { constants } from "node:os";
-import type { Connection, Event, Inbox } from "./connection.js";
-import { type Outcome, type Output, SandpenError } from "./types.js";
+import { type Connection, checked, type Exit, type Inbox } from "./connection.js";
+import { type NewOutput, type Outcome, type Output, SandpenError, type SpawnOptions } from "./types.js";
 
 const CHUNK = 1 << 20;
+const MAX_OUTPUT = 16 << 20;
+/** The most seconds for which an aborted call waits to see its command end. */
+const GRACE = 5;
 
-/** A running command. Its output is kept until it is read. */
+/** A running command. */
 export class Process {
-  readonly #send: (type: string, fields?: object) => Promise<unknown>;
+  readonly #connection: Connection;
   readonly #inbox: Inbox;
+  readonly #abort: AbortSignal | undefined;
   #written: Promise<unknown> = Promise.resolve();
-  #reading: Promise<unknown> = Promise.resolve();
-  #exit: Extract<Event, { type: "exit" }> | undefined;
+  #wasAborted = false;
+  #cut = 0;
 
-  constructor(connection: Connection, id: number, inbox: Inbox) {
-    this.#send = (type, fields) => connection.call({ type, process: id, ...fields });
+  private constructor(connection: Connection, inbox: Inbox, abort: AbortSignal | undefined) {
+    this.#connection = connection;
     this.#inbox = inbox;
+    this.#abort = abort;
+    if (!abort) return;
+    const end = () => {
+      this.#wasAborted = true;
+      connection.open({ type: "kill", process: inbox.id });
+      inbox.ring();
+    };
+    abort.addEventListener("abort", end, { once: true });
+    inbox.until(() => inbox.end).then(() => abort.removeEventListener("abort", end));
+  }
+
+  static async start(connection: Connection, command: string | readonly string[], options: SpawnOptions) {
+    const { signal, background, maxOutput = MAX_OUTPUT, ...rest } = options;
+    signal?.throwIfAborted();
+    // JSON would make null of Infinity.
+    const held = { max_output: Math.min(maxOutput, Number.MAX_SAFE_INTEGER), when_full: background ? "cut" : "wait" };
+    const inbox = connection.open({ ...rest, ...held, type: "spawn", command }, true);
+    const child = new Process(connection, inbox, signal);
+    await child.#until(() => inbox.reply);
+    checked(inbox.reply, "result");
+    return child;
   }
 
   /** Resolves once its pipe or terminal has taken it all. Writes keep their order. */
@@ -47,17 +72,30 @@ export class Process {
     await this.#send("kill");
   }
 
-  /** Its output as it comes, until it ends. */
+  /** Its output as it comes, until it ends. A command that is `maxOutput` ahead waits. */
   async *output(): AsyncGenerator<Output> {
-    for (let piece = await this.#next(); piece; piece = await this.#next()) yield piece;
+    for (;;) {
+      if (this.#wasAborted || !this.#inbox.output.length) await this.#fetch(Infinity);
+      const piece = this.#take();
+      if (piece) yield piece;
+      // An output that was broken off must not pass for a whole one.
+      else if (this.#inbox.end && this.#exit()) return;
+    }
+  }
+
+  /** What is new. If nothing is, it waits up to `timeout` seconds for output or the end. */
+  async read({ timeout = 0 } = {}): Promise<NewOutput> {
+    await this.#fetch(timeout);
+    const [running, cutBefore] = [!this.#inbox.end, this.#cut];
+    if (!running && !this.#inbox.output.length) this.#exit();
+    return { ...this.#takeAll(), cut: this.#cut - cutBefore, running };
   }
 
   /** Waits for its end. What it left in the background lives on. */
   async wait(): Promise<Outcome> {
-    const outputs = { stdout: [] as Buffer[], stderr: [] as Buffer[] };
-    for await (const { stream, data } of this.output()) outputs[stream].push(data);
-    const exit = this.#exit;
-    if (!exit || exit.error) throw new SandpenError("ended", exit?.error ?? "the sandbox has ended");
+    if (!this.#inbox.end) this.#connection.open({ type: "cut_output", process: this.#inbox.id });
+    await this.#until(() => this.#inbox.end);
+    const exit = this.#exit();
     return {
       exitCode: exit.exit_code,
       signal: exit.signal,
@@ -65,24 +103,52 @@ export class Process {
       durationMs: exit.duration_ms,
       denials: exit.denials,
       hints: exit.hints,
+      explanation: exit.explanation,
       changedStartupFiles: exit.changed_startup_files,
       step: exit.step,
-      stdout: Buffer.concat(outputs.stdout),
-      stderr: Buffer.concat(outputs.stderr),
+      ...this.#takeAll(),
+      cut: this.#cut,
     };
   }
 
-  /** Readers take turns, so that each of them learns of the end. */
-  #next(): Promise<Output | undefined> {
-    const next = this.#reading.then(async () => {
-      if (this.#exit) return undefined;
-      const event = await this.#inbox.next("output", "exit");
-      if (event.type === "output") return { stream: event.stream, data: Buffer.from(event.data, "base64") };
-      this.#exit = event;
-      return undefined;
-    });
-    this.#reading = next;
-    return next;
+  /** Kills it, and waits for its end. */
+  async stop(): Promise<Outcome> {
+    await this.kill();
+    return this.wait();
+  }
+
+  #send(type: string, fields?: object): Promise<unknown> {
+    return this.#connection.call({ type, process: this.#inbox.id, ...fields });
+  }
+
+  async #until(isDone: () => unknown, seconds?: number): Promise<void> {
+    await this.#inbox.until(() => isDone() || this.#wasAborted, seconds);
+    if (!this.#wasAborted) return;
+    await this.#inbox.until(() => this.#inbox.end, GRACE);
+    throw this.#abort?.reason;
+  }
+
+  async #fetch(seconds: number): Promise<void> {
+    if (!this.#inbox.end) await this.#send("read_output");
+    await this.#until(() => this.#inbox.output.length || this.#inbox.end, seconds);
+  }
+
+  #exit(): Exit {
+    const exit = checked(this.#inbox.end, "exit");
+    if (exit.error) throw new SandpenError("ended", exit.error);
+    return exit;
+  }
+
+  #take(): Output | undefined {
+    const event = this.#inbox.output.shift();
+    this.#cut += event?.cut ?? 0;
+    return event && { stream: event.stream, data: Buffer.from(event.data, "base64") };
+  }
+
+  #takeAll(): { stdout: Buffer; stderr: Buffer } {
+    const outputs = { stdout: [] as Buffer[], stderr: [] as Buffer[] };
+    for (let piece = this.#take(); piece; piece = this.#take()) outputs[piece.stream].push(piece.data);
+    return { stdout: Buffer.concat(outputs.stdout), stderr: Buffer.concat(outputs.stderr) };
   }
 
   async #afterWrites(step: () => Promise<unknown>): Promise<void> {

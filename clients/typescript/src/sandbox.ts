@@ -8,6 +8,7 @@ import type {
   Diff,
   Outcome,
   Question,
+  RunOptions,
   SandboxOptions,
   Selection,
   SpawnOptions,
@@ -43,15 +44,18 @@ export class Sandbox {
   }
 
   /** Starts a bash line, or a program with its arguments. */
-  async spawn(command: string | readonly string[], options: SpawnOptions = {}): Promise<Process> {
-    const [id, inbox] = this.#connection.open({ ...options, type: "spawn", command });
-    await inbox.next("result");
-    return new Process(this.#connection, id, inbox);
+  spawn(command: string | readonly string[], options: SpawnOptions = {}): Promise<Process> {
+    return Process.start(this.#connection, command, options);
   }
 
   /** Runs it to its end. */
-  async run(command: string | readonly string[], options: SpawnOptions = {}): Promise<Outcome> {
-    return (await this.spawn(command, options)).wait();
+  async run(command: string | readonly string[], { input, ...options }: RunOptions = {}): Promise<Outcome> {
+    if (input === undefined) return (await this.spawn(command, { ...options, background: true })).wait();
+    const bytes = Buffer.from(input);
+    const child = await this.spawn(command, { ...options, background: true, stdin: true });
+    // It need not read its input, and what it leaves behind may hold the pipe.
+    Promise.allSettled([child.write(bytes), child.closeInput()]);
+    return child.wait();
   }
 
   /** The policy in a few lines fit for a model's prompt. */

@@ -93,6 +93,12 @@ export interface Undone {
   notices: string[];
 }
 
+export interface Secret {
+  value: string;
+  /** Only requests to these get the value. This also allows them. */
+  hosts: readonly string[];
+}
+
 export interface SandboxOptions {
   /** The policy flags of `sandpen run`. */
   flags?: readonly string[];
@@ -101,6 +107,8 @@ export interface SandboxOptions {
   /** Puts a question to the person, never to a model. Without it, nobody is asked. */
   approver?: (question: Question) => Answer | Promise<Answer>;
   onDenial?: (denial: Denial) => void;
+  /** By the name of the variable in which commands find a stand-in. */
+  secrets?: Record<string, Secret>;
   /** An absolute path, in place of the binary that this package carries. */
   binary?: string;
 }
@@ -118,6 +126,26 @@ export interface SpawnOptions {
   terminal?: { rows: number; columns: number };
   /** For the gate's judge. */
   justification?: string;
+  /** The most unread bytes that are kept of each stream: 16 MiB. */
+  maxOutput?: number;
+  /** Makes it a job, which never waits for a reader. */
+  background?: boolean;
+  /** Aborting ends the command, and what waits for it rejects with the signal's reason. */
+  signal?: AbortSignal;
+}
+
+export interface RunOptions extends Omit<SpawnOptions, "background"> {
+  /** All of its standard input. */
+  input?: Uint8Array | string;
+}
+
+export interface NewOutput {
+  stdout: Buffer;
+  stderr: Buffer;
+  /** The bytes that did not fit `maxOutput`. A line in the output marks the place. */
+  cut: number;
+  /** If not, this was the last of it, and `wait` resolves at once. */
+  running: boolean;
 }
 
 export interface Output {
@@ -136,7 +164,11 @@ export interface Outcome {
   changedStartupFiles: string[];
   /** Null if it changed nothing. */
   step: Step | null;
-  /** What `output()` has not already given. */
+  /** What `output()` and `read()` have not already given. */
   stdout: Buffer;
   stderr: Buffer;
+  /** The bytes that did not fit `maxOutput`. A line in the output marks the place. */
+  cut: number;
+  /** The denials and hints, as lines that are safe to show to a person or a model. */
+  explanation: string;
 }

@@ -1,7 +1,10 @@
 // The installed package, on a made-up home.
 
 import assert from "node:assert/strict";
+import { once } from "node:events";
 import { existsSync, mkdirSync, mkdtempSync, realpathSync, rmSync, writeFileSync } from "node:fs";
+import { createServer } from "node:http";
+import type { AddressInfo } from "node:net";
 import { after, type TestContext, test } from "node:test";
 import { type Denial, type Question, Sandbox, type SandboxOptions } from "sandpen";
 
@@ -87,4 +90,75 @@ test("each failure is an error that names its cause", async (context) => {
   await sandbox.close();
   await assert.rejects(child.wait(), { kind: "ended" });
   await assert.rejects(sandbox.describe(), { kind: "ended" });
+});
+
+const isSleeping = async (sandbox: Sandbox, seconds: number) =>
+  (await sandbox.run(["pgrep", "-f", `^sleep ${seconds}$`])).exitCode === 0;
+
+test("output past the limit is cut, and says so", async (context) => {
+  const sandbox = await start(context);
+  const { stdout, stderr, cut } = await sandbox.run("seq 100000; echo kept >&2", { maxOutput: 14 });
+  assert.deepEqual([`${stdout}`, `${stderr}`], [`1\n2\n3\n4\n[sandpen: ${cut} bytes cut here]\n100000\n`, "kept\n"]);
+  assert.equal((await sandbox.run("head -c 17M /dev/zero")).cut, 1 << 20);
+  assert.equal((await (await sandbox.spawn("seq 100000", { maxOutput: 14 })).wait()).cut, cut);
+  assert.equal((await sandbox.run("seq 100000", { maxOutput: Infinity })).cut, 0);
+});
+
+test("a command waits for its reader, who misses nothing", async (context) => {
+  const sandbox = await start(context);
+  const child = await sandbox.spawn("seq 100000; touch streamed", { maxOutput: 1000 });
+  const whole = (await sandbox.run("seq 100000")).stdout;
+  assert.ok(!existsSync("streamed"));
+  const pieces = [];
+  for await (const { data } of child.output()) pieces.push(data);
+  assert.ok(Buffer.concat(pieces).equals(whole) && existsSync("streamed"));
+});
+
+test("run takes input, which the command need not read", async (context) => {
+  const sandbox = await start(context);
+  assert.equal(`${(await sandbox.run("wc -c", { input: Buffer.alloc(3_000_000) })).stdout}`, "3000000\n");
+  assert.equal((await sandbox.run("cat", { input: "" })).exitCode, 0);
+  assert.equal((await sandbox.run("sleep 1000 <&0 & exit 3", { input: Buffer.alloc(3_000_000) })).exitCode, 3);
+});
+
+test("aborting ends the command, at any stage", async (context) => {
+  const sandbox = await start(context);
+  await assert.rejects(sandbox.run("touch aborted", { signal: AbortSignal.abort("early") }), /early/);
+  for (const waits of [false, true]) {
+    const controller = new AbortController();
+    const running = sandbox.run("sleep 7101; true", { signal: controller.signal });
+    while (waits && !(await isSleeping(sandbox, 7101)));
+    controller.abort();
+    await assert.rejects(running, { name: "AbortError" });
+    while (await isSleeping(sandbox, 7101));
+  }
+  const asking = new AbortController();
+  const approver = () => new Promise<never>(() => asking.abort());
+  const gated = await start(context, { flags: ["--approval", "ask"], approver });
+  await assert.rejects(gated.run("touch aborted", { signal: asking.signal }), { name: "AbortError" });
+  assert.ok(!existsSync("aborted"));
+});
+
+test("a job goes on unread, is read in parts, and is stopped", async (context) => {
+  const sandbox = await start(context);
+  const job = await sandbox.spawn("seq 100000; sleep 7102; true", { background: true, maxOutput: 100 });
+  while (!(await isSleeping(sandbox, 7102)));
+  const first = await job.read();
+  assert.ok(first.running && first.cut > 0 && first.stdout.includes("1\n2\n"));
+  for (let seen = `${first.stdout}`; !seen.endsWith("100000\n"); ) seen += (await job.read({ timeout: 60 })).stdout;
+  assert.equal((await job.read({ timeout: 0.01 })).stdout.length, 0);
+  assert.equal((await job.stop()).signal, 9);
+  assert.equal((await job.read()).running, false);
+});
+
+test("a secret reaches its host, and commands see a stand-in", async (context) => {
+  const heard: unknown[] = [];
+  const server = createServer((request, response) => response.end(`${heard.push(request.headers.authorization)}`));
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  context.after(() => server.close());
+  const host = `localhost:${(server.address() as AddressInfo).port}`;
+  const sandbox = await start(context, { secrets: { API_KEY: { value: "real-value", hosts: [host] } } });
+  const { stdout } = await sandbox.run(`env; curl -s -H "Authorization: Bearer $API_KEY" http://${host}`);
+  assert.deepEqual(heard, ["Bearer real-value"]);
+  assert.ok(stdout.includes("API_KEY=") && !stdout.includes("real-value"));
 });

@@ -1,7 +1,9 @@
 """A sandbox for the commands that AI agents run: a thin client of `sandpen serve`."""
 
+from ._blocking import Process, Sandbox
 from ._connection import BINARY
-from ._sandbox import Process, Sandbox
+from ._process import AsyncProcess
+from ._sandbox import AsyncSandbox
 from ._types import (
     Answer,
     Change,
@@ -10,8 +12,11 @@ from ._types import (
     Grant,
     Hint,
     Outcome,
+    Output,
     Question,
+    SandboxOptions,
     SandpenError,
+    Secret,
     SpawnOptions,
     Step,
     Undone,
@@ -20,16 +25,21 @@ from ._types import (
 __all__ = [
     "BINARY",
     "Answer",
+    "AsyncProcess",
+    "AsyncSandbox",
     "Change",
     "Denial",
     "Diff",
     "Grant",
     "Hint",
     "Outcome",
+    "Output",
     "Process",
     "Question",
     "Sandbox",
+    "SandboxOptions",
     "SandpenError",
+    "Secret",
     "SpawnOptions",
     "Step",
     "Undone",

@@ -1,175 +1,98 @@
-"""A long-lived sandbox and its commands."""
+"""A long-lived sandbox."""
 
 import base64
-import contextlib
 import dataclasses
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from queue import SimpleQueue
-from typing import Self, Unpack, cast
+from collections.abc import Generator, Sequence
+from typing import Any, Self, Unpack, cast
 
-from ._connection import BINARY, Connection, Event, checked
-from ._types import (
-    Access,
-    Answer,
-    Denial,
-    Diff,
-    Outcome,
-    PathLike,
-    Question,
-    SandpenError,
-    SpawnOptions,
-    Step,
-    Stream,
-    Undone,
-)
-
-CHUNK = 1 << 20
+from ._callbacks import Callbacks
+from ._connection import BINARY, Connection, Event
+from ._process import AsyncProcess
+from ._types import Access, Answer, Diff, Outcome, PathLike, SandboxOptions, SpawnOptions, Step, Undone
 
 
-class Process:
-    """A running command. Its output is kept until it is read."""
+class AsyncSandbox:
+    """A confined place to run commands from asyncio. Await it, or use `async with`. Closing it ends all that is in it.
 
-    def __init__(self, connection: Connection, id: int, events: SimpleQueue[Event]) -> None:
-        self._connection, self._id, self._events = connection, id, events
-        self._end: Event = {}
-
-    def write(self, data: bytes | str) -> None:
-        """Returns once its pipe or terminal has taken it all."""
-        data = data.encode() if isinstance(data, str) else data
-        for start in range(0, len(data), CHUNK):
-            self._send("input", data=base64.b64encode(data[start : start + CHUNK]).decode())
-
-    def close_input(self) -> None:
-        self._send("close_input")
-
-    def resize(self, rows: int, columns: int) -> None:
-        self._send("resize", rows=rows, columns=columns)
-
-    def signal(self, signal: int) -> None:
-        """Sends a signal to the command's own process."""
-        self._send("signal", signal=signal)
-
-    def kill(self) -> None:
-        """Ends the command, and the processes that it started."""
-        self._send("kill")
-
-    def output(self) -> Iterator[tuple[Stream, bytes]]:
-        """Its output as it comes, until it ends."""
-        while not self._end:
-            event = self._events.get()
-            if event["type"] == "output":
-                yield event["stream"], base64.b64decode(event["data"])
-            else:
-                self._end = event
-
-    def wait(self) -> Outcome:
-        """Waits for its end. What it left in the background lives on."""
-        outputs = {"stdout": bytearray(), "stderr": bytearray()}
-        for stream, data in self.output():
-            outputs[stream] += data
-        if "error" in checked(self._end):
-            raise SandpenError("ended", self._end["error"])
-        fields: Event = self._end | {stream: bytes(data) for stream, data in outputs.items()}
-        return Outcome(**{field.name: fields[field.name] for field in dataclasses.fields(Outcome)})
-
-    def _send(self, type: str, **fields: object) -> None:
-        self._connection.call(type=type, process=self._id, **fields)
-
-
-class Sandbox:
-    """A confined place to run commands, in turn or from several threads. Closing it ends every process in it.
-
-    `flags` are the policy flags of `sandpen run`. `approver` puts a question to the person, never to a model; without
-    one, nobody is asked. Both callbacks are called on other threads.
+    `flags` are the policy flags of `sandpen run`.
     """
 
-    def __init__(
-        self,
-        flags: Sequence[PathLike] = (),
-        *,
-        cwd: PathLike | None = None,
-        approver: Callable[[Question], Answer] | None = None,
-        on_denial: Callable[[Denial], object] | None = None,
-        binary: PathLike = BINARY,
-    ) -> None:
-        self._approver, self._on_denial = approver, on_denial
-        self._teller = ThreadPoolExecutor(1)
-        self._connection = Connection(binary, flags, cwd, self._tell)
-        self.backend: str = self._connection.ready["backend"]
-        self.workspace: str = self._connection.ready["workspace"]
-        self.unenforced: list[str] = self._connection.ready["unenforced"]
-        self.notices: list[str] = self._connection.ready["notices"]
+    backend: str
+    workspace: str
+    unenforced: list[str]
+    notices: list[str]
 
-    def spawn(self, command: str | Sequence[PathLike], **options: Unpack[SpawnOptions]) -> Process:
+    def __init__(self, flags: Sequence[PathLike] = (), **options: Unpack[SandboxOptions]) -> None:
+        if unknown := options.keys() - SandboxOptions.__annotations__.keys():
+            raise TypeError(f"a sandbox has no option {min(unknown)!r}")
+        self._callbacks = Callbacks(options, lambda **answer: self._connection.send(**answer))
+        self._connection: Connection = Connection(
+            options.get("binary", BINARY), flags, options.get("cwd"), options.get("secrets"), self._callbacks.tell
+        )
+
+    @property
+    def running(self) -> bool:
+        return not self._connection.has_ended
+
+    async def spawn(self, command: str | Sequence[PathLike], **options: Unpack[SpawnOptions]) -> AsyncProcess:
         """Starts a bash line, or a program with its arguments."""
-        id, events = self._connection.open(type="spawn", command=command, **options)
-        checked(events.get())
-        return Process(self._connection, id, events)
+        process = AsyncProcess(self._connection)
+        await process._or_end(process._start(command, options))
+        return process
 
-    def run(self, command: str | Sequence[PathLike], **options: Unpack[SpawnOptions]) -> Outcome:
-        """Runs it to its end. An interrupt ends it."""
-        process = self.spawn(command, **options)
-        try:
-            return process.wait()
-        except KeyboardInterrupt:
-            process.kill()
-            raise
+    async def run(
+        self, command: str | Sequence[PathLike], *, input: bytes | str | None = None, **options: Unpack[SpawnOptions]
+    ) -> Outcome:
+        """Runs it to its end, with `input` as its standard input. Cancelling or an interrupt ends it."""
+        if input is not None:
+            options["stdin"] = True
+        process = AsyncProcess(self._connection)
+        await process._or_end(process._run(command, options, input))
+        return await process.wait()
 
-    def describe(self) -> str:
+    async def describe(self) -> str:
         """The policy in a few lines fit for a model's prompt."""
-        return cast(str, self._connection.call(type="describe"))
+        return cast(str, await self._connection.call(type="describe"))
 
-    def request_access(self, access: Access, target: PathLike, justification: str) -> Answer:
+    async def request_access(self, access: Access, target: PathLike, justification: str) -> Answer:
         """Asks the person. A granted host works at once, and a granted path from the next command on."""
         grant = {"access": access, "target": target}
-        return cast(Answer, self._connection.call(type="request_access", grant=grant, justification=justification))
+        answer = await self._connection.call(type="request_access", grant=grant, justification=justification)
+        return cast(Answer, answer)
 
-    def history(self) -> list[Step]:
+    async def history(self) -> list[Step]:
         """This sandbox's own steps, the newest first."""
-        return cast(list[Step], self._connection.call(type="history"))
+        return cast(list[Step], await self._connection.call(type="history"))
 
-    def diff(self, step: str | None = None, *, paths: Sequence[PathLike] = ()) -> Diff:
+    async def diff(self, step: str | None = None, *, paths: Sequence[PathLike] = ()) -> Diff:
         """What a step changed. Without its id, the newest command that is not undone."""
-        diff = cast(Event, self._connection.call(type="diff", step=step, paths=paths))
+        diff: Event = await self._connection.call(type="diff", step=step, paths=paths)
         return Diff(diff["changes"], base64.b64decode(diff["patch"]), diff["notices"])
 
-    def undo(self, step: str | None = None, *, paths: Sequence[PathLike] = (), force: bool = False) -> Undone:
+    async def undo(self, step: str | None = None, *, paths: Sequence[PathLike] = (), force: bool = False) -> Undone:
         """Takes it back. Without `force`, nothing is done if one of its paths has changed since."""
-        return self._take_back(type="undo", step=step, paths=paths, force=force)
+        return await self._take_back(type="undo", step=step, paths=paths, force=force)
 
-    def redo(self, *, force: bool = False) -> Undone:
+    async def redo(self, *, force: bool = False) -> Undone:
         """Takes the last undo back."""
-        return self._take_back(type="redo", force=force)
+        return await self._take_back(type="redo", force=force)
 
-    def close(self) -> None:
-        self._connection.close()
-        self._teller.shutdown(wait=False)
+    async def close(self) -> None:
+        await self._connection.close()
+        self._callbacks.close()
 
-    def __enter__(self) -> Self:
+    def __await__(self) -> Generator[Any, None, Self]:
+        return self.__aenter__().__await__()
+
+    async def __aenter__(self) -> Self:
+        ready = await self._connection.ready()
+        self.backend, self.workspace = ready["backend"], ready["workspace"]
+        self.unenforced, self.notices = ready["unenforced"], ready["notices"]
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
 
-    def _take_back(self, **request: object) -> Undone:
-        done = cast(Event, self._connection.call(**request))
+    async def _take_back(self, **request: object) -> Undone:
+        done: Event = await self._connection.call(**request)
         return Undone(**{field.name: done[field.name] for field in dataclasses.fields(Undone)})
-
-    def _tell(self, event: Event) -> None:
-        if event["type"] == "question":
-            threading.Thread(target=self._answer, args=(event,), daemon=True).start()
-        elif self._on_denial:
-            # Asking for the result logs what the callback raised.
-            self._teller.submit(self._on_denial, event["denial"]).add_done_callback(lambda told: told.result())
-
-    def _answer(self, event: Event) -> None:
-        answer: Answer | None = "no"
-        try:
-            answer = self._approver(cast(Question, event)) if self._approver else None
-        finally:
-            if self._approver and answer not in ("once", "sandbox", "always"):
-                answer = "no"
-            with contextlib.suppress(SandpenError):
-                self._connection.call(type="answer", question=event["question"], answer=answer)

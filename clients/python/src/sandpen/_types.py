@@ -1,7 +1,7 @@
 """What goes to a sandbox, and what comes back."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypedDict
 
@@ -107,6 +107,24 @@ class Size(TypedDict):
     columns: int
 
 
+class Secret(TypedDict):
+    value: str
+    hosts: Sequence[str]
+    """Only requests to these get the value. This also allows them."""
+
+
+class SandboxOptions(TypedDict, total=False):
+    cwd: PathLike | None
+    """Where sandpen starts, and so looks for the workspace."""
+    approver: Callable[[Question], Answer | Awaitable[Answer]] | None
+    """Puts a question to the person, never to a model. Without it, nobody is asked."""
+    on_denial: Callable[[Denial], object] | None
+    secrets: Mapping[str, Secret] | None
+    """By the name of the variable in which commands find a stand-in."""
+    binary: PathLike
+    """An absolute path, in place of the binary that this package carries."""
+
+
 class SpawnOptions(TypedDict, total=False):
     cwd: PathLike
     """A relative path starts at the workspace."""
@@ -120,6 +138,20 @@ class SpawnOptions(TypedDict, total=False):
     """Gives it a terminal, whose output comes as stdout."""
     justification: str
     """For the gate's judge."""
+    max_output: int
+    """The most unread bytes that are kept of each stream: 16 MiB."""
+    background: bool
+    """Makes it a job: it never waits for a reader, and outlives a cancelled call."""
+
+
+@dataclass(frozen=True)
+class Output:
+    stdout: bytes
+    stderr: bytes
+    cut: int
+    """The bytes that did not fit `max_output`. A line in the output marks the place."""
+    running: bool
+    """If not, this was the last of it, and `wait` returns at once."""
 
 
 @dataclass(frozen=True)
@@ -133,7 +165,11 @@ class Outcome:
     hints: list[Hint]
     changed_startup_files: list[str]
     stdout: bytes
-    """What `Process.output` has not already given."""
+    """What `Process.output` has not already given, nor `Process.read`."""
     stderr: bytes
     step: Step | None = None
     """None if it changed nothing."""
+    cut: int = 0
+    """The bytes that did not fit `max_output`. A line in the output marks the place."""
+    explanation: str = ""
+    """The denials and hints, as lines that are safe to show to a person or a model."""

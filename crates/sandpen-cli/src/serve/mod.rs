@@ -1,38 +1,42 @@
 //! `sandpen serve`: one long-lived sandbox as JSON lines on standard input and output.
 
+mod held;
 mod history;
 mod process;
 mod protocol;
+mod secrets;
 
 use std::collections::HashMap;
-use std::io::{self, BufRead, Read};
+use std::io::{self, BufRead};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 
-use sandpen::{Answer, Builder, Question, Sandbox, Subject};
+use sandpen::{Answer, Question, Sandbox, Subject};
 
+use self::held::Held;
 use self::process::Process;
 use self::protocol::{Event, Failure, Request, Spawn, reply};
+use self::secrets::Secrets;
 use crate::options::Options;
 
 const LONGEST_LINE: usize = 8 << 20;
 
 #[derive(clap::Args)]
 pub struct Serve {
+    /// Read secrets, with their values, from the first line of input
+    #[arg(long)]
+    read_secrets: bool,
     #[command(flatten)]
     options: Options,
 }
 
 impl Serve {
     pub fn run(self) -> anyhow::Result<u8> {
-        // Each request brings its own way to ask.
-        let builder =
-            Builder::from(self.options.request()).approver(|_| Answer::No).on_hint(|hint| Event::Hint { hint }.send());
-        let sandbox = match builder.on_denial(|denial| Event::Denial { denial }.send()).build() {
+        let sandbox = match self.start() {
             Ok(sandbox) => sandbox,
-            Err(error) => {
-                crate::output::say(&error);
-                Failure::from(error).send(None);
+            Err(failure) => {
+                crate::output::say(failure.message());
+                failure.send(None);
                 return Ok(crate::FAILED);
             }
         };
@@ -50,13 +54,42 @@ impl Serve {
         server.sandbox.end();
         Ok(served.map(|()| 0)?)
     }
+
+    fn start(self) -> Result<Sandbox, Failure> {
+        let secrets =
+            if self.read_secrets { Secrets::parse(&read_line(io::stdin().lock())?)? } else { Secrets::default() };
+        secrets.start(self.options.request(), |builder| {
+            // Each request brings its own way to ask.
+            let builder = builder.approver(|_| Answer::No).on_hint(|hint| Event::Hint { hint }.send());
+            builder.on_denial(|denial| Event::Denial { denial }.send())
+        })
+    }
+}
+
+/// At most one byte past the limit.
+fn read_line(input: impl BufRead) -> io::Result<Vec<u8>> {
+    let mut line = Vec::new();
+    input.take(LONGEST_LINE as u64 + 1).read_until(b'\n', &mut line)?;
+    Ok(line)
+}
+
+enum Stage {
+    Starting,
+    /// It was killed before it had started.
+    Unwanted,
+    Running(Process),
+}
+
+struct Asking {
+    request: u64,
+    asker: mpsc::Sender<Option<Answer>>,
 }
 
 struct Server {
     sandbox: Sandbox,
-    /// By the id of their `spawn`. `None` until the command has started.
-    processes: Mutex<HashMap<u64, Option<Process>>>,
-    questions: Mutex<HashMap<u64, mpsc::Sender<Option<Answer>>>>,
+    /// By the id of their `spawn`.
+    processes: Mutex<HashMap<u64, Stage>>,
+    questions: Mutex<HashMap<u64, Asking>>,
     asked: AtomicU64,
 }
 
@@ -67,8 +100,8 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Server {
     fn read_requests(self: &Arc<Self>, mut input: impl BufRead) -> io::Result<()> {
         loop {
-            let mut line = Vec::new();
-            if input.by_ref().take(LONGEST_LINE as u64 + 1).read_until(b'\n', &mut line)? == 0 {
+            let line = read_line(&mut input)?;
+            if line.is_empty() {
                 return Ok(());
             }
             if line.len() > LONGEST_LINE && !line.ends_with(b"\n") {
@@ -76,6 +109,7 @@ impl Server {
                 input.skip_until(b'\n')?;
             } else if !line.trim_ascii().is_empty() {
                 match protocol::parse(&line) {
+                    Ok((_, Request::Close {})) => return Ok(()),
                     Ok((id, request)) => self.obey(id, request).unwrap_or_else(|failure| failure.send(Some(id))),
                     Err((id, failure)) => failure.send(id),
                 }
@@ -91,7 +125,7 @@ impl Server {
                 if lock(&self.processes).contains_key(&id) {
                     return Err(Failure::protocol(format!("process {id} is still running")));
                 }
-                lock(&self.processes).insert(id, None);
+                lock(&self.processes).insert(id, Stage::Starting);
                 thread.spawn(move || server.run(id, spawn)).inspect_err(|_| drop(lock(&self.processes).remove(&id)))?;
                 return Ok(());
             }
@@ -114,13 +148,19 @@ impl Server {
             }
             Request::Describe {} => Some(self.sandbox.describe()),
             Request::Answer { question, answer } => {
-                let asker = lock(&self.questions).remove(&question);
+                let asker = lock(&self.questions).remove(&question).map(|asking| asking.asker);
                 let _ =
                     asker.ok_or_else(|| Failure::protocol(format!("question {question} is not open")))?.send(answer);
                 None
             }
             Request::CloseInput { process } => self.with(process, |process| process.input = None)?.and(None),
-            Request::Kill { process } => self.with(process, |process| process.control.kill())?.and(None),
+            Request::Close {} => None,
+            Request::Kill { process } => {
+                self.kill(process);
+                None
+            }
+            Request::ReadOutput { process } => self.held(process)?.inspect(|held| held.read()).and(None),
+            Request::CutOutput { process } => self.held(process)?.inspect(|held| held.cut_from_now_on()).and(None),
             Request::Signal { process, signal } => {
                 self.with(process, |process| process.control.signal(signal.into()))?.and(None)
             }
@@ -148,20 +188,42 @@ impl Server {
     /// `None` if it has ended, which a client can't always know yet.
     fn with<T>(&self, process: u64, act: impl FnOnce(&mut Process) -> T) -> Result<Option<T>, Failure> {
         match lock(&self.processes).get_mut(&process) {
-            Some(None) => Err(Failure::protocol(format!("process {process} has not started; wait for its result"))),
-            known => Ok(known.and_then(Option::as_mut).map(act)),
+            Some(Stage::Running(process)) => Ok(Some(act(process))),
+            Some(_) => Err(Failure::protocol(format!("process {process} has not started; wait for its result"))),
+            None => Ok(None),
         }
     }
 
+    fn held(&self, process: u64) -> Result<Option<Arc<Held>>, Failure> {
+        let missing = || Failure::protocol(format!("process {process} was spawned without `max_output`"));
+        self.with(process, |process| process.held.clone().ok_or_else(missing))?.transpose()
+    }
+
+    fn kill(&self, process: u64) {
+        match lock(&self.processes).get_mut(&process) {
+            Some(Stage::Running(process)) => process.kill(),
+            Some(stage) => *stage = Stage::Unwanted,
+            None => return,
+        }
+        // A question that is dropped is answered with no.
+        lock(&self.questions).retain(|_, asking| asking.request != process);
+    }
+
     fn run(self: &Arc<Self>, id: u64, spawn: Spawn) {
-        let ended = process::start(&self.sandbox, spawn, self.ask(id)).map(|(child, process)| {
-            lock(&self.processes).insert(id, Some(process));
+        let ended = process::start(&self.sandbox, id, spawn, self.ask(id)).map(|(child, process)| {
+            let held = process.held.clone();
+            let before = lock(&self.processes).insert(id, Stage::Running(process));
+            if matches!(before, Some(Stage::Unwanted)) {
+                self.kill(id);
+            }
             Event::Result { id, value: ().into() }.send();
-            process::follow(&self.sandbox, id, child)
+            process::follow(&self.sandbox, id, child, held.as_deref())
         });
         lock(&self.processes).remove(&id);
         match ended {
-            Ok(report) => Event::Exit { process: id, report: &report }.send(),
+            Ok(report) => {
+                Event::Exit { process: id, explanation: process::explanation(&report), report: &report }.send()
+            }
             Err(failure) => failure.send(Some(id)),
         }
     }
@@ -170,7 +232,11 @@ impl Server {
         let server = self.clone();
         move |asked| {
             let (question, (asker, answered)) = (server.asked.fetch_add(1, Ordering::Relaxed), mpsc::channel());
-            lock(&server.questions).insert(question, asker);
+            lock(&server.questions).insert(question, Asking { request: id, asker });
+            if matches!(lock(&server.processes).get(&id), Some(Stage::Unwanted)) {
+                lock(&server.questions).remove(&question);
+                return Some(Answer::No);
+            }
             let (grant, command) = match &asked.subject {
                 Subject::Access(grant) => (Some(grant), None),
                 Subject::Command(line) => (None, Some(&**line)),

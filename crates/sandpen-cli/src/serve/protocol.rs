@@ -37,6 +37,13 @@ pub enum Request {
     Kill {
         process: u64,
     },
+    ReadOutput {
+        process: u64,
+    },
+    CutOutput {
+        process: u64,
+    },
+    Close {},
     Describe {},
     History {},
     Diff(Which),
@@ -64,6 +71,16 @@ pub struct Spawn {
     pub stdin: Option<bool>,
     pub terminal: Option<Size>,
     pub justification: Option<String>,
+    /// The most bytes of each stream to hold until they are read. Without it, output is sent as it comes.
+    pub max_output: Option<usize>,
+    pub when_full: Option<WhenFull>,
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+pub enum WhenFull {
+    Wait,
+    Cut,
 }
 
 /// Which of the sandbox's own changes, and how to take them back.
@@ -111,9 +128,12 @@ pub enum Event<'a> {
         process: u64,
         stream: Stream,
         data: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        cut: Option<u64>,
     },
     Exit {
         process: u64,
+        explanation: String,
         #[serde(flatten)]
         report: &'a Report,
     },
@@ -153,6 +173,14 @@ impl Failure {
         Self { kind: "protocol", message: message.to_string() }
     }
 
+    pub fn policy(message: String) -> Self {
+        Self { kind: "policy", message }
+    }
+
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
     pub fn send(self, id: Option<u64>) {
         Event::Error { id, kind: self.kind, message: self.message }.send();
     }
@@ -188,10 +216,13 @@ pub fn reply(id: u64, result: Result<impl Serialize, impl Into<Failure>>) {
     }
 }
 
+pub fn without_bom(line: &[u8]) -> &[u8] {
+    line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line)
+}
+
 /// An error has the id if that much could be read.
 pub fn parse(line: &[u8]) -> Result<(u64, Request), (Option<u64>, Failure)> {
-    let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
-    let mut fields: serde_json::Map<String, Value> = serde_json::from_slice(line)
+    let mut fields: serde_json::Map<String, Value> = serde_json::from_slice(without_bom(line))
         .map_err(|error| (None, Failure::protocol(format!("not a JSON object: {error}"))))?;
     let id = fields.remove("id").as_ref().and_then(Value::as_u64);
     let id = id.ok_or_else(|| (None, Failure::protocol("a request needs a whole number as its `id`")))?;

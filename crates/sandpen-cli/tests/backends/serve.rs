@@ -218,3 +218,34 @@ fn many_commands_leave_the_launcher_with_the_descriptors_and_threads_that_it_had
     }
     assert!(eventually(|| held() == before), "{:?}, not {before:?}", held());
 }
+
+#[test]
+fn held_output_is_cut_in_the_middle_or_holds_up_its_own_command_alone() {
+    let pen = Pen::new();
+    let mut served = Served::start(&pen, &[]);
+    let waiting = served.spawn(json!({"command": "seq 100000; touch done", "max_output": 1000}));
+    let cut = served.spawn(json!({"command": "seq 100000", "max_output": 14, "when_full": "cut"}));
+    assert_eq!(served.wait(cut)["text"], "1\n2\n3\n4\n[sandpen: 588881 bytes cut here]\n100000");
+    assert!(!pen.exists("done"));
+    while !served.seen.iter().any(|event| event["type"] == "exit") {
+        served.call(json!({"type": "read_output", "process": waiting}));
+    }
+    assert_eq!(served.wait(waiting)["text"].as_str().unwrap().len(), 588894);
+
+    let unread = served.spawn(json!({"command": ["yes"], "max_output": 1000}));
+    served.call(json!({"type": "kill", "process": unread}));
+    assert_eq!(served.wait(unread)["signal"], 9);
+}
+
+#[test]
+fn a_command_that_is_killed_while_the_person_is_asked_never_starts() {
+    let pen = Pen::new();
+    let mut served = Served::start(&pen, &["--approval", "ask"]);
+    let process = served.send(json!({"type": "spawn", "command": "touch new"}));
+    assert!(served.server.line().contains("question"));
+    served.call(json!({"type": "kill", "process": process}));
+    assert_eq!(served.until(|event| event["id"] == process)["kind"], "refused");
+    assert!(!pen.exists("new"));
+    served.answer = "once".into();
+    served.ok("touch new");
+}
