@@ -4,7 +4,7 @@ import queue
 import signal
 
 import pytest
-from sandpen import Sandbox, SandpenError
+from sandpen import Content, Sandbox, SandpenError
 
 
 def test_a_denial_is_told_requested_and_granted(home):
@@ -39,6 +39,27 @@ def test_a_step_is_seen_undone_and_redone(home):
         assert sandbox.redo(force=True).is_whole and not notes.exists()
 
 
+def test_files_are_read_written_edited_and_listed_with_a_commands_rights(home):
+    (home / "other/private").write_text("mine")
+    with Sandbox(approver=lambda _: "sandbox") as sandbox:
+        assert sandbox.write_file("new/é", b"a\r\na\r\n").created
+        with pytest.raises(SandpenError) as raised:
+            sandbox.edit_file("new/é", "a", "b")
+        assert raised.value.kind == "several_matches"
+        assert sandbox.edit_file("new/é", "a", "b", all=True).replacements == 2
+        assert sandbox.write_file("new/é", "c\n", keep_line_ends=True).step == sandbox.history()[0]
+        assert sandbox.read_file("new/é") == Content(b"c\r\n", 3, False)
+        assert sandbox.read_file("new/é", offset=1, length=1) == Content(b"\r", 3, True)
+        assert sandbox.list_folder().entries == [{"name": "new", "kind": "folder", "is_link": False}]
+        private = home / "other/private"
+        for act in [lambda: sandbox.read_file(private), lambda: sandbox.write_file(private, "theirs")]:
+            with pytest.raises(SandpenError) as raised:
+                act()
+            assert raised.value.kind == "denied" and raised.value.denials[0]["fix"]
+        sandbox.request_access("write", home / "other", "why")
+        assert sandbox.read_file(private).data == b"mine" and not sandbox.write_file(private, "theirs").created
+
+
 def test_bytes_pass_both_ways_unchanged():
     data = bytes(range(256)) * 12_000
     with Sandbox() as sandbox:
@@ -69,7 +90,7 @@ def test_each_failure_is_an_error_that_names_its_cause():
         for command, kind in [
             ("git push", "refused"),
             (["no-such-program"], "not_found"),
-            ("x" * (9 << 20), "protocol"),
+            ("x" * (97 << 20), "protocol"),
         ]:
             with pytest.raises(SandpenError) as raised:
                 sandbox.run(command)

@@ -18,14 +18,14 @@ const isWindows = process.platform === "win32";
 /** The path of the binary that this package carries. */
 export const binary = fileURLToPath(new URL(`../bin/sandpen${isWindows ? ".exe" : ""}`, import.meta.url));
 const VERSION = 1;
-const LONGEST_LINE = 8 << 20;
+const LONGEST_LINE = 96 << 20;
 /** The first line answers no request, and is given this id here. */
 const START = 0;
 
 export type Event =
   | { type: "ready"; version: number; backend: string; workspace: string; unenforced: string[]; notices: string[] }
   | { type: "result"; value: unknown }
-  | { type: "error"; kind: string; message: string }
+  | { type: "error"; kind: string; message: string; denials?: Denial[]; hints?: Hint[] }
   | { type: "output"; stream: Output["stream"]; data: string; cut?: number }
   | { type: "denial"; denial: Denial }
   | ({ type: "question"; question: number } & Question)
@@ -46,7 +46,7 @@ export type Event =
 export type Exit = Extract<Event, { type: "exit" }>;
 
 export function checked<T extends Event["type"]>(event: Event | undefined, type: T): Extract<Event, { type: T }> {
-  if (event?.type === "error") throw new SandpenError(event.kind, event.message);
+  if (event?.type === "error") throw new SandpenError(event.kind, event.message, event.denials, event.hints);
   if (event?.type !== type) throw new SandpenError("protocol", `unexpected ${event?.type}`);
   return event as Extract<Event, { type: T }>;
 }
@@ -104,7 +104,7 @@ function lineOf(message: object): Buffer {
   const wellFormed = (_: string, value: unknown) => (typeof value === "string" ? Buffer.from(value).toString() : value);
   const line = Buffer.from(`${JSON.stringify(message, wellFormed)}\n`);
   // The server's error for it would have no id.
-  if (line.length > LONGEST_LINE) throw new SandpenError("protocol", "the request is longer than the limit of 8 MiB");
+  if (line.length > LONGEST_LINE) throw new SandpenError("protocol", "the request is longer than the limit of 96 MiB");
   return line;
 }
 

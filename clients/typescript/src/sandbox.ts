@@ -5,7 +5,11 @@ import { Process } from "./process.js";
 import type {
   Access,
   Answer,
+  Changed,
+  Content,
   Diff,
+  Entry,
+  Listing,
   Outcome,
   Question,
   RunOptions,
@@ -15,6 +19,9 @@ import type {
   Step,
   Undone,
 } from "./types.js";
+import { SandpenError } from "./types.js";
+
+const LARGEST_FILE = 64 << 20;
 
 /** A confined place to run commands, in turn or at once. It keeps this program alive until it is closed. */
 export class Sandbox {
@@ -58,6 +65,37 @@ export class Sandbox {
     return child.wait();
   }
 
+  /** The whole file, or a part of one of any size. A relative path starts at the workspace. */
+  async readFile(path: string, part: { offset?: number; length?: number } = {}): Promise<Content> {
+    const content = await this.#connection.call({ ...part, type: "read_file", path });
+    const { data, size, has_more } = content as { data: string; size: number; has_more: boolean };
+    return { data: Buffer.from(data, "base64"), size, hasMore: has_more };
+  }
+
+  /** Makes missing folders too. With `keepLineEnds`, a file that has CRLF or a byte order mark keeps them. */
+  async writeFile(path: string, data: Uint8Array | string, { keepLineEnds = false } = {}): Promise<Changed> {
+    if (Buffer.byteLength(data) > LARGEST_FILE) {
+      throw new SandpenError("too_large", `cannot write ${path}: it is past the limit of 64 MiB; use a command`);
+    }
+    const content = { data: Buffer.from(data).toString("base64"), keep_line_ends: keepLineEnds };
+    return this.#change({ ...content, type: "write_file", path });
+  }
+
+  /** Replaces the one place that holds `old`, or with `all` every place. */
+  editFile(path: string, old: string, replacement: string, { all = false } = {}): Promise<Changed> {
+    return this.#change({ type: "edit_file", path, old, new: replacement, all });
+  }
+
+  async listFolder(path = "."): Promise<Listing> {
+    type Listed = Pick<Listing, "denials"> & { entries: (Entry & { is_link: boolean })[]; has_more: boolean };
+    const { entries, has_more, denials } = (await this.#connection.call({ type: "list_folder", path })) as Listed;
+    return {
+      entries: entries.map(({ name, kind, is_link }) => ({ name, kind, isLink: is_link })),
+      hasMore: has_more,
+      denials,
+    };
+  }
+
   /** The policy in a few lines fit for a model's prompt. */
   async describe(): Promise<string> {
     return (await this.#connection.call({ type: "describe" })) as string;
@@ -96,6 +134,12 @@ export class Sandbox {
   /** Ends every process in the sandbox. */
   close(): Promise<void> {
     return this.#connection.close();
+  }
+
+  async #change(request: object): Promise<Changed> {
+    const changed = (await this.#connection.call(request)) as Changed & { changed_startup_files: string[] };
+    const { created, replacements, step, changed_startup_files } = changed;
+    return { created, replacements, step, changedStartupFiles: changed_startup_files };
   }
 
   async #takeBack(request: { type: string }): Promise<Undone> {

@@ -6,10 +6,15 @@ export type Access = "read" | "write" | "connect";
 export class SandpenError extends Error {
   override readonly name = "SandpenError";
 
-  /** @param kind That of the protocol's error, such as "policy", "refused", "not_found" or "ended". */
+  /**
+   * @param kind That of the protocol's error, such as "policy", "refused", "not_found" or "ended".
+   * @param denials For a file operation that is "denied", these or the `hints` have the fix.
+   */
   constructor(
     readonly kind: string,
     message: string,
+    readonly denials: Denial[] = [],
+    readonly hints: Hint[] = [],
   ) {
     super(message);
   }
@@ -91,6 +96,38 @@ export interface Undone {
   /** The paths whose old content was not kept. */
   lost: string[];
   notices: string[];
+}
+
+export interface Content {
+  data: Buffer;
+  /** Of the whole file. */
+  size: number;
+  /** The file goes on after `data`. */
+  hasMore: boolean;
+}
+
+export interface Changed {
+  created: boolean;
+  replacements: number;
+  /** Null if it changed nothing in the history, as in a temp folder. */
+  step: Step | null;
+  changedStartupFiles: string[];
+}
+
+export interface Entry {
+  /** Untrusted text: escape it before you show it. */
+  name: string;
+  /** For a link, of what it leads to. */
+  kind: "file" | "folder" | "other";
+  isLink: boolean;
+}
+
+export interface Listing {
+  entries: Entry[];
+  /** It holds more than 10,000. */
+  hasMore: boolean;
+  /** Not empty if the host's folder can't be read, and this is only what the sandbox has in its place. */
+  denials: Denial[];
 }
 
 export interface Secret {

@@ -6,7 +6,7 @@ import { existsSync, mkdirSync, mkdtempSync, realpathSync, rmSync, writeFileSync
 import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
 import { after, type TestContext, test } from "node:test";
-import { type Denial, type Question, Sandbox, type SandboxOptions } from "sandpen";
+import { type Denial, type Question, Sandbox, type SandboxOptions, type SandpenError } from "sandpen";
 
 const home = realpathSync(mkdtempSync("/var/tmp/sandpen-client-"));
 for (const name of ["app", "other"]) mkdirSync(`${home}/${name}`);
@@ -56,6 +56,21 @@ test("a step is seen, undone and redone", async (context) => {
   assert.ok((await sandbox.redo({ force: true })).isWhole && !existsSync("notes"));
 });
 
+test("files are read, written, edited and listed with a command's rights", async (context) => {
+  const sandbox = await start(context, { approver: () => "sandbox" });
+  assert.ok((await sandbox.writeFile("new/é", Buffer.from("a\r\na\r\n"))).created);
+  await assert.rejects(sandbox.editFile("new/é", "a", "b"), { kind: "several_matches" });
+  assert.equal((await sandbox.editFile("new/é", "a", "b", { all: true })).replacements, 2);
+  await sandbox.writeFile("new/é", "c\n", { keepLineEnds: true });
+  assert.deepEqual(await sandbox.readFile("new/é"), { data: Buffer.from("c\r\n"), size: 3, hasMore: false });
+  assert.equal(`${(await sandbox.readFile("new/é", { offset: 1, length: 1 })).data}`, "\r");
+  assert.deepEqual((await sandbox.listFolder("new")).entries, [{ name: "é", kind: "file", isLink: false }]);
+  const outside = () => sandbox.writeFile("../other/file", "x");
+  await assert.rejects(outside, (error: SandpenError) => error.denials[0]?.fix?.[0]?.startsWith("--write"));
+  await sandbox.requestAccess("write", "../other", "why");
+  assert.ok((await outside()).created);
+});
+
 test("bytes pass both ways unchanged and in order", async (context) => {
   const data = Buffer.alloc(3_000_000).map((_, index) => index);
   const sandbox = await start(context);
@@ -85,7 +100,7 @@ test("each failure is an error that names its cause", async (context) => {
   const sandbox = await start(context, { flags: ["--deny-command", "git push"] });
   await assert.rejects(sandbox.run("git push"), { kind: "refused" });
   await assert.rejects(sandbox.run(["no-such-program"]), { kind: "not_found" });
-  await assert.rejects(sandbox.run("x".repeat(9 << 20)), /8 MiB/);
+  await assert.rejects(sandbox.run("x".repeat(97 << 20)), /96 MiB/);
   const child = await sandbox.spawn("sleep 1000");
   await sandbox.close();
   await assert.rejects(child.wait(), { kind: "ended" });

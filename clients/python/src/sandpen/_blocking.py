@@ -58,6 +58,10 @@ class Sandbox:
         return Process(block(self.asynchronous.spawn(command, **options)))
 
     run = blocking(AsyncSandbox.run)
+    read_file = blocking(AsyncSandbox.read_file)
+    write_file = blocking(AsyncSandbox.write_file)
+    edit_file = blocking(AsyncSandbox.edit_file)
+    list_folder = blocking(AsyncSandbox.list_folder)
     describe = blocking(AsyncSandbox.describe)
     request_access = blocking(AsyncSandbox.request_access)
     history = blocking(AsyncSandbox.history)

@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from queue import SimpleQueue
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 from ._types import PathLike, SandpenError, Secret
 from ._waiting import Bell
@@ -19,17 +19,23 @@ from ._waiting import Bell
 BINARY = Path(__file__).resolve().parent / "bin" / ("sandpen.exe" if os.name == "nt" else "sandpen")
 """The binary that this package carries."""
 VERSION = 1
-LONGEST_LINE = 8 << 20
+LONGEST_LINE = 96 << 20
 ENDED = {"type": "error", "kind": "ended", "message": "the sandbox has ended"}
 START = 0
 """The first line answers no request, and is given this id here."""
 Event = dict[str, Any]
+T = TypeVar("T")
 
 
 def checked(event: Event) -> Event:
     if event["type"] == "error":
-        raise SandpenError(event["kind"], event["message"])
+        raise SandpenError(event["kind"], event["message"], event.get("denials", ()), event.get("hints", ()))
     return event
+
+
+def fill(dataclass: type[T], fields: Event) -> T:
+    """Leaves out the fields that a later server has added."""
+    return dataclass(**{name: fields[name] for name in dataclass.__annotations__})
 
 
 def plain(value: Any) -> object:
@@ -40,7 +46,7 @@ def line_of(message: object) -> bytes:
     line = json.dumps(message, default=plain, ensure_ascii=False, allow_nan=False).encode() + b"\n"
     # The server's error for it would have no id.
     if len(line) > LONGEST_LINE:
-        raise SandpenError("protocol", "the request is longer than the limit of 8 MiB")
+        raise SandpenError("protocol", "the request is longer than the limit of 96 MiB")
     return line
 
 

@@ -1,11 +1,10 @@
 """A running command."""
 
 import base64
-import dataclasses
 from collections.abc import AsyncIterator, Coroutine, Iterator, Sequence
 from typing import Any
 
-from ._connection import Connection, Event, checked
+from ._connection import Connection, Event, checked, fill
 from ._types import Outcome, Output, PathLike, SandpenError, SpawnOptions, Stream
 
 CHUNK = 1 << 20
@@ -65,8 +64,7 @@ class AsyncProcess:
         if not self._inbox.end:
             self._connection.send(type="cut_output", process=self._inbox.id)
             await self._or_end(self._inbox.bell.until(lambda: self._inbox.end))
-        fields = self._exit() | self._take_all() | {"cut": self._cut}
-        return Outcome(**{field.name: fields[field.name] for field in dataclasses.fields(Outcome)})
+        return fill(Outcome, self._exit() | self._take_all() | {"cut": self._cut})
 
     async def stop(self) -> Outcome:
         """Kills it, and waits for its end."""

@@ -1,14 +1,29 @@
 """A long-lived sandbox."""
 
 import base64
-import dataclasses
 from collections.abc import Generator, Sequence
 from typing import Any, Self, Unpack, cast
 
 from ._callbacks import Callbacks
-from ._connection import BINARY, Connection, Event
+from ._connection import BINARY, Connection, Event, fill
 from ._process import AsyncProcess
-from ._types import Access, Answer, Diff, Outcome, PathLike, SandboxOptions, SpawnOptions, Step, Undone
+from ._types import (
+    Access,
+    Answer,
+    Changed,
+    Content,
+    Diff,
+    Listing,
+    Outcome,
+    PathLike,
+    SandboxOptions,
+    SandpenError,
+    SpawnOptions,
+    Step,
+    Undone,
+)
+
+LARGEST_FILE = 64 << 20
 
 
 class AsyncSandbox:
@@ -50,6 +65,26 @@ class AsyncSandbox:
         await process._or_end(process._run(command, options, input))
         return await process.wait()
 
+    async def read_file(self, path: PathLike, *, offset: int | None = None, length: int | None = None) -> Content:
+        """The whole file, or a part of one of any size. A relative path starts at the workspace."""
+        content: Event = await self._connection.call(type="read_file", path=path, offset=offset, length=length)
+        return fill(Content, content | {"data": base64.b64decode(content["data"])})
+
+    async def write_file(self, path: PathLike, data: bytes | str, *, keep_line_ends: bool = False) -> Changed:
+        """Makes missing folders too. With `keep_line_ends`, a file that has CRLF or a byte order mark keeps them."""
+        data = data.encode() if isinstance(data, str) else data
+        if len(data) > LARGEST_FILE:
+            raise SandpenError("too_large", f"cannot write {path}: it is past the limit of 64 MiB; use a command")
+        request = {"path": path, "data": base64.b64encode(data).decode(), "keep_line_ends": keep_line_ends}
+        return fill(Changed, await self._connection.call(type="write_file", **request))
+
+    async def edit_file(self, path: PathLike, old: str, new: str, *, all: bool = False) -> Changed:
+        """Replaces the one place that holds `old`, or with `all` every place."""
+        return fill(Changed, await self._connection.call(type="edit_file", path=path, old=old, new=new, all=all))
+
+    async def list_folder(self, path: PathLike = ".") -> Listing:
+        return fill(Listing, await self._connection.call(type="list_folder", path=path))
+
     async def describe(self) -> str:
         """The policy in a few lines fit for a model's prompt."""
         return cast(str, await self._connection.call(type="describe"))
@@ -71,11 +106,11 @@ class AsyncSandbox:
 
     async def undo(self, step: str | None = None, *, paths: Sequence[PathLike] = (), force: bool = False) -> Undone:
         """Takes it back. Without `force`, nothing is done if one of its paths has changed since."""
-        return await self._take_back(type="undo", step=step, paths=paths, force=force)
+        return fill(Undone, await self._connection.call(type="undo", step=step, paths=paths, force=force))
 
     async def redo(self, *, force: bool = False) -> Undone:
         """Takes the last undo back."""
-        return await self._take_back(type="redo", force=force)
+        return fill(Undone, await self._connection.call(type="redo", force=force))
 
     async def close(self) -> None:
         await self._connection.close()
@@ -92,7 +127,3 @@ class AsyncSandbox:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
-
-    async def _take_back(self, **request: object) -> Undone:
-        done: Event = await self._connection.call(**request)
-        return Undone(**{field.name: done[field.name] for field in dataclasses.fields(Undone)})

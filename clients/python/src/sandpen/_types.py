@@ -12,11 +12,18 @@ PathLike = str | os.PathLike[str]
 
 
 class SandpenError(Exception):
-    """`kind` is that of the protocol's error, such as "policy", "refused", "not_found" or "ended"."""
+    """`kind` is that of the protocol's error, such as "policy", "refused", "not_found" or "ended".
 
-    def __init__(self, kind: str, message: str) -> None:
+    For a file operation that is "denied", `denials` and `hints` have the fix.
+    """
+
+    def __init__(self, kind: str, message: str, denials: Sequence["Denial"] = (), hints: Sequence["Hint"] = ()) -> None:
         super().__init__(message)
-        self.kind = kind
+        self.kind, self.denials, self.hints = kind, list(denials), list(hints)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """So that it can leave a worker process."""
+        return type(self), (self.kind, str(self), self.denials, self.hints)
 
 
 class Denial(TypedDict):
@@ -100,6 +107,41 @@ class Undone:
     @property
     def is_whole(self) -> bool:
         return self.step is not None and not self.lost
+
+
+@dataclass(frozen=True)
+class Content:
+    data: bytes
+    size: int
+    """Of the whole file."""
+    has_more: bool
+    """The file goes on after `data`."""
+
+
+@dataclass(frozen=True)
+class Changed:
+    created: bool
+    replacements: int
+    step: Step | None
+    """None if it changed nothing in the history, as in a temp folder."""
+    changed_startup_files: list[str]
+
+
+class Entry(TypedDict):
+    name: str
+    """Untrusted text: escape it before you show it."""
+    kind: Literal["file", "folder", "other"]
+    """For a link, of what it leads to."""
+    is_link: bool
+
+
+@dataclass(frozen=True)
+class Listing:
+    entries: list[Entry]
+    has_more: bool
+    """It holds more than 10,000."""
+    denials: list[Denial]
+    """Not empty if the host's folder can't be read, and this is only what the sandbox has in its place."""
 
 
 class Size(TypedDict):

@@ -1,5 +1,6 @@
 //! `sandpen serve`: one long-lived sandbox as JSON lines on standard input and output.
 
+mod files;
 mod held;
 mod history;
 mod process;
@@ -8,9 +9,11 @@ mod secrets;
 
 use std::collections::HashMap;
 use std::io::{self, BufRead};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 
+use sandpen::files::File;
 use sandpen::{Answer, Question, Sandbox, Subject};
 
 use self::held::Held;
@@ -19,7 +22,8 @@ use self::protocol::{Event, Failure, Request, Spawn, reply};
 use self::secrets::Secrets;
 use crate::options::Options;
 
-const LONGEST_LINE: usize = 8 << 20;
+/// The largest file that can be written fits, in base64.
+const LONGEST_LINE: usize = 96 << 20;
 
 #[derive(clap::Args)]
 pub struct Serve {
@@ -105,7 +109,7 @@ impl Server {
                 return Ok(());
             }
             if line.len() > LONGEST_LINE && !line.ends_with(b"\n") {
-                Failure::protocol("a line is longer than the limit of 8 MiB").send(None);
+                Failure::protocol("a line is longer than the limit of 96 MiB").send(None);
                 input.skip_until(b'\n')?;
             } else if !line.trim_ascii().is_empty() {
                 match protocol::parse(&line) {
@@ -134,6 +138,16 @@ impl Server {
                 thread.spawn(move || reply(id, request()))?;
                 return Ok(());
             }
+            Request::ReadFile { path, offset, length } => {
+                return self.on_file(id, path, move |file| files::read(file, offset, length));
+            }
+            Request::WriteFile { path, data, keep_line_ends } => {
+                return self.on_file(id, path, move |file| files::write(file, &data, keep_line_ends == Some(true)));
+            }
+            Request::EditFile { path, old, new, all } => {
+                return self.on_file(id, path, move |file| files::edit(file, &old, &new, all == Some(true)));
+            }
+            Request::ListFolder { path } => return self.on_file(id, path, files::list),
             Request::History {} => return self.apart(id, history::steps),
             Request::Diff(which) => return self.apart(id, |sandbox| history::diff(sandbox, which)),
             Request::Undo(which) => return self.apart(id, |sandbox| history::undo(sandbox, which)),
@@ -175,10 +189,21 @@ impl Server {
         Ok(())
     }
 
-    fn apart(
+    fn on_file(
         self: &Arc<Self>,
         id: u64,
-        work: impl FnOnce(&Sandbox) -> Result<serde_json::Value, sandpen::Error> + Send + 'static,
+        path: PathBuf,
+        work: impl FnOnce(&File) -> Result<serde_json::Value, Failure> + Send + 'static,
+    ) -> Result<(), Failure> {
+        let mut file = self.sandbox.file(path);
+        file.ask_with(self.ask(id));
+        self.apart(id, move |_| work(&file))
+    }
+
+    fn apart<E: Into<Failure>>(
+        self: &Arc<Self>,
+        id: u64,
+        work: impl FnOnce(&Sandbox) -> Result<serde_json::Value, E> + Send + 'static,
     ) -> Result<(), Failure> {
         let server = self.clone();
         std::thread::Builder::new().spawn(move || reply(id, work(&server.sandbox)))?;

@@ -8,12 +8,13 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use sandpen::{Answer, Child, Control, Question, Sandbox, Stdio, Stream, Terminal};
 
 use super::held::Held;
-use super::protocol::{Event, Failure, Program, Spawn, WhenFull, reply};
+use super::protocol::{Event, Failure, Program, Spawn, WhenFull, decode, reply};
 use crate::report::Report;
 use crate::telling::SCREENFUL;
 
 /// Each `input` is answered once it is written, so a client that waits for answers never gets near this.
 const MOST_WAITING_INPUTS: usize = 64;
+const LONGEST_INPUT: usize = 8 << 20;
 
 /// What later requests need of a running command.
 pub struct Process {
@@ -79,9 +80,10 @@ impl Process {
     }
 
     pub fn write(&self, id: u64, data: &str) -> Result<(), Failure> {
-        let bytes = BASE64_STANDARD
-            .decode(data)
-            .map_err(|error| Failure::protocol(format!("`data` is not base64: {error}")))?;
+        if data.len() > LONGEST_INPUT {
+            return Err(Failure::protocol("an input's `data` is longer than the limit of 8 MiB; send it in parts"));
+        }
+        let bytes = decode(data)?;
         match self.input.as_ref().map(|input| input.try_send((id, bytes))) {
             Some(Ok(())) => Ok(()),
             Some(Err(TrySendError::Full(_))) => {

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use sandpen::{Answer, Backend, Denial, ErrorKind, Grant, Guarantee, Stream};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use sandpen::{Answer, Backend, Denial, ErrorKind, Grant, Guarantee, Hint, Stream};
 use sandpen_policy::units::Timeout;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -42,6 +43,25 @@ pub enum Request {
     },
     CutOutput {
         process: u64,
+    },
+    ReadFile {
+        path: PathBuf,
+        offset: Option<u64>,
+        length: Option<usize>,
+    },
+    WriteFile {
+        path: PathBuf,
+        data: String,
+        keep_line_ends: Option<bool>,
+    },
+    EditFile {
+        path: PathBuf,
+        old: String,
+        new: String,
+        all: Option<bool>,
+    },
+    ListFolder {
+        path: PathBuf,
     },
     Close {},
     Describe {},
@@ -123,6 +143,8 @@ pub enum Event<'a> {
         id: Option<u64>,
         kind: &'static str,
         message: String,
+        denials: Vec<Denial>,
+        hints: Vec<Hint>,
     },
     Output {
         process: u64,
@@ -141,7 +163,7 @@ pub enum Event<'a> {
         denial: &'a Denial,
     },
     Hint {
-        hint: &'a sandpen::Hint,
+        hint: &'a Hint,
     },
     Question {
         question: u64,
@@ -166,15 +188,21 @@ impl Event<'_> {
 pub struct Failure {
     kind: &'static str,
     message: String,
+    denials: Vec<Denial>,
+    hints: Vec<Hint>,
 }
 
 impl Failure {
+    fn new(kind: &'static str, message: impl ToString) -> Self {
+        Self { kind, message: message.to_string(), denials: Vec::new(), hints: Vec::new() }
+    }
+
     pub fn protocol(message: impl ToString) -> Self {
-        Self { kind: "protocol", message: message.to_string() }
+        Self::new("protocol", message)
     }
 
     pub fn policy(message: String) -> Self {
-        Self { kind: "policy", message }
+        Self::new("policy", message)
     }
 
     pub fn message(&self) -> &str {
@@ -182,13 +210,13 @@ impl Failure {
     }
 
     pub fn send(self, id: Option<u64>) {
-        Event::Error { id, kind: self.kind, message: self.message }.send();
+        Event::Error { id, kind: self.kind, message: self.message, denials: self.denials, hints: self.hints }.send();
     }
 }
 
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
-        Self { kind: "io", message: error.to_string() }
+        Self::new("io", error)
     }
 }
 
@@ -203,9 +231,15 @@ impl From<sandpen::Error> for Failure {
             ErrorKind::Ended => "ended",
             ErrorKind::Refused => "refused",
             ErrorKind::NoSuchStep => "no_such_step",
+            ErrorKind::Denied => "denied",
+            ErrorKind::NoSuchFile => "no_such_file",
+            ErrorKind::WrongKind => "wrong_kind",
+            ErrorKind::TooLarge => "too_large",
+            ErrorKind::NoMatch => "no_match",
+            ErrorKind::SeveralMatches => "several_matches",
             _ => "io",
         };
-        Self { kind, message: error.to_string() }
+        Self { denials: error.denials().into(), hints: error.hints().into(), ..Self::new(kind, &error) }
     }
 }
 
@@ -214,6 +248,10 @@ pub fn reply(id: u64, result: Result<impl Serialize, impl Into<Failure>>) {
         Ok(value) => Event::Result { id, value: json!(value) }.send(),
         Err(failure) => failure.into().send(Some(id)),
     }
+}
+
+pub fn decode(data: &str) -> Result<Vec<u8>, Failure> {
+    BASE64_STANDARD.decode(data).map_err(|error| Failure::protocol(format!("`data` is not base64: {error}")))
 }
 
 pub fn without_bom(line: &[u8]) -> &[u8] {

@@ -194,7 +194,8 @@ fn a_bad_line_gets_an_error_that_names_the_cause_and_the_server_goes_on() {
         (r#"{"id":96,"type":"spawn","command":"echo \u0000"}"#, "NUL"),
         (r#"{"id":97,"type":"spawn","command":"true","env":{"A=B":""}}"#, "`=`"),
         (r#"{"id":94,"type":"answer","question":7,"answer":"always"}"#, "not open"),
-        (&"x".repeat(9 << 20), "8 MiB"),
+        (r#"{"id":98,"type":"write_file","path":"new","data":"?"}"#, "base64"),
+        (&"x".repeat(97 << 20), "96 MiB"),
     ] {
         served.server.send(line);
         let error = served.until(|_| true);
