@@ -55,4 +55,4 @@ def test_a_job_goes_on_unread_is_read_in_parts_and_is_stopped():
         while not seen.endswith(b"100000\n"):
             seen += job.read(None).stdout
         assert job.read(0.01).stdout == b""
-        assert job.stop().signal == 9 and not job.read().running
+        assert job.stop().signal == 15 and not job.read().running

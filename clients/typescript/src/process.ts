@@ -111,9 +111,9 @@ export class Process {
     };
   }
 
-  /** Kills it, and waits for its end. */
+  /** Sends it SIGTERM, kills it after 2 seconds, and waits for its end. What it started ends with it. */
   async stop(): Promise<Outcome> {
-    await this.kill();
+    await this.#send("stop");
     return this.wait();
   }
 

@@ -162,7 +162,7 @@ test("a job goes on unread, is read in parts, and is stopped", async (context) =
   assert.ok(first.running && first.cut > 0 && first.stdout.includes("1\n2\n"));
   for (let seen = `${first.stdout}`; !seen.endsWith("100000\n"); ) seen += (await job.read({ timeout: 60 })).stdout;
   assert.equal((await job.read({ timeout: 0.01 })).stdout.length, 0);
-  assert.equal((await job.stop()).signal, 9);
+  assert.equal((await job.stop()).signal, 15);
   assert.equal((await job.read()).running, false);
 });
 

@@ -67,8 +67,8 @@ class AsyncProcess:
         return fill(Outcome, self._exit() | self._take_all() | {"cut": self._cut})
 
     async def stop(self) -> Outcome:
-        """Kills it, and waits for its end."""
-        await self.kill()
+        """Sends it SIGTERM, kills it after 2 seconds, and waits for its end. What it started ends with it."""
+        await self._call("stop")
         return await self.wait()
 
     async def _start(self, command: str | Sequence[PathLike], options: SpawnOptions, cuts: bool = False) -> None:

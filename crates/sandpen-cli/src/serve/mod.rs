@@ -173,6 +173,7 @@ impl Server {
                 self.kill(process);
                 None
             }
+            Request::Stop { process } => self.with(process, |process| process.stop())?.transpose()?.and(None),
             Request::ReadOutput { process } => self.held(process)?.inspect(|held| held.read()).and(None),
             Request::CutOutput { process } => self.held(process)?.inspect(|held| held.cut_from_now_on()).and(None),
             Request::Signal { process, signal } => {

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::sync::Arc;
 use std::sync::mpsc::{self, SyncSender, TrySendError};
+use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use sandpen::{Answer, Child, Control, Question, Sandbox, Stdio, Stream, Terminal};
@@ -14,6 +15,8 @@ use crate::telling::SCREENFUL;
 
 /// Each `input` is answered once it is written, so a client that waits for answers never gets near this.
 const MOST_WAITING_INPUTS: usize = 64;
+/// How long a command that is stopped gets to end by itself.
+const GRACE: Duration = Duration::from_secs(2);
 const LONGEST_INPUT: usize = 8 << 20;
 
 /// What later requests need of a running command.
@@ -72,6 +75,17 @@ impl Process {
             None => child.stdin.take().map(|pipe| feed(pipe, held.clone())).transpose()?,
         };
         Ok(Self { control: child.control(), terminal, input, held })
+    }
+
+    pub fn stop(&self) -> io::Result<()> {
+        let (control, held) = (self.control.clone(), self.held.clone());
+        control.terminate();
+        let kill_later = move || {
+            std::thread::sleep(GRACE);
+            control.kill();
+            held.inspect(|held| held.make_room_for_the_end());
+        };
+        std::thread::Builder::new().spawn(kill_later).map(drop)
     }
 
     pub fn kill(&self) {

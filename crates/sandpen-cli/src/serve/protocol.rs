@@ -38,6 +38,9 @@ pub enum Request {
     Kill {
         process: u64,
     },
+    Stop {
+        process: u64,
+    },
     ReadOutput {
         process: u64,
     },

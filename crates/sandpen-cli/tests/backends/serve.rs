@@ -178,6 +178,11 @@ fn a_command_can_be_signalled_killed_and_timed_out() {
     assert_eq!(served.wait(signalled)["signal"], 15);
     assert_eq!(served.wait(killed)["signal"], 9);
     assert_eq!(served.wait(slow)["timed_out"], true);
+
+    let stubborn = served.spawn(json!({"command": "trap 'echo no' TERM; echo ready; while :; do sleep 1; done"}));
+    served.until(|event| event["type"] == "output" && event["process"] == stubborn);
+    served.call(json!({"type": "stop", "process": stubborn}));
+    assert_eq!(served.wait(stubborn)["signal"], 9);
 }
 
 #[test]
