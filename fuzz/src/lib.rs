@@ -60,7 +60,9 @@ fn dotenv(input: &[u8]) {
     let (notes, path) = (tempfile::tempdir().unwrap(), Path::new("/nowhere/.env"));
     let new = || StandIns::new([7; 32], Default::default(), Notes::new(Some(notes.path())));
     let mut stand_ins = new();
-    if let Some(shown) = stand_ins.shown(path, input).filter(|_| !sandpen_policy::dotenv::has_stand_in(input)) {
+    // Damaged UTF-16 is mended.
+    let is_plain = !sandpen_policy::dotenv::has_stand_in(input) && !input.starts_with(b"\xff\xfe");
+    if let Some(shown) = stand_ins.shown(path, input).filter(|_| is_plain) {
         assert!(stand_ins.real(path, &shown, &shown).ok().is_none_or(|real| real == input));
     }
     let (stand_in, value) = (stand_ins.stand_in(VALUE.as_bytes()), &VALUE.as_bytes()[8..]);

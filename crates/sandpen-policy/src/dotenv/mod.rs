@@ -5,21 +5,23 @@ mod search;
 mod secrets;
 mod stand_ins;
 mod syntax;
+mod tracking;
 
 use std::path::Path;
 
 pub use self::notes::Notes;
-pub use self::search::{Search, Tracking, search};
+pub use self::search::{Search, search};
 pub use self::stand_ins::{Key, StandIns, has_stand_in};
+pub use self::tracking::Tracking;
 use crate::catalog::DOTENV_TEMPLATES;
 use crate::{Access, Effect, Plan, Reason};
 
-/// Whether this is `.env` or `.env.*`, and no template.
+/// Whether this is `.env`, an editor's backup of it, or `.env.*`, and no template.
 pub fn is_named(path: &Path) -> bool {
     // The broker asks for each file, so the path is not taken apart.
     let name = path.as_os_str().as_encoded_bytes().rsplit(|&byte| std::path::is_separator(byte.into())).next();
     let Some((start, rest)) = name.and_then(|name| name.split_at_checked(4)) else { return false };
-    start.eq_ignore_ascii_case(b".env") && matches!(rest, [] | [b'.', ..]) && !is_template(path)
+    start.eq_ignore_ascii_case(b".env") && matches!(rest, [] | [b'~'] | [b'.', ..]) && !is_template(path)
 }
 
 fn is_template(path: &Path) -> bool {

@@ -99,6 +99,12 @@ impl Notes {
         self.add([Note::File(path.into())])
     }
 
+    /// For one that was found, and so will be again where it is.
+    pub fn add_found(&mut self, path: &Path) {
+        let _ = self.add_file(path);
+        self.files.insert(path.into());
+    }
+
     /// To be called before a folder moves. False if a later run would not hide a file in it.
     pub fn add_move(&mut self, plan: &Plan, from: &Path, to: &Path) -> bool {
         self.catch_up();

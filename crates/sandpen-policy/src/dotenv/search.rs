@@ -1,13 +1,10 @@
 //! Which `.env` files a workspace has. Each start pays for this, so it looks in packages, and only a little beyond.
 
-use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
-use std::io::Read;
+use std::collections::{BTreeSet, HashSet, VecDeque};
 use std::path::{Path, PathBuf};
 
-use super::{Notes, has_stand_in, is_hideable, is_named, is_template};
+use super::{Notes, is_hideable, is_named, is_template};
 use crate::catalog::{DOTENV_FOLDERS, FILLED_BY_TOOLS, PACKAGE_GROUPS, PACKAGE_MARKS, REBUILDABLE};
-use crate::files::{from_bytes, open_regular};
-use crate::git::{Checkout, index};
 use crate::pattern::wildcard;
 use crate::{Plan, resolve};
 
@@ -19,7 +16,6 @@ const MOST_ENTRIES: usize = 1000;
 /// Where a folder isn't listed, or not to its end, only these are looked for.
 const USUAL: [&str; 2] = [".env", ".env.local"];
 const MOST_GLANCES: usize = 100;
-const LARGEST_INDEX: u64 = 256 << 20;
 
 #[derive(Default)]
 pub struct Search {
@@ -89,27 +85,5 @@ impl Search {
         let apart = target.iter().skip(path.iter().zip(&target).take_while(|(a, b)| a == b).count());
         let is_tools = apart.map(|name| name.to_string_lossy()).any(|it| it.starts_with('.') && !it.contains("env"));
         self.files.extend((is_named(&target) || !is_tools && !is_template(&target)).then_some(target));
-    }
-}
-
-/// Reads each checkout's index once.
-#[derive(Default)]
-pub struct Tracking(HashMap<PathBuf, Vec<u8>>);
-
-impl Tracking {
-    /// A command can put any name in the index. So a file whose secrets were once hidden counts only if git has this
-    /// very content, with the real values.
-    pub fn has(&mut self, notes: &Notes, path: &Path, content: &[u8]) -> bool {
-        let Some(checkout) = path.ancestors().skip(1).find_map(Checkout::at) else { return false };
-        let index = self.0.entry(checkout.git).or_insert_with_key(|git| {
-            let mut index = Vec::new();
-            let _ = open_regular(&git.join("index")).and_then(|file| file.take(LARGEST_INDEX).read_to_end(&mut index));
-            index
-        });
-        let (wanted, name) = (path.strip_prefix(&checkout.top).unwrap_or(path), path.file_name().unwrap_or_default());
-        let is_it = |entry: &[u8]| entry.ends_with(name.as_encoded_bytes()) && from_bytes(entry) == wanted;
-        index::object_of(index, is_it).is_some_and(|id| {
-            !notes.files.contains(path) || index::is_object_of(&id, content) && !has_stand_in(content)
-        })
     }
 }

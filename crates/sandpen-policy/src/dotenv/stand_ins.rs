@@ -60,9 +60,10 @@ fn is_stand_in(value: &[u8]) -> bool {
     digits.is_some_and(|it| it.len() >= ID && it.iter().all(|byte| byte.is_ascii_hexdigit() || *byte == b'='))
 }
 
+/// Also if it is damaged, or one byte more would bring every value into sight.
 fn from_utf_16(text: &[u8]) -> Option<String> {
-    let (units, []) = text.strip_prefix(UTF_16)?.as_chunks() else { return None };
-    char::decode_utf16(units.iter().copied().map(u16::from_le_bytes)).collect::<Result<_, _>>().ok()
+    let units: Vec<_> = text.strip_prefix(UTF_16)?.as_chunks().0.iter().copied().map(u16::from_le_bytes).collect();
+    Some(String::from_utf16_lossy(&units))
 }
 
 fn narrow(text: &[u8]) -> Cow<'_, [u8]> {
@@ -71,7 +72,7 @@ fn narrow(text: &[u8]) -> Cow<'_, [u8]> {
 
 fn encoded_like(model: &[u8], text: Vec<u8>) -> Vec<u8> {
     let wide = || String::from_utf8_lossy(&text).encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
-    if from_utf_16(model).is_some() { [UTF_16, &wide()].concat() } else { text }
+    if model.starts_with(UTF_16) { [UTF_16, &wide()].concat() } else { text }
 }
 
 /// Gives the new text, and where the new parts are in it. One that overlaps the last is left out.
@@ -191,7 +192,7 @@ impl StandIns {
         };
         let (real, placed) = spliced(&text, ids(&text).filter_map(whole).collect());
         // What is read as another encoding would not be found again.
-        if from_utf_16(&real).is_some() && !placed.is_empty() {
+        if real.starts_with(UTF_16) && !placed.is_empty() {
             return Err(io::ErrorKind::InvalidData.into());
         }
         let plain = ascii(&real);

@@ -56,11 +56,18 @@ pub fn names(index: &[u8]) -> Option<Vec<Vec<u8>>> {
     in_any_hash(index, |names: &mut Vec<_>, entry| names.push(entry.name.into()))
 }
 
-/// The id of the content that it has for a path.
-pub fn object_of(index: &[u8], is_it: impl Fn(&[u8]) -> bool) -> Option<Vec<u8>> {
-    in_any_hash(index, |id: &mut Option<_>, entry| {
-        *id = id.take().or_else(|| is_it(entry.name).then(|| entry.head[STATUS..].into()))
-    })?
+/// Visits each path, in order, with the id of its content. `start` need not be the whole index.
+pub fn objects_in(start: &[u8], mut visit: impl FnMut(&[u8], &[u8])) {
+    for hash_length in [Sha1::output_size(), Sha256::output_size()] {
+        let mut fits = false;
+        read_entries(start, hash_length, |entry| {
+            fits = true;
+            visit(entry.name, &entry.head[STATUS..]);
+        });
+        if fits {
+            return;
+        }
+    }
 }
 
 pub fn is_object_of(id: &[u8], content: &[u8]) -> bool {

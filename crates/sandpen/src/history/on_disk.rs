@@ -135,7 +135,8 @@ impl OnDisk {
     ) -> Result<Undone, Error> {
         let plan = self.plan();
         let mut permit = plan.as_ref().map(|plan| {
-            let mut permit = Permit::new(plan);
+            let mut permit =
+                Permit::new(plan, self.sandbox().is_some_and(|warden| warden.first.session.has_processes()));
             move |intent: sandpen_history::Intent| permit.judge(intent)
         });
         let done = self.with(|past| {

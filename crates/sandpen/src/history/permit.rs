@@ -13,6 +13,8 @@ pub struct Permit<'a> {
     plan: &'a Plan,
     checker: Checker<'a>,
     dotenvs: StandIns,
+    /// Some of the sandbox's processes are running.
+    is_watched: bool,
 }
 
 fn vet(guard: &Guard, place: &Path, content: &Path) -> Option<Cause> {
@@ -24,14 +26,23 @@ fn vet(guard: &Guard, place: &Path, content: &Path) -> Option<Cause> {
 }
 
 impl<'a> Permit<'a> {
-    pub fn new(plan: &'a Plan) -> Self {
-        Self { plan, checker: Checker::new(plan, None), dotenvs: plan.stand_ins(plan.dotenv_notes()) }
+    pub fn new(plan: &'a Plan, is_watched: bool) -> Self {
+        Self { plan, checker: Checker::new(plan, None), dotenvs: plan.stand_ins(plan.dotenv_notes()), is_watched }
     }
 
     pub fn judge(&mut self, intent: Intent) -> Result<(), String> {
         let refusal = match intent {
             Intent::Link(from, to) | Intent::Move(from, to) if self.brings_secrets_into_sight(from, to) => {
                 Some(Cause::fixed("a .env file would get a name under which its secrets show"))
+            }
+            Intent::Write { path, .. }
+                if self.is_watched
+                    && self.dotenvs.notes.files.contains(path)
+                    && !dotenv::is_granted(self.plan, path) =>
+            {
+                Some(Cause::fixed(
+                    "a process that is still running could read the secrets of this .env file as it comes back",
+                ))
             }
             Intent::Remove(path) => self.leaving(path),
             Intent::MakeFolder(path) => self.arriving(path, Arrival::NewFolder),

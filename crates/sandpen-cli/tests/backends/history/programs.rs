@@ -63,7 +63,8 @@ fn a_sandboxs_diff_and_undo_show_no_secret_of_a_dotenv_file() {
     assert!(pen.sandpen(&["diff"]).finish().shows(real.trim()));
     assert!(served.ask(json!({ "type": "undo" }))["value"]["step"].is_object());
     assert_eq!(pen.read("app/.env"), real);
-    served.run("grep API_KEY=sandpen app/.env");
+    served.run("grep API_KEY=sandpen app/.env && rm app/.env && { sleep 1000 >/dev/null 2>&1 & }");
+    assert_eq!(served.ask(json!({ "type": "undo" }))["kind"], "refused");
 }
 
 #[test]

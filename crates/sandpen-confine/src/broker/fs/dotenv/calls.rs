@@ -124,7 +124,7 @@ impl Broker<'_> {
             self.disarm(caller, index, from)?;
             // In case the rename fails.
             self.note_written_dotenv(caller, from);
-            if !self.dotenvs.may_be_at(&to.path) && !to.path.as_os_str().as_encoded_bytes().ends_with(b"~") {
+            if !self.dotenvs.may_be_at(&to.path) {
                 self.notice(caller, Sign::StandInsLeft(to.path.clone().into()));
             }
         }

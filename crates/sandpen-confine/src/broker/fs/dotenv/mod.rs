@@ -184,7 +184,7 @@ impl Broker<'_> {
         self.dotenvs.stand_ins.notes.catch_up();
         let shown = self.dotenvs.stand_ins.shown(path, &real).filter(|_| self.is_untracked(tracking, path, &real));
         let Some(shown) = shown else { return Ok(None) };
-        let _ = self.dotenvs.stand_ins.notes.add_file(path);
+        self.dotenvs.stand_ins.notes.add_found(path);
         if self.dotenvs.hiding == Hiding::Off {
             self.tell_once(path, Sign::SecretsInSight(path.into()));
             return Ok(None);

@@ -3,13 +3,15 @@
 //! A command may hold the old file, or wait for the new one. So that is made under a name that can't be guessed, in a
 //! folder that can't be listed, and is hidden before it gets its place.
 
+use std::ffi::OsString;
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
 use std::time::SystemTime;
 
 use rustix::fs::{AtFlags, CWD, Gid, Mode, OFlags, Uid};
 use rustix::io::Result;
 use sandpen_history::Act;
-use sandpen_policy::Hiding;
+use sandpen_policy::{Cause, Hiding, Need};
 
 use super::{Hidden, mirror, overwrite};
 use crate::broker::Broker;
@@ -21,8 +23,12 @@ use crate::protocol::{Errand, STAGED};
 
 impl Broker<'_> {
     pub(super) fn arm(&mut self, caller: Caller, place: &Place, real: Vec<u8>, shown: Vec<u8>) -> Result<()> {
-        // A later run might not find it.
-        self.dotenvs.stand_ins.notes.add_file(&place.path).map_err(io_errno)?;
+        // Without the note, a later run finds it only beside another.
+        let is_beside = |file: &OsString| Path::new(file).parent() == place.path.parent();
+        match self.plan.dotenvs.files.iter().any(is_beside) {
+            true => self.dotenvs.stand_ins.notes.add_found(&place.path),
+            false => self.dotenvs.stand_ins.notes.add_file(&place.path).map_err(io_errno)?,
+        }
         let is_hidden = !self.dotenvs.has_ended;
         let copy = self.replace(caller, place, &real, is_hidden.then_some(&shown), None)?;
         let path = place.path.clone();
@@ -33,8 +39,11 @@ impl Broker<'_> {
     pub(super) fn disarm(&mut self, caller: Caller, index: usize, place: &Place) -> Result<()> {
         self.settle_copy(index);
         let Hidden { real, shown, .. } = &self.dotenvs.hidden[index];
-        // History has them too.
-        let _ = self.dotenvs.stand_ins.keep_values(&place.path, real, &[]);
+        if self.dotenvs.stand_ins.keep_values(&place.path, real, &[]).is_err() {
+            let why =
+                "its secrets would be lost, since nothing can be stored in sandpen's cache folder; add --read for it";
+            return Err(self.deny(caller, Need::Remove, &place.path, Cause::fixed(why)));
+        }
         self.replace(caller, place, shown, None, Some(real))?;
         self.dotenvs.hidden.remove(index);
         Ok(())
