@@ -41,6 +41,19 @@ fn grant(path: &Path) -> String {
     printable(&shell_words(&["--read".into(), path.display().to_string()]))
 }
 
+/// Whether modes keep even its owner out. Root reads it all the same, but root's broker can't.
+#[cfg(unix)]
+fn is_closed(file: &Path) -> bool {
+    use std::os::unix::fs::MetadataExt;
+    let lacks = |path: &Path, bit| path.metadata().is_ok_and(|entry| entry.mode() & bit == 0);
+    lacks(file, 0o400) || file.ancestors().skip(1).any(|folder| lacks(folder, 0o100))
+}
+
+#[cfg(not(unix))]
+fn is_closed(_: &Path) -> bool {
+    false
+}
+
 impl Plan {
     /// In the workspace's folder of private caches, where its brokers keep theirs.
     pub fn dotenv_notes(&self) -> Notes {
@@ -56,6 +69,7 @@ impl Plan {
         self.dotenvs.has_past = !stand_ins.notes.files.is_empty();
         for path in dotenv::search(self, &stand_ins.notes).files {
             let real = match path.symlink_metadata().map(|entry| entry.is_file()) {
+                Ok(true) if is_closed(&path) => Err(ErrorKind::PermissionDenied.into()),
                 Ok(true) if crate::resolve(&path).path == path => read_small(&path),
                 Err(cause) if cause.kind() == ErrorKind::PermissionDenied => Err(cause),
                 _ => continue,
