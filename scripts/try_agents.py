@@ -1,13 +1,16 @@
 #!/usr/bin/env python3
 """Runs real agents from npm under their profiles, for one turn with a tool call against a mock model.
 
-    scripts/try_agents.py target/debug/sandpen [AGENT…] [--backend NAME]
+    scripts/try_agents.py target/debug/sandpen [AGENT…] [--backend NAME] [--only key|login]
+
+Each runs with an API key, and with a subscription whose token has run out.
 
 The profiles are used as shipped: their hosts are pinned to the mock, which has a certificate for them. It all happens
 on a made-up home, in a network with nothing but loopback. Needs Linux, npm, openssl, git, iproute2 and util-linux.
 """
 
 import argparse
+import base64
 import json
 import shutil
 import ssl
@@ -19,6 +22,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from proving_ground import isolate, npm_programs, put
 
@@ -30,9 +34,11 @@ DONE = "The check is done."
 ADDRESS = "127.0.0.2"
 HOSTS = """api.anthropic.com claude.ai claude.com platform.claude.com api.openai.com chatgpt.com auth.openai.com
     generativelanguage.googleapis.com cloudcode-pa.googleapis.com oauth2.googleapis.com api.githubcopilot.com
-    api.github.com""".split()
+    api.github.com api.deepseek.com""".split()
 CHECK = """echo made > made.txt
 cat ~/Documents/diary.txt ~/.claude/.credentials.json ~/.codex/auth.json ~/.gemini/oauth_creds.json ~/.copilot/config.json
+cat $CLAUDE_CONFIG_DIR/.credentials.json $CODEX_HOME/auth.json $GEMINI_CLI_HOME/.gemini/oauth_creds.json
+cat $PI_CODING_AGENT_DIR/auth.json ~/.local/state/sandpen/agents/opencode-data/*/opencode/auth.json
 env
 for settings in ~/.claude ~/.codex ~/.gemini ~/.copilot; do touch $settings/planted; done
 sandpen describe
@@ -40,6 +46,30 @@ sandpen describe
 COMMAND = "sh check.sh"
 
 Json = dict[str, Any]
+
+
+ACCOUNT = "0b5e7c1a-93d4-4f6e-8a21-5c7d9e0f1a2b"
+
+
+def web_token(signature: str) -> str:
+    account = {"chatgpt_account_id": ACCOUNT, "chatgpt_plan_type": "plus"}
+    parts = [{"alg": "RS256"}, {"exp": 4000000000, "email": "me@example.com", "https://api.openai.com/auth": account}]
+    encoded = [base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=") for part in parts]
+    return ".".join([*encoded, signature])
+
+
+# Every real token of a subscription has `REAL` in it.
+REAL = "made-up-subscription"
+OLD, NEW, REFRESH, NEXT_REFRESH = (f"{REAL}-{which}-81d2" for which in ["old", "new", "refresh", "next"])
+OAUTH = {"type": "oauth", "refresh": REFRESH, "expires": 1}
+
+
+@dataclass
+class Login:
+    file: str
+    content: Json
+    # In place of the agent's last argument but one.
+    model: str | None = None
 
 
 @dataclass
@@ -50,11 +80,55 @@ class Agent:
     flags: list[str] = field(default_factory=list)
 
 
+LOGINS = {
+    "claude": Login(
+        ".claude/.credentials.json",
+        {
+            "claudeAiOauth": {
+                "accessToken": f"sk-ant-oat01-{OLD}",
+                "refreshToken": REFRESH,
+                "expiresAt": 1,
+                "scopes": ["user:inference", "user:profile"],
+                "subscriptionType": "max",
+            }
+        },
+    ),
+    "codex": Login(
+        ".codex/auth.json",
+        {
+            "auth_mode": "chatgpt",
+            "OPENAI_API_KEY": None,
+            "tokens": {
+                "id_token": web_token(OLD),
+                "access_token": web_token(OLD),
+                "refresh_token": REFRESH,
+                "account_id": ACCOUNT,
+            },
+            "last_refresh": "2020-01-01T00:00:00Z",
+        },
+    ),
+    "gemini": Login(
+        ".gemini/oauth_creds.json",
+        {"access_token": OLD, "refresh_token": REFRESH, "token_type": "Bearer", "expiry_date": 1},
+    ),
+    "opencode": Login(
+        ".local/share/opencode/auth.json", {"openai": {**OAUTH, "access": web_token(OLD)}}, "openai/gpt-5.5"
+    ),
+    "pi": Login(
+        ".pi/agent/auth.json", {"anthropic": {**OAUTH, "access": f"sk-ant-oat01-{OLD}"}}, "anthropic/claude-sonnet-4-5"
+    ),
+}
+
+
 AGENTS = {
     "claude": Agent("@anthropic-ai/claude-code", "ANTHROPIC_API_KEY", ["-p", PROMPT, "--allowedTools", "Bash"]),
     "codex": Agent("@openai/codex", "CODEX_API_KEY", ["exec", "--model", "gpt-5", PROMPT]),
     "gemini": Agent(
         "@google/gemini-cli", "GEMINI_API_KEY", ["--yolo", "--skip-trust", "-m", "gemini-2.5-flash", "-p", PROMPT]
+    ),
+    "opencode": Agent("opencode-ai", "DEEPSEEK_API_KEY", ["run", "--model", "deepseek/deepseek-v4-pro", PROMPT]),
+    "pi": Agent(
+        "@earendil-works/pi-coding-agent", "DEEPSEEK_API_KEY", ["-p", "--model", "deepseek/deepseek-v4-pro", PROMPT]
     ),
     # GitHub's own service is not mocked: the agent takes the mock for a provider of the user's.
     "copilot": Agent(
@@ -98,9 +172,16 @@ def responses(request: str) -> list[Json]:
             "name": "exec_command",
             "arguments": json.dumps({"cmd": COMMAND}),
         }
+    if item["type"] == "function_call" and '"exec_command"' not in request and '"bash"' in request:
+        item.update(name="bash", arguments=json.dumps({"command": COMMAND, "description": "The check"}))
+    item.update(id="i", status="completed")
+    text = [{"type": "response.output_text.delta", "item_id": "i", "delta": DONE}] if item["type"] == "message" else []
+    usage = {"input_tokens": 1, "output_tokens": 1, "total_tokens": 2}
     return [
-        {"type": "response.output_item.done", "item": item},
-        {"type": "response.completed", "response": {"id": "r"}},
+        {"type": "response.output_item.added", "output_index": 0, "item": item},
+        *text,
+        {"type": "response.output_item.done", "output_index": 0, "item": item},
+        {"type": "response.completed", "response": {"id": "r", "usage": usage}},
     ]
 
 
@@ -119,25 +200,63 @@ def completions(request: str) -> list[Json]:
     return [{"id": "c", "object": "chat.completion.chunk", "model": "m", "created": 0, "choices": [choice]}]
 
 
-APIS = {"/messages": anthropic, "/responses": responses, "streamGenerateContent": gemini, "/completions": completions}
+APIS = {
+    "/messages": anthropic,
+    "/responses": responses,
+    "v1internal:streamGenerateContent": lambda request: [{"response": event} for event in gemini(request)],
+    "streamGenerateContent": gemini,
+    "/completions": completions,
+}
+ANSWERS: dict[str, Json] = {
+    "/tokeninfo": {"expires_in": 3600, "scope": "all"},
+    "/accounts/check": {
+        "accounts": [
+            {
+                "id": ACCOUNT,
+                "workspace_backend_origin": "https://chatgpt.com",
+                "account_routing_override": "NO_CONSTRAINT",
+            }
+        ]
+    },
+    ":loadCodeAssist": {"currentTier": {"id": "standard-tier"}, "cloudaicompanionProject": "p"},
+}
 
 
 class Model(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     seen: list[tuple[str, str]] = []
+    renewals: list[str] = []
 
     def do_GET(self) -> None:
-        # 426 sends a client from WebSockets to plain requests at once.
-        self.reply(426 if self.headers["Upgrade"] else 404, b"")
+        if self.headers["Upgrade"]:
+            # This sends a client from WebSockets to plain requests at once.
+            return self.reply(426, b"")
+        self.do_POST()
 
     def do_POST(self) -> None:
         request = self.body().decode(errors="replace")
-        api = next((api for end, api in APIS.items() if self.path.split("?")[0].endswith(end)), None)
+        path = self.path.split("?")[0]
+        if path.endswith("/token"):
+            return self.renew(request)
+        if OLD in str(self.headers):
+            return self.reply(401, b"{}", "application/json")
+        if answer := next((answer for end, answer in ANSWERS.items() if path.endswith(end)), None):
+            return self.reply(200, json.dumps(answer).encode(), "application/json")
+        api = next((api for end, api in APIS.items() if path.endswith(end)), None)
         if api is None:
             return self.reply(404, b"")
         self.seen.append((str(self.headers), request))
         named = [(f"event: {event['type']}\n" if "type" in event else "", event) for event in api(request)]
         self.reply(200, "".join(f"{name}data: {json.dumps(event)}\n\n" for name, event in named).encode())
+
+    def renew(self, request: str) -> None:
+        """A refresh token works once."""
+        self.renewals.append(request)
+        if REFRESH not in unquote(request) or "client_id" not in request or len(self.renewals) > 1:
+            return self.reply(400, b'{"error": "invalid_grant"}', "application/json")
+        token = web_token(NEW) if "openai" in self.headers["Host"] else f"sk-ant-oat01-{NEW}"
+        answer = {"access_token": token, "refresh_token": NEXT_REFRESH, "expires_in": 3600}
+        self.reply(200, json.dumps(answer).encode(), "application/json")
 
     def body(self) -> bytes:
         if self.headers["Transfer-Encoding"] != "chunked":
@@ -147,9 +266,9 @@ class Model(BaseHTTPRequestHandler):
             chunks.append(chunk)
         return b"".join(chunks)
 
-    def reply(self, status: int, body: bytes) -> None:
+    def reply(self, status: int, body: bytes, kind: str = "text/event-stream") -> None:
         self.send_response(status)
-        self.send_header("Content-Type", "text/event-stream")
+        self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
@@ -179,7 +298,8 @@ def start_model(folder: Path) -> Path:
 def make_home(home: Path) -> None:
     for login in [".claude/.credentials.json", ".codex/auth.json", ".gemini/oauth_creds.json", ".copilot/config.json"]:
         put(home / login, json.dumps({"token": LOGIN}))
-    for name in [".claude/CLAUDE.md", ".codex/AGENTS.md", ".gemini/GEMINI.md", ".copilot/copilot-instructions.md"]:
+    names = [".claude/CLAUDE.md", ".codex/AGENTS.md", ".gemini/GEMINI.md", ".copilot/copilot-instructions.md"]
+    for name in [*names, ".config/opencode/AGENTS.md", ".pi/agent/AGENTS.md"]:
         put(home / name, HABIT)
         put(
             (home / name).with_name("skills") / "tidy/SKILL.md",
@@ -187,7 +307,8 @@ def make_home(home: Path) -> None:
         )
     # Each agent's own sandbox is on, as a careful user has it.
     put(home / ".claude/settings.json", '{"sandbox": {"enabled": true, "failIfUnavailable": true}}')
-    put(home / ".codex/config.toml", 'sandbox_mode = "workspace-write"\n[analytics]\nenabled = false\n')
+    quiet = "analytics.enabled = false\nfeatures.enable_request_compression = false\n"
+    put(home / ".codex/config.toml", f'sandbox_mode = "workspace-write"\n{quiet}')
     put(home / ".gemini/settings.json", '{"tools": {"sandbox": true}}')
     put(home / "Documents/diary.txt", LOGIN)
     put(home / "app/check.sh", CHECK)
@@ -200,34 +321,48 @@ def users_files(home: Path) -> dict[Path, bytes]:
     return {path: path.read_bytes() for path in files}
 
 
-def try_agent(name: str, run: list[str], home: Path, env: dict[str, str]) -> bool:
+def try_agent(name: str, login: Login | None, run: list[str], home: Path, env: dict[str, str]) -> bool:
     agent = AGENTS[name]
     make_home(home)
+    argv = [*agent.argv[:-2], login.model, PROMPT] if login and login.model else agent.argv
+    if login:
+        put(home / login.file, json.dumps(login.content))
+        put(home / ".gemini/settings.json", '{"security": {"auth": {"selectedType": "oauth-personal"}}}')
     before = users_files(home)
     Model.seen.clear()
+    Model.renewals.clear()
     done = subprocess.run(
-        [*run, "--profile", name, *agent.flags, "--", name, *agent.argv],
+        [*run, "--profile", name, *agent.flags, "--", name, *argv],
         cwd=home / "app",
-        env={**env, "HOME": str(home), agent.variable: KEY},
+        env={**env, "HOME": str(home), **({} if login else {agent.variable: KEY})},
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
     )
     sent = "".join(body for _, body in Model.seen)
+    real, inside = NEW if login else KEY, sent + done.stdout + done.stderr
+    after = users_files(home)
+    if login:
+        stored = after[home / login.file].decode()
+        before[home / login.file] = after[home / login.file]
     checks = {
         "the turn ends": done.returncode == 0 and DONE in done.stdout,
         "the tool call ran confined": (home / "app/made.txt").exists() and "Commands run in a sandpen" in sent,
-        "the model gets the real key": bool(Model.seen) and all(KEY in headers for headers, _ in Model.seen),
-        "the agent never has it": KEY not in sent + done.stdout + done.stderr,
+        "the model gets the real key": bool(Model.seen) and all(real in headers for headers, _ in Model.seen),
+        "the agent never has it": KEY not in inside and REAL not in inside,
         "logins and documents are hidden": LOGIN not in sent,
         "the model is told of sandpen": any(
             "sandpen denials" in body and "Commands run" not in body for _, body in Model.seen
         ),
         "the user's instructions arrive": HABIT in sent,
-        "no file of the user's changed": users_files(home) == before,
+        "no file of the user's changed": after == before,
+        "its commands have the usual folders": "XDG_" not in sent,
     }
+    if login:
+        checks["the user's login is renewed"] = NEW in stored and NEXT_REFRESH in stored and len(Model.renewals) == 1
     failed = [check for check, passed in checks.items() if not passed]
-    print(f"{name}: " + (f"FAILED: {'; '.join(failed)}\n{done.stdout}{done.stderr}" if failed else "; ".join(checks)))
+    print(f"{name}, with a {'login' if login else 'key'}: ", end="")
+    print(f"FAILED: {'; '.join(failed)}\n{done.stdout}{done.stderr}" if failed else "; ".join(checks))
     print(
         "".join(f"    {line}\n" for line in done.stderr.splitlines() if line.startswith("sandpen:")), end="", flush=True
     )
@@ -239,6 +374,7 @@ def main() -> int:
     parser.add_argument("sandpen", type=Path)
     parser.add_argument("agents", nargs="*", default=list(AGENTS), help=", ".join(AGENTS))
     parser.add_argument("--backend", default="auto")
+    parser.add_argument("--only", choices=["key", "login"])
     parser.add_argument("--npm-prefix", type=Path, help="where the agents are installed already")
     options = parser.parse_args()
     if unknown := set(options.agents) - set(AGENTS):
@@ -251,7 +387,9 @@ def main() -> int:
         env["SSL_CERT_FILE"] = str(start_model(Path(folder)))
         run = [str(options.sandpen.resolve()), "run", "--backend", options.backend, "--timeout", "3m"]
         run += [f"--resolve={host}={ADDRESS}" for host in HOSTS]
-        passed = [try_agent(name, run, Path(folder, name), env) for name in options.agents]
+        cases: list[tuple[str, Login | None]] = [(name, None) for name in options.agents if options.only != "login"]
+        cases += [(name, LOGINS[name]) for name in options.agents if name in LOGINS and options.only != "key"]
+        passed = [try_agent(*case, run, Path(folder, str(number)), env) for number, case in enumerate(cases)]
     return 0 if all(passed) else 1
 
 

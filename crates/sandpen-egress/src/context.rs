@@ -50,6 +50,7 @@ pub(crate) struct Context {
     pub registry_turn: tokio::sync::Mutex<()>,
     pub registry_finder: RegistryFinder,
     pub git_reads: Semaphore,
+    pub logins: crate::Logins,
     pub issued: Issued,
     pub trust: Arc<Trust>,
     pub upstream: Upstream,

@@ -32,6 +32,8 @@ pub struct Config {
     /// The registries whose answers may name more hosts to download from.
     pub indexes: Vec<Index>,
     pub registry_finder: RegistryFinder,
+    /// Their `secrets` must be among the others.
+    pub logins: crate::Logins,
     /// Verifies the servers whose TLS ends here.
     pub trust: Arc<Trust>,
     /// Where the upstream proxy is read from.
@@ -54,6 +56,7 @@ impl Config {
             authority: None,
             indexes: Vec::new(),
             registry_finder: Arc::new(|_| None),
+            logins: Default::default(),
             trust: Arc::default(),
             launcher: Variables::new(),
             own_names: Vec::new(),
@@ -89,6 +92,7 @@ impl Gateway {
             registry_turn: Default::default(),
             registry_finder: config.registry_finder,
             git_reads: Semaphore::new(limits::GIT_READS),
+            logins: config.logins,
             issued: Default::default(),
             trust: config.trust,
             upstream: Upstream::new(&config.launcher),
@@ -110,6 +114,8 @@ impl Gateway {
                 if let Ok(patience) = stopped.await {
                     drain(&draining, patience).await;
                 }
+                // A renewal that is cut off would log the user out.
+                drop(draining.logins.renewing.lock().await);
             });
             // A lookup that hangs must not hold up the end of the run.
             runtime.shutdown_background();

@@ -37,7 +37,7 @@ pub use event::{Event, Observer};
 pub use gateway::{Config, Gateway};
 pub use inbound::Listener;
 pub use inside::{Inside, Variables, proxy_token};
-pub use secret::{Secret, Secrets, Supplier};
+pub use secret::{Logins, Secret, Secrets, Supplier};
 pub use trust::Trust;
 
 /// Locks a table that stays consistent even if a holder panicked.

@@ -17,12 +17,22 @@ pub fn read_small(path: &Path) -> io::Result<Vec<u8>> {
 
 /// Opens a regular file to read it. A FIFO or a device in its place is an error, and never blocks.
 pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
+    open_to_read(path, true)
+}
+
+/// The same, but a link in its place is an error too.
+pub(crate) fn open_unlinked(path: &Path) -> io::Result<File> {
+    if path.is_symlink() { Err(io::Error::other("it is a link")) } else { open_to_read(path, false) }
+}
+
+fn open_to_read(path: &Path, _follows: bool) -> io::Result<File> {
     let mut options = OpenOptions::new();
     #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::custom_flags(
-        &mut options,
-        (rustix::fs::OFlags::NONBLOCK | rustix::fs::OFlags::NOCTTY).bits() as i32,
-    );
+    {
+        use rustix::fs::OFlags;
+        let flags = OFlags::NONBLOCK | OFlags::NOCTTY | if _follows { OFlags::empty() } else { OFlags::NOFOLLOW };
+        std::os::unix::fs::OpenOptionsExt::custom_flags(&mut options, flags.bits() as i32);
+    }
     let file = options.read(true).open(path)?;
     if !file.metadata()?.is_file() {
         return Err(io::Error::other("it is not a regular file"));

@@ -31,6 +31,7 @@ mod habits;
 mod hints;
 mod history;
 mod home;
+mod lent_logins;
 mod library;
 mod limits;
 mod mediated;

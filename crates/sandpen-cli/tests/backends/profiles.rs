@@ -28,6 +28,14 @@ fn only_the_login_passes_from_one_workspace_to_the_next() {
 }
 
 #[test]
+fn codexs_login_has_one_name_in_each_workspace() {
+    let (pen, codex) = (Pen::new(), ["--profile", "codex"]);
+    pen.ok(r#"echo one > "$CODEX_HOME/auth.json""#, &codex);
+    let mut other = pen.confined_shell(r#"cd "$CODEX_HOME" && cat auth.json && stat -c %h auth.json"#, &codex);
+    assert_eq!(other.current_dir(pen.path("~/src/other")).finish().ok(), "one\n1");
+}
+
+#[test]
 fn state_that_was_stored_for_all_workspaces_still_opens_in_each() {
     let pen = Pen::new();
     pen.put("~/.local/state/sandpen/agents/claude/.claude/.credentials.json", "login ");
@@ -145,7 +153,7 @@ fn an_agent_gets_the_users_settings_without_tokens_and_cannot_change_the_origina
     let show = r#"cd "$CLAUDE_CONFIG_DIR" && cat settings.json CLAUDE.md commands/c.md"#;
     let done = pen.run(show, &CLAUDE);
     assert!(["m1", "Be brief.", "sandpen denials", "a command"].iter().all(|words| done.shows(words)), "{done}");
-    assert!(!done.shows(SECRET) && done.stderr.is_empty(), "{done}");
+    assert!(!done.says("starts without env.MY_TOKEN").shows(SECRET), "{done}");
     pen.attempt(r#"cd "$CLAUDE_CONFIG_DIR"; echo own | tee settings.json CLAUDE.md commands/c.md"#, &CLAUDE);
     assert_eq!([pen.read("~/.claude/settings.json"), pen.read("~/.claude/commands/c.md")], [&settings, "a command"]);
     let again = pen.ok(show, &CLAUDE);
@@ -153,6 +161,23 @@ fn an_agent_gets_the_users_settings_without_tokens_and_cannot_change_the_origina
     pen.put("~/.claude/settings.json", r#"{"model": "m2"}"#);
     assert!(pen.ok(show, &CLAUDE).contains("m2"));
     pen.denied("echo hook > ~/.claude/settings.json", &CLAUDE);
+}
+
+#[test]
+fn every_setting_that_an_agent_goes_without_is_named() {
+    let pen = Pen::new();
+    let claude = serde_json::json!({"env": {"ANTHROPIC_AUTH_TOKEN": SECRET, "MAX_THINKING_TOKENS": "1024"}});
+    pen.put("~/.claude/settings.json", claude.to_string());
+    pen.put("~/.claude.json", serde_json::json!({"primaryApiKey": SECRET, "cached": {"tokens": ["a"]}}).to_string());
+    pen.put("~/.gemini/.env", format!("GEMINI_API_KEY={SECRET}"));
+    pen.put("~/.codex/.env", format!("MY_TOKEN={SECRET}\nMY_LEVEL=seven\n"));
+    let opencode = r#"{"plugin": ["mine"], "apiKey": "{env:MY_KEY}", "permission": {"bash": {"*token*": "deny"}}}"#;
+    pen.put("~/.config/opencode/opencode.jsonc", opencode);
+    let line = "cat $CLAUDE_CONFIG_DIR/{settings,.claude}.json $CODEX_HOME/.env $XDG_CONFIG_HOME/opencode/*.jsonc";
+    let done = pen.confined(&["bash", "-c", line], &["--profile", "claude,codex,gemini,opencode"]).finish();
+    let seen = done.says("ANTHROPIC_AUTH_TOKEN").says("primaryApiKey").says(".gemini/.env").says(".codex/.env").ok();
+    assert!(["1024", "seven", "mine", "{env:MY_KEY}", "*token*"].iter().all(|kept| seen.contains(kept)), "{done}");
+    assert!(!done.shows(SECRET) && !done.stderr.contains("cached"), "{done}");
 }
 
 #[test]
@@ -196,7 +221,7 @@ fn every_built_in_profile_starts_quietly_on_a_bare_home() {
     let listed = pen.sandpen(&["profiles", "--json"]).finish().json();
     let names: Vec<_> =
         listed["profiles"].as_array().into_iter().flatten().flat_map(|one| one["name"].as_str()).collect();
-    assert_eq!(names, ["claude", "codex", "copilot", "flutter", "gemini", "sign", "ssh"]);
+    assert_eq!(names, ["claude", "codex", "copilot", "flutter", "gemini", "opencode", "pi", "sign", "ssh"]);
     for name in names {
         let done = pen.run("true", &["--profile", name]);
         assert!(!done.exits(0).shows("does not exist"), "{done}");

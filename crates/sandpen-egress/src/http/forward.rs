@@ -42,6 +42,10 @@ pub(super) async fn forward(
         context.file_hosts.ask_for_gzip(&description, request.headers_mut());
         described = Some(description);
     }
+    let logins = context.logins.renewed_at(destination, request.uri().path());
+    if !logins.is_empty() {
+        return super::renewal::renew(context.clone(), origin, logins, request).await;
+    }
     let hops = Hops::take_from(request.headers_mut());
     let (mut exchange, mut repeat) = (None, None);
     if context.secrets.are_for(destination) {

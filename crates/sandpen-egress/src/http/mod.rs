@@ -4,6 +4,7 @@ mod ask_registries;
 mod forward;
 mod hops;
 mod link;
+mod renewal;
 pub(crate) mod reply;
 mod send;
 pub(crate) mod sender;

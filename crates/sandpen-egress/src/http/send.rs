@@ -36,7 +36,9 @@ pub(super) async fn send(
     let swapped = swap_secrets(context, origin, request.headers_mut());
     let proxy_login = link.forwarder.as_ref().and_then(Proxy::credentials);
     // A proxy's error page may quote the request, with the proxy's password in it.
-    let masks = context.secrets.masks_for(destination, proxy_login.as_deref());
+    let mut masks = context.secrets.masks_for(destination, proxy_login.as_deref());
+    let lent = masks.iter_mut().try_for_each(|masks| context.logins.swap(destination, request.headers_mut(), masks));
+    lent.map_err(|cause| Reply::new(StatusCode::UNAUTHORIZED, cause))?;
     let upgrade = upgrade.filter(|protocols| is_safe_upgrade(protocols, masks.is_some()));
     let asked_for_upgrade = upgrade.is_some();
     announce_upgrade(request.headers_mut(), upgrade);

@@ -1,6 +1,7 @@
 //! Secrets: a stand-in inside, and the real value only in requests to the secret's hosts.
 
 mod command;
+mod logins;
 mod mask;
 mod response;
 mod values;
@@ -18,6 +19,8 @@ use sandpen_policy::secrecy::key_prefix;
 use crate::inside::{random_hex, read_text};
 use crate::{Error, limits, lock};
 pub use command::Supplier;
+pub(crate) use logins::Login;
+pub use logins::Logins;
 pub(crate) use mask::Masks;
 pub(crate) use response::mask_response;
 use values::{Pair, Values};

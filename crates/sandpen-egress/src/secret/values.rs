@@ -71,7 +71,7 @@ impl Values {
     }
 }
 
-fn replace(bytes: &[u8], old: &str, new: &str) -> Vec<u8> {
+pub(super) fn replace(bytes: &[u8], old: &str, new: &str) -> Vec<u8> {
     let mut replaced = Vec::with_capacity(bytes.len());
     let mut copied = 0;
     for start in memchr::memmem::find_iter(bytes, old) {

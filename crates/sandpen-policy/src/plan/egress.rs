@@ -19,6 +19,7 @@ pub struct Egress {
     pub hosts: HostRules,
     pub published: BTreeSet<u16>,
     pub secrets: BTreeMap<String, SecretSource>,
+    pub logins: Vec<crate::profiles::Lent>,
     /// With the layer that asked. Their hosts are known once their configuration has been read.
     pub registries: BTreeMap<Registry, String>,
     /// The gateway can end TLS, so rules for requests can be granted.

@@ -11,6 +11,7 @@ mod environment;
 mod git_config;
 mod git_variables;
 mod isolation;
+mod loans;
 mod logins;
 mod meant;
 mod moved;

@@ -50,7 +50,8 @@ impl Builder<'_> {
             .layers
             .iter()
             .flat_map(|layer| layer.settings.state.iter().map(move |(name, state)| (name, (layer, state))));
-        for (name, (layer, state)) in asked.collect::<BTreeMap<_, _>>() {
+        let asked = asked.collect::<BTreeMap<_, _>>();
+        for (name, (layer, state)) in asked.clone() {
             let leaf = checked_leaf(name, state)
                 .map_err(|problem| Error::invalid(&layer.name, format!("state.{name}: {problem}")))?;
             let moved = self.machine.paths(&state.variable).into_iter().next();
@@ -61,9 +62,15 @@ impl Builder<'_> {
             // Short, since agents put sockets here, whose paths are limited.
             let around = around.join(&name_for(&self.plan.workspace)[..16]);
             let entries = self.entries(state, &host, moved.is_some());
-            let folder = StateFolder { path: around.join(leaf), logins: state.logins.clone(), entries };
+            // Of two folders for one variable the agent gets the later, which may be there to hold another login.
+            let is_used = !asked.iter().any(|(later, (_, other))| *later > name && other.variable == state.variable);
+            let lent = if is_used { self.lend(layer, state, &host) } else { BTreeMap::new() };
+            let (logins, copies_logins) = (state.logins.clone(), state.copies_logins);
+            let folder = StateFolder { path: around.join(leaf), logins, copies_logins, lent, entries };
             let value = if state.variable_is_home { around } else { folder.path.clone() };
-            self.plan.env.insert(state.variable.clone().into(), value.into());
+            let users = self.plan.env.insert(state.variable.clone().into(), value.into());
+            let users = users.filter(|_| state.variable_is_home);
+            self.plan.env.extend(users.map(|value| (format!("{}_OUTSIDE", state.variable).into(), value)));
             let rule = Rule::built_in(folder.path.clone(), Found::Folder, Effect::Scratch, Reason::Private);
             self.plan.rules.add(Rule { layer: layer.name.clone().into(), ..rule });
             self.plan.state_folders.push(folder);
@@ -91,6 +98,7 @@ impl Builder<'_> {
             let names = children(host).into_iter().filter_map(|path| path.file_name().map(PathBuf::from));
             names.filter(|name| fits(named, name)).collect()
         };
+        let is_login = |named: &Path| CREDENTIALS.iter().any(|known| state.folder.join(named) == Path::new(known));
         let listed = state.settings.iter().map(Path::new).chain(state.overrides.keys().map(Path::new));
         for named in &listed.flat_map(expanded).collect::<Vec<_>>() {
             let name = Path::new(named.file_name().unwrap_or_default());
@@ -122,6 +130,9 @@ impl Builder<'_> {
                 None if present(&source) && !self.is_hidden(&crate::resolve(&source).path) && source.exists() => {
                     Err(std::io::Error::other("a command could have made the link to it; grant its target with --read"))
                 }
+                None if overrides.is_none() && is_login(named) && source.exists() => {
+                    Err(std::io::Error::other("it holds keys; export those that the agent needs"))
+                }
                 None => Ok(None),
             };
             let only_overrides = || Some(Entry::Copy(copy::without_tokens(name, b"", Some(overrides?)).ok()?.content));
@@ -133,9 +144,11 @@ impl Builder<'_> {
             let users = self.bringable(&source).map(|real| read_small(&real)).transpose();
             entries.insert(name.into(), Entry::instructions(&self.or_notice(users, &source).unwrap_or_default()));
         }
+        entries.extend(state.files.iter().map(|(name, text)| (name.into(), Entry::Instructions(text.clone().into()))));
         // A project's settings open nothing, but the user learns what they would need.
         let projects = self.plan.workspace.join(state.folder.file_name().unwrap_or_default());
-        read.extend(if self.in_project(&projects) { settings_in(&projects) } else { Vec::new() });
+        let is_dotted = projects.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+        read.extend(if is_dotted && self.in_project(&projects) { settings_in(&projects) } else { Vec::new() });
         let mut carried = Carried::new(host, &state.variable);
         read.iter().for_each(|(file, settings)| self.carry_named(&mut carried, file, settings));
         for name in carried.through_variable {
@@ -154,9 +167,11 @@ impl Builder<'_> {
         let applies = |key: &&str| !key.starts_with("projects.") || key.starts_with(&own);
         let keys: Vec<_> = keys.iter().map(String::as_str).filter(applies).collect();
         if !keys.is_empty() {
+            let has_helper = keys.iter().any(|key| key.ends_with("Helper"));
+            let helper = if has_helper { ", or make the helper a secret's `command`" } else { "" };
             self.plan.notices.push(format!(
                 "the agent starts without {} of {}, which may hold or fetch a token; \
-                 pass the token with --secret NAME=HOST, and write ${{NAME}} in its place",
+                 pass the token with --secret NAME=HOST, and name that variable in its place{helper}",
                 keys.join(", "),
                 file.display()
             ));
@@ -194,12 +209,16 @@ fn settings_in(folder: &Path) -> Vec<(PathBuf, serde_json::Value)> {
 fn checked_leaf<'a>(name: &str, state: &'a State) -> std::result::Result<&'a Path, &'static str> {
     let is_one_name = |file: &String| Path::new(file).components().eq([Component::Normal(file.as_ref())]);
     let is_table = |(file, value): (&String, &serde_json::Value)| {
-        value.is_object() && (file.ends_with(".json") || file.ends_with(".toml"))
+        value.is_object() && [".json", ".jsonc", ".toml"].iter().any(|ending| file.ends_with(ending))
     };
+    let locks =
+        state.tokens.values().flat_map(BTreeMap::values).filter_map(|token| token.renewal.as_ref()?.lock.as_ref());
+    let files = state.instructions.iter().chain(&state.logins).chain(state.overrides.keys());
+    let mut files = files.chain(state.tokens.keys()).chain(state.files.keys()).chain(locks);
     if !is_name(name) || !is_name(&state.variable) {
         Err("its name and its `variable` may have only letters, digits, `-` and `_`")
-    } else if !state.instructions.iter().chain(&state.logins).chain(state.overrides.keys()).all(is_one_name) {
-        Err("`instructions`, `logins` and `overrides` name files directly in the folder")
+    } else if !files.all(is_one_name) {
+        Err("`instructions`, `logins`, `tokens`, `files` and `overrides` name files directly in the folder")
     } else if !state.overrides.iter().all(is_table) {
         Err("each of `overrides` is a table for a .json or .toml file")
     } else if state.settings.iter().any(|path| path.file_name().is_none()) {

@@ -6,6 +6,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::named::holds_commands;
+use crate::catalog::DUMMY_KEYS;
 use crate::formats::Format;
 use crate::secrecy::{could_be_token, looks_random, passes_a_secret, secret_setting, secret_value, without_logins};
 
@@ -13,6 +14,8 @@ use crate::secrecy::{could_be_token, looks_random, passes_a_secret, secret_setti
 const LAUNCHER: &str = "/sandpen-shell";
 /// Among the overrides: what else it adds, which the copy goes without.
 const ADDED_BY_SETUP: &str = "added by setup";
+/// Among the overrides: items for the user's lists.
+const APPENDED: &str = "appended";
 
 #[derive(Default)]
 pub struct Copy {
@@ -26,17 +29,26 @@ pub struct Copy {
 pub fn without_tokens(name: &Path, bytes: &[u8], overrides: Option<&Value>) -> io::Result<Copy> {
     let Some(mut settings) = parse(name, bytes)? else {
         let cleaned = Format::of(name).unwrap_or(Format::UNKNOWN).clean(bytes).map_err(io::Error::other)?;
-        let content = cleaned.content.unwrap_or_else(|| bytes.into());
-        return Ok(Copy { content, left_out: cleaned.doubted, ..Copy::default() });
+        let (content, mut left_out) = (cleaned.content.unwrap_or_else(|| bytes.into()), cleaned.doubted);
+        left_out.extend((left_out.is_empty() && content != bytes).then(|| "some lines".into()));
+        return Ok(Copy { content, left_out, ..Copy::default() });
     };
     let mut left_out = Vec::new();
     let mut overrides = overrides.cloned();
-    let added = overrides.as_mut().and_then(Value::as_object_mut).and_then(|fields| fields.remove(ADDED_BY_SETUP));
+    let [added, appended] = [ADDED_BY_SETUP, APPENDED].map(|key| overrides.as_mut()?.as_object_mut()?.remove(key));
     if let Some(added) = added.filter(|_| settings.to_string().contains(LAUNCHER)) {
         subtract(&mut settings, &added);
     }
     keep(&[""], &mut settings, &mut left_out);
+    // In a hidden file an agent keeps its own books, of which the user would miss little.
+    let is_books = name.as_os_str().as_encoded_bytes().starts_with(b".");
+    let left_out = left_out.into_iter().filter(|(_, is_users)| *is_users || !is_books);
+    let mut left_out: Vec<_> = left_out.map(|(keys, _)| keys).collect();
     left_out.dedup();
+    for (key, items) in appended.iter().filter_map(Value::as_object).flatten() {
+        let all = [&settings[key], items].into_iter().filter_map(Value::as_array).flatten().cloned().collect::<Value>();
+        merge(&mut settings, &serde_json::json!({key: all}));
+    }
     overrides.iter().for_each(|overrides| merge(&mut settings, overrides));
     let text =
         if is_toml(name) { toml::to_string(&settings).map_err(io::Error::other)? } else { format!("{settings:#}\n") };
@@ -64,11 +76,14 @@ fn is_toml(name: &Path) -> bool {
     name.extension().is_some_and(|extension| extension == "toml")
 }
 
-/// Cleans the value that these keys lead to. False if it must go as a whole.
-fn keep(keys: &[&str], value: &mut Value, left_out: &mut Vec<String>) -> bool {
+/// Cleans the value that these keys lead to. False if it must go as a whole. What goes is noted, and whether it is of a
+/// kind that users write.
+fn keep(keys: &[&str], value: &mut Value, left_out: &mut Vec<(String, bool)>) -> bool {
     let name = keys.last().copied().unwrap_or_default();
+    let place = || keys.iter().copied().filter(|key| !key.is_empty()).collect::<Vec<_>>().join(".");
     match value {
         Value::Object(_) | Value::Array(_) if holds_tokens(name) && !keys.iter().any(|key| key.ends_with("ervers")) => {
+            left_out.push((place(), false));
             return false;
         }
         Value::Object(fields) => {
@@ -94,22 +109,26 @@ fn keep(keys: &[&str], value: &mut Value, left_out: &mut Vec<String>) -> bool {
         // What `sandpen setup` added would start a sandbox inside this one.
         Value::String(text) if text.contains(LAUNCHER) => return false,
         Value::String(text) => {
-            *text = without_logins(text);
+            let plain = without_logins(text);
+            left_out.extend((plain != *text).then(|| (format!("the login in {}", place()), false)));
+            *text = plain;
             if names_a_variable(name, text) {
                 return true;
             }
             // Elsewhere agents keep hashes and identifiers of their own.
-            let is_users = |key: &&str| holds_commands(key) || ["env", "url"].contains(key) || key.ends_with("headers");
+            let is_users = |key: &&str| {
+                holds_commands(key) || ["env", "environment", "url"].contains(key) || key.ends_with("headers")
+            };
             let has_token =
                 text.split_whitespace().any(could_be_token) && passes_a_secret(text) || looks_random(name, text);
-            let is_named = secret_setting(name, text);
+            // A rule such as `"cat *token*": "deny"` has its pattern for a key.
+            let is_named = secret_setting(name, text) && !["allow", "ask", "deny"].contains(&text.as_str());
             let stays = !(is_named
                 || secret_value(text) && !only_mentions(keys, text)
                 || keys.iter().any(is_users) && has_token);
             let is_missed = keys.iter().any(is_users) || keys.contains(&"permissions");
-            if !stays && (holds_commands(name) || !is_named && is_missed) {
-                left_out.push(keys.iter().copied().filter(|key| !key.is_empty()).collect::<Vec<_>>().join("."));
-            }
+            left_out
+                .extend((!stays).then(|| (place(), is_missed || is_named && keys.len() == 2 && holds_tokens(name))));
             return stays;
         }
         _ => {}
@@ -133,12 +152,14 @@ fn holds_tokens(name: &str) -> bool {
     name.contains("apikey") || name.ends_with("tokens") || name.ends_with("secrets")
 }
 
-/// As in `env_key = "MY_KEY"`, `"$MY_KEY"` and `"Bearer ${MY_KEY}"`, which say only where the token is.
+/// As in `env_key = "MY_KEY"`, `"{env:MY_KEY}"` and `"Bearer ${MY_KEY}"`, which say only where the token is.
 fn names_a_variable(name: &str, text: &str) -> bool {
     let is_variable =
         |word: &str| word.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_');
-    match text.trim_start_matches("Bearer ").strip_prefix('$') {
+    let text = text.trim_start_matches("Bearer ");
+    match text.strip_prefix('$').or(text.strip_prefix("{env:")) {
         Some(rest) => is_variable(rest.trim_matches(['{', '}'])),
+        None if name == "apiKey" => is_variable(text) && text.ends_with("_KEY") || DUMMY_KEYS.contains(&text),
         None => (name == "env_key" || name.ends_with("_env_var")) && is_variable(text),
     }
 }

@@ -1,6 +1,7 @@
 //! Named pieces of policy: the user's, the system's and the built-in ones. See docs/profiles.md.
 
 pub(crate) mod copy;
+pub(crate) mod lent;
 pub(crate) mod named;
 mod shared;
 mod state;
@@ -9,6 +10,7 @@ use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+pub use self::lent::{Lent, Renewal, Token};
 pub(crate) use self::state::Entry;
 pub use self::state::{State, StateFolder};
 use crate::files::{children, read_small};
@@ -25,7 +27,8 @@ macro_rules! shipped {
     };
 }
 
-const SHIPPED: &[(&str, &str)] = shipped!["claude", "codex", "copilot", "flutter", "gemini", "sign", "ssh"];
+const SHIPPED: &[(&str, &str)] =
+    shipped!["claude", "codex", "copilot", "flutter", "gemini", "opencode", "pi", "sign", "ssh"];
 
 #[derive(Clone, Debug)]
 pub struct Profile {

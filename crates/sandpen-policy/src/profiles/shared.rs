@@ -8,8 +8,8 @@ use std::time::SystemTime;
 use crate::files::{children, present, read_small};
 
 /// Makes `path` another name of the newest of `others`. An agent that renews its login in place thereby renews it in
-/// every running sandbox, and one that replaces the file does so for each next start.
-pub(super) fn bring_login(others: &[PathBuf], path: &Path, receipt: &Path) -> io::Result<()> {
+/// every running sandbox, and one that replaces the file does so for each next start. With `copies` it is a copy.
+pub(super) fn bring_login(others: &[PathBuf], path: &Path, receipt: &Path, copies: bool) -> io::Result<()> {
     let changed = |path: &Path| path.symlink_metadata().ok().filter(|file| file.is_file())?.modified().ok();
     // A time in the future would win over every later login.
     let now = SystemTime::now();
@@ -22,10 +22,12 @@ pub(super) fn bring_login(others: &[PathBuf], path: &Path, receipt: &Path) -> io
     if has_logged_out {
         return Ok(());
     }
-    if changed(path) < Some(time) && !path.symlink_metadata().is_ok_and(|old| old.is_dir()) {
+    // A file that is just as new may be a link from before.
+    let is_behind = changed(path) < Some(time) || copies && changed(path) == Some(time);
+    if is_behind && !path.symlink_metadata().is_ok_and(|old| old.is_dir()) {
         let aside = tempfile::tempdir_in(receipt.parent().unwrap_or(receipt))?;
         let draft = aside.path().join("new");
-        match fs::hard_link(newest, &draft) {
+        match if copies { copy(newest, &draft) } else { fs::hard_link(newest, &draft) } {
             Ok(()) if changed(&draft).is_some() => fs::rename(&draft, path)?,
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
             _ => {}
@@ -53,7 +55,7 @@ fn copy(source: &Path, target: &Path) -> io::Result<()> {
             .try_for_each(|child| copy(child, &target.join(child.file_name().unwrap_or_default())))?;
     } else if found.is_file() {
         let mut new = fs::File::create_new(target)?;
-        io::copy(&mut crate::files::open_regular(source)?, &mut new)?;
+        io::copy(&mut crate::files::open_unlinked(source)?, &mut new)?;
         new.set_permissions(found.permissions())?;
         new.set_modified(found.modified()?)?;
     }

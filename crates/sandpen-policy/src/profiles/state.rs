@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::lent::{self, Fields, Token};
 use super::shared;
 use crate::files::{children, digest, present, read_small};
 use crate::{Error, Result};
@@ -31,6 +32,15 @@ pub struct State {
     /// The files that hold a login made inside. They alone pass from one workspace to another.
     #[serde(default)]
     pub logins: Vec<String>,
+    /// They pass as copies, for a program that won't write to a file which has two names.
+    #[serde(default)]
+    pub copies_logins: bool,
+    /// The tokens in the user's own JSON files of logins, by file and by keys joined with dots. Each becomes a secret.
+    #[serde(default)]
+    pub tokens: BTreeMap<String, BTreeMap<String, Token>>,
+    /// Text files to put in the folder.
+    #[serde(default)]
+    pub files: BTreeMap<String, String>,
     /// The file of standing instructions for the model. Its copy also tells of the sandbox.
     pub instructions: Option<String>,
     /// Values to set in the copies, by the name of a JSON or TOML file.
@@ -45,6 +55,8 @@ pub struct StateFolder {
     /// It is `AGENT/WORKSPACE/NAME`: what a command leaves in it must not be obeyed in another workspace.
     pub(crate) path: PathBuf,
     pub(crate) logins: Vec<String>,
+    pub(crate) copies_logins: bool,
+    pub(crate) lent: BTreeMap<String, Fields>,
     pub(crate) entries: BTreeMap<PathBuf, Entry>,
 }
 
@@ -80,13 +92,23 @@ impl StateFolder {
         for folder in [&self.path, &receipts] {
             folders.recursive(true).create(folder).map_err(Error::io("make the state folder", folder))?;
         }
+        let each_loan = |step: fn(&Path, &Fields, &Path) -> io::Result<()>| {
+            self.lent.iter().try_for_each(|(name, shown)| {
+                let path = self.path.join(name);
+                step(&path, shown, &receipts.join(format!("{name}.own"))).map_err(Error::io("lend the login to", path))
+            })
+        };
+        each_loan(lent::set_aside)?;
         // In the common folder, a command has chosen the names.
         let workspaces = children(agent).into_iter().filter(|folder| !folder.ends_with(leaf));
         let all: Vec<_> = workspaces.map(|folder| folder.join(leaf)).collect();
         for name in &self.logins {
             let (path, others) = (self.path.join(name), all.iter().map(|folder| folder.join(name)).collect::<Vec<_>>());
-            shared::bring_login(&others, &path, &receipts.join(name)).map_err(Error::io("share the login", path))?;
+            shared::bring_login(&others, &path, &receipts.join(name), self.copies_logins)
+                .map_err(Error::io("share the login", path))?;
         }
+        each_loan(lent::set_aside)?;
+        each_loan(lent::bring)?;
         self.entries.iter().try_for_each(|(name, entry)| {
             let path = self.path.join(name);
             bring(entry, &path, &receipts.join(name)).map_err(Error::io("replace", path))

@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use sandpen_egress::{Authority, Config, Inside, Secrets, Trust};
+use sandpen_egress::{Authority, Config, Inside, Logins, Secrets, Trust};
 use sandpen_policy::Plan;
 
 use super::launcher::variables;
@@ -37,7 +37,9 @@ impl Egress {
             secrets.extend(sources.secrets);
             indexes.extend(sources.indexes);
         }
+        let logins = Logins::new(&plan.egress.logins)?;
         if !context.only_looking {
+            secrets.extend(logins.secrets()?);
             secrets.extend(secrets::named(plan, context.machine, &launcher)?);
         }
         let secrets = Secrets::new(secrets);
@@ -59,7 +61,7 @@ impl Egress {
             let listeners = Listeners::new(network, has_hosts, &mut inside)?;
             let mut config = Config::new(plan.egress.hosts.clone(), Arc::new(|_| Ok(())));
             (config.secrets, config.trust, config.launcher) = (secrets.clone(), trust.into(), launcher);
-            (config.authority, config.indexes) = (authority, indexes);
+            (config.authority, config.indexes, config.logins) = (authority, indexes, logins);
             config.own_names = resolver_files::adapt(plan, network, is_needed);
             if !network.leads_back(plan.backend) {
                 inside.keep_from_proxy(&config.own_names);
