@@ -43,7 +43,7 @@ impl Agent for OpenCode {
     fn not_confined(&self) -> &'static [&'static str] {
         &[
             "its file and web tools, formatters, language servers, MCP servers and plug-ins, a project's too",
-            "commands, if a project replaces `shell` and OpenCode is started with --pure",
+            "commands, if it is started with --pure, and a project replaces `shell` or the launcher is gone",
         ]
     }
 }
