@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use sandpen::{Builder, Sandbox};
 use sandpen_policy::Request;
-use sandpen_policy::hosts::HostPattern;
+use sandpen_policy::hosts::requests::Site;
 use serde::Deserialize;
 
 use super::protocol::{Failure, without_bom};
@@ -33,7 +33,7 @@ impl Secrets {
             if value.is_empty() {
                 return Err(wrong(name, "its value is empty"));
             }
-            let hosts: Result<Vec<HostPattern>, _> = hosts.iter().map(|host| host.parse()).collect();
+            let hosts: Result<Vec<Site>, _> = hosts.iter().map(|host| host.parse()).collect();
             let hosts = hosts.map_err(|error| wrong(name, &error.to_string()))?;
             request.flags.secrets.entry(name.clone()).or_default().hosts.extend(hosts);
             request.launcher_env.insert(name.clone(), Some(value.clone()));
