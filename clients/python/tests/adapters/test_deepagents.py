@@ -1,6 +1,7 @@
 """LangChain's own tests of a sandbox, and a deep agent with a mock model."""
 
 import asyncio
+import uuid
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,14 @@ class TestStandard(SandboxIntegrationTests):
     def outdated(self, request):
         if request.node.name in OUTDATED:
             request.applymarker(pytest.mark.xfail(reason="outdated", raises=AssertionError, strict=True))
+
+
+def test_a_glob_finds_temp_files_under_the_name_that_it_was_given():
+    with Sandbox(["--backend", "landlock"]) as sandbox:
+        backend, folder = SandpenBackend(sandbox), f"/tmp/{uuid.uuid4()}"
+        backend.write(f"{folder}/below/file", "")
+        for found in [backend.glob("**/*", folder), asyncio.run(backend.aglob("**/*", folder))]:
+            assert [match["path"] for match in found.matches] == [f"{folder}/below/file"]
 
 
 class Model(GenericFakeChatModel):

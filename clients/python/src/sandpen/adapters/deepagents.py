@@ -11,7 +11,13 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextvars import ContextVar
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from deepagents.backends.protocol import ExecuteResponse, FileDownloadResponse, FileUploadResponse, ReadResult
+from deepagents.backends.protocol import (
+    ExecuteResponse,
+    FileDownloadResponse,
+    FileUploadResponse,
+    GlobResult,
+    ReadResult,
+)
 from deepagents.backends.sandbox import BaseSandbox
 
 from .. import AsyncSandbox, Sandbox, SandpenError, SpawnOptions
@@ -65,6 +71,13 @@ def withholding() -> Iterator[list[str]]:
         WITHHELD.reset(before)
 
 
+def as_named(result: GlobResult, real: str | None, named: str | None) -> GlobResult:
+    if real and named and real != named:
+        for match in result.matches or []:
+            match["path"] = os.path.join(named, os.path.relpath(match["path"], real))
+    return result
+
+
 def check(path: str) -> str | None:
     return None if os.path.isabs(path) else "invalid_path"
 
@@ -92,7 +105,21 @@ class SandpenBackend(BaseSandbox):
     write, awrite = file_tool(BaseSandbox.write), async_file_tool(BaseSandbox.awrite)
     edit, aedit = file_tool(BaseSandbox.edit), async_file_tool(BaseSandbox.aedit)
     grep, agrep = file_tool(BaseSandbox.grep), async_file_tool(BaseSandbox.agrep)
-    glob, aglob = file_tool(BaseSandbox.glob), async_file_tool(BaseSandbox.aglob)
+
+    def glob(self, pattern: str, path: str | None = None) -> GlobResult:
+        real = block(self._real_folder(path))
+        return as_named(file_tool(BaseSandbox.glob)(self, pattern, real), real, path)
+
+    async def aglob(self, pattern: str, path: str | None = None) -> GlobResult:
+        real = await self._real_folder(path)
+        return as_named(await async_file_tool(BaseSandbox.aglob)(self, pattern, real), real, path)
+
+    async def _real_folder(self, path: str | None) -> str | None:
+        """On `landlock`, a folder in /tmp is really elsewhere, and the script would take its files for links out."""
+        if path and os.path.isabs(path) and self._sandbox.backend == "landlock":
+            with contextlib.suppress(SandpenError):
+                return os.fsdecode((await self._sandbox.run(["pwd", "-P"], cwd=path)).stdout[:-1]) or path
+        return path
 
     async def aread(self, file_path: str, offset: int = 0, limit: int = 2000) -> ReadResult:
         with withholding():
