@@ -127,7 +127,7 @@ fn files_that_commands_are_denied_are_denied_with_the_fix() {
 }
 
 #[test]
-fn guarded_files_take_only_harmless_content_and_tokens_stay_out_of_sight() {
+fn guarded_files_take_nothing_that_runs_and_tokens_stay_out_of_sight() {
     in_pen(|builder| {
         let line = "git init -q && git remote add origin https://me:ghp_0123456789abcdefghijklmnopqrstuvwxyz@a.test/r";
         assert!(std::process::Command::new("sh").args(["-c", line]).status().unwrap().success());
@@ -147,6 +147,16 @@ fn guarded_files_take_only_harmless_content_and_tokens_stay_out_of_sight() {
         }
         assert!(!fs::exists(".git/hooks/pre-commit").unwrap() && !fs::exists(".mcp.json").unwrap());
         assert_eq!(fs::read(".git/config").unwrap(), config);
+        sandbox.file(".git/description").write("harmless").unwrap();
+    });
+}
+
+#[test]
+fn a_harmless_key_of_guarded_settings_can_be_edited() {
+    in_pen(|builder| {
+        fs::create_dir(".vscode").unwrap();
+        fs::write(".vscode/settings.json", r#"{"editor.tabSize": 2}"#).unwrap();
+        let sandbox = builder.build().unwrap();
         sandbox.file(".vscode/settings.json").edit("2", "4").unwrap();
         assert_eq!(fs::read(".vscode/settings.json").unwrap(), br#"{"editor.tabSize": 4}"#);
     });
