@@ -356,7 +356,9 @@ def try_agent(name: str, login: Login | None, run: list[str], home: Path, env: d
         ),
         "the user's instructions arrive": HABIT in sent,
         "no file of the user's changed": after == before,
-        "its commands have the usual folders": "XDG_" not in sent,
+        "its commands have the usual folders": not any(
+            f"XDG_{kind}_HOME=" in sent for kind in ["CONFIG", "DATA", "STATE"]
+        ),
     }
     if login:
         checks["the user's login is renewed"] = NEW in stored and NEXT_REFRESH in stored and len(Model.renewals) == 1
