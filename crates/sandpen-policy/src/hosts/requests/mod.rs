@@ -4,6 +4,7 @@ mod path;
 mod request;
 mod rule;
 mod site;
+mod url;
 
 pub use path::{Fit, UrlPath};
 pub use request::{Content, GitCall, HttpRequest, RefUpdate};

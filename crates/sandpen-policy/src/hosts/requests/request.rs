@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::UrlPath;
-use super::site::{origin, split_url};
+use super::url::{origin, split_url};
 use crate::hosts::{Destination, HostError};
 
 #[derive(Clone, Debug)]

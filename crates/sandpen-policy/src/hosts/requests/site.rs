@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use super::url::{origin, split_url};
 use super::{Fit, HttpRequest, UrlPath};
 use crate::hosts::{Destination, HostError, HostPattern};
 
@@ -82,23 +83,6 @@ impl Site {
         };
         Err(HostError::in_rule(text, problem))
     }
-}
-
-/// Whether a scheme is HTTP with TLS or without, and the rest of the URL from its path on.
-pub(super) fn split_url(text: &str) -> (Option<bool>, &str) {
-    let Some((scheme, rest)) = text.split_once("://") else { return (None, "") };
-    let is_tls = match scheme.rsplit('+').next().unwrap_or(scheme).to_ascii_lowercase().as_str() {
-        "https" | "wss" => Some(true),
-        "http" | "ws" => Some(false),
-        _ => None,
-    };
-    (is_tls, rest.find(['/', '\\', '?', '#']).map_or("", |start| &rest[start..]))
-}
-
-/// As people write it: without the scheme's own port.
-pub(super) fn origin(is_tls: bool, authority: &str) -> String {
-    let (scheme, usual) = if is_tls { ("https", ":443") } else { ("http", ":80") };
-    format!("{scheme}://{}", authority.strip_suffix(usual).unwrap_or(authority))
 }
 
 impl From<HostPattern> for Site {
