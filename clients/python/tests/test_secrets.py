@@ -60,8 +60,9 @@ def test_a_bad_secret_is_an_error_that_does_not_show_it(secret, cause):
     assert VALUE not in str(raised.value)
 
 
-def test_a_value_is_not_passed_over_for_the_policys_file(home):
+@pytest.mark.parametrize("source", ['file = "~/other/key"', 'command = ["/bin/echo", "another-value"]'])
+def test_a_value_is_not_passed_over_for_the_policys(home, source):
     (home / "other/key").write_text("another-value")
-    (home / "policy.toml").write_text('[secrets.API_KEY]\nhosts = ["example.com"]\nfile = "~/other/key"\n')
-    with pytest.raises(SandpenError, match="`file`"):
+    (home / "policy.toml").write_text(f'[secrets.API_KEY]\nhosts = ["example.com"]\n{source}\n')
+    with pytest.raises(SandpenError, match="give no value"):
         Sandbox(["--policy", home / "policy.toml"], secrets={"API_KEY": {"value": VALUE, "hosts": []}})

@@ -39,9 +39,13 @@ impl Secrets {
             request.launcher_env.insert(name.clone(), Some(value.clone()));
         }
         let sandbox = finish(request.into()).build()?;
-        let has_file = |name: &&String| sandbox.plan().egress.secrets.get(*name).is_some_and(|it| it.file.is_some());
-        match self.0.keys().find(has_file) {
-            Some(name) => Err(wrong(name, "the policy takes its value from a `file`; remove that, or give no value")),
+        let has_source = |name: &&String| {
+            sandbox.plan().egress.secrets.get(*name).is_some_and(|it| it.file.is_some() || it.command.is_some())
+        };
+        match self.0.keys().find(has_source) {
+            Some(name) => {
+                Err(wrong(name, "the policy gives it a `file` or a `command`; remove that, or give no value"))
+            }
             None => Ok(sandbox),
         }
     }
