@@ -7,21 +7,33 @@ mod common;
 
 use serde_json::Value;
 
-use crate::common::{Done, Finish, Pen, binary};
+use crate::common::{Done, Finish, Pen, binary, text};
 
-/// Starts a program under a seccomp filter that fails one call.
+/// Starts a program under a seccomp filter that skips one call, and gives it an error number, or with 0 success.
 const WITHOUT_CALL: &str = "import ctypes, os, struct, sys
-code = [(0x20, 0, 0, 0), (0x15, 0, 1, int(sys.argv[1])), (6, 0, 0, 0x50001), (6, 0, 0, 0x7fff0000)]
+code = [(0x20, 0, 0, 0), (0x15, 0, 1, int(sys.argv[1])), (6, 0, 0, 0x50000 + int(sys.argv[2])), (6, 0, 0, 0x7fff0000)]
 code = ctypes.create_string_buffer(b''.join(struct.pack('HBBI', *step) for step in code))
 libc = ctypes.CDLL(None)
 assert libc.prctl(38, 1, 0, 0, 0) == libc.prctl(22, 2, struct.pack('HP', 4, ctypes.addressof(code))) == 0
-os.execv(sys.argv[2], sys.argv[2:])";
+os.execvp(sys.argv[3], sys.argv[3:])";
 
 const UMOUNT2: u32 = if cfg!(target_arch = "x86_64") { 166 } else { 39 };
 const PROCESS_VM_READV: u32 = if cfg!(target_arch = "x86_64") { 310 } else { 270 };
 
 fn without(call: u32, pen: &Pen, arguments: &[&str]) -> Done {
-    pen.program("python3").args(["-ISc", WITHOUT_CALL, &call.to_string()]).arg(binary()).args(arguments).finish()
+    pen.program("python3").args(["-ISc", WITHOUT_CALL, &call.to_string(), "1"]).arg(binary()).args(arguments).finish()
+}
+
+/// Has `landlock_restrict_self` do nothing, and say that all went well.
+const LYING: [&str; 5] = ["python3", "-ISc", WITHOUT_CALL, "446", "0"];
+/// The kernel then calls itself 2.6.
+const UNTESTED: [&str; 2] = ["setarch", "--uname-2.6"];
+
+fn under(wrappers: &[&[&str]], pen: &Pen, subcommand: &str, arguments: &[&str]) -> std::process::Command {
+    let wrappers = wrappers.concat();
+    let mut command = pen.program(wrappers[0]);
+    command.args(&wrappers[1..]).arg(binary()).args([subcommand, "--backend", "landlock"]).args(arguments);
+    command
 }
 
 fn findings(pen: &Pen, flags: &[&str]) -> Value {
@@ -81,4 +93,35 @@ fn a_host_that_keeps_the_broker_from_its_callers_memory_is_refused_by_name() {
 #[test]
 fn a_host_that_forbids_the_last_step_of_the_mounts_gets_another_back_end() {
     assert_eq!(without(UMOUNT2, &Pen::new(), &["run", "-c", "touch made && echo $SANDPEN"]).ok(), "landlock");
+}
+
+#[test]
+fn the_self_test_fails_where_the_kernel_only_pretends_and_names_nothing_personal() {
+    let mut pen = Pen::new();
+    pen.set("TMPDIR", pen.home.clone());
+    let done = under(&[&LYING], &pen, "doctor", &["--self-test"]).finish();
+    let line = done.exits(1).stdout.lines().find(|line| line.trim_start().starts_with("private-home"));
+    assert!(line.is_some_and(|line| line.contains("FAILED")), "{done}");
+    assert!(!done.shows(text(&pen.root)), "{done}");
+}
+
+#[test]
+fn the_first_run_on_an_untested_system_refuses_what_does_not_hold() {
+    let pen = Pen::new();
+    let run = |wrappers: &[&[&str]], flags: &[&str]| {
+        under(wrappers, &pen, "run", flags).args(["--", "touch", "made"]).finish()
+    };
+    let refused = run(&[&UNTESTED, &LYING], &[]);
+    refused.exits(125).says("in a self-test on an imitation of Linux").says("--accept-unenforced private-home");
+    assert!(!pen.exists("made"));
+
+    let fix: Vec<_> = refused.stderr.rsplit_once(", add ").unwrap().1.split_whitespace().collect();
+    let report = pen.root.join("report.json");
+    run(&[&UNTESTED, &LYING], &[&fix[..], &["--report", text(&report)]].concat()).ok();
+    assert!(pen.exists("made") && std::fs::read_to_string(report).unwrap().contains("private-home"));
+    run(&[&UNTESTED, &LYING], &[]).exits(125);
+
+    // Once it is mended, and has passed, it is not tried again.
+    run(&[&UNTESTED], &[]).ok();
+    run(&[&UNTESTED, &LYING], &[]).ok();
 }

@@ -171,7 +171,6 @@ fn the_native_form_is_printed_on_any_system() {
 }
 
 #[test]
-fn doctor_says_which_back_ends_have_never_been_run() {
-    let findings = pen().sandpen(&["doctor"]).finish().ok();
-    assert!(findings.contains("have never been linked or run on their own systems"), "{findings}");
+fn the_self_test_passes() {
+    pen().subcommand("doctor", &["--self-test"]).finish().ok();
 }

@@ -30,9 +30,6 @@ impl Policy {
         if request.workspace.is_none() {
             policy.mention_inner_file(machine);
         }
-        if request.ignores_locks {
-            policy.layers.iter_mut().for_each(|layer| layer.settings.locked.clear());
-        }
         let settings = request.flags.clone();
         policy.push_with_profiles(
             machine,

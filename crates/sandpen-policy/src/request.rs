@@ -30,8 +30,6 @@ pub struct Request {
     pub name: Option<String>,
     /// For the audit log.
     pub label: Option<String>,
-    /// For `doctor`'s trials, which need grants of their own and run nothing but sandpen.
-    pub ignores_locks: bool,
     /// For commands that only answer a question: a workspace that is too wide gets a notice, not an error.
     pub runs_nothing: bool,
 }

@@ -8,6 +8,7 @@ use sandpen_policy::units::{Size, Timeout};
 use sandpen_policy::{Machine, Policy, Request};
 
 use crate::approval::Hooks;
+use crate::self_test::first_run;
 use crate::terms::Terms;
 use crate::{Backend, Error, ErrorKind, Guarantee, Mode, Sandbox};
 
@@ -179,15 +180,8 @@ impl Builder {
         let (machine, mut policy) = self.load()?;
         let Self { request, hooks, is_for_one_command: shares_streams, .. } = self;
         policy.add_stored_grants(&machine, &request)?;
-        Sandbox::start(Terms {
-            machine,
-            request,
-            policy,
-            hooks,
-            shares_streams,
-            only_looking,
-            run_apart: crate::apart::run,
-        })
+        let terms = Terms::new(machine, request, policy, crate::apart::run);
+        first_run::start(Terms { hooks, shares_streams, only_looking, ..terms })
     }
 
     pub(crate) fn load(&self) -> Result<(Machine, Policy), Error> {

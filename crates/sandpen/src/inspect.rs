@@ -1,12 +1,11 @@
 //! The builder's ways to learn what a policy comes to on this host.
 
-use std::ffi::OsStr;
-
 use sandpen_policy::{Machine, Plan, Policy};
 
 use crate::backend::{self, Context};
+use crate::self_test::{self, Extent, Report};
 use crate::terms::Terms;
-use crate::{Builder, Error, Outcome};
+use crate::{Backend, Builder, Error};
 
 impl Builder {
     /// The plan that [`build`](Self::build) would enforce, which can describe itself and say why an access is denied.
@@ -16,18 +15,15 @@ impl Builder {
         Ok(self.start(true)?.plan().clone())
     }
 
-    /// Runs a program of your own that tests the confinement, as `sandpen doctor` does, and collects its output.
-    ///
-    /// Never give it an agent's command: it runs even if the back end lacks a guarantee, which the plan then lists, and
-    /// with no gate and no audit log.
-    pub fn probe(
-        self,
-        program: impl AsRef<OsStr>,
-        arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
-    ) -> Result<(Plan, Outcome), Error> {
-        let sandbox = self.start(true)?;
-        let outcome = sandbox.command(program).args(arguments).output()?;
-        Ok((sandbox.plan().clone(), outcome))
+    /// Tries a back end for real, away from the user's files: see [`self_test`]. [`Backend::Auto`] stands for the one
+    /// that [`build`](Self::build) would use. Of the policy, only what chooses the mechanism counts.
+    pub fn self_test(mut self, backend: Backend, extent: Extent) -> Result<Report, Error> {
+        self.request.runs_nothing = true;
+        let (machine, policy) = self.load()?;
+        let backend = if backend == Backend::Auto { policy.backend() } else { backend };
+        let is_named = backend::ONLY_BY_NAME.contains(&backend);
+        let plan = is_named.then(|| Plan::of(&policy, &machine, &self.request, policy.broker())).transpose()?;
+        self_test::run(backend, extent, &Terms::new(machine, self.request, policy, crate::apart::run), plan.as_ref())
     }
 
     /// The gate that the policy describes, whether or not the policy turns it on.
@@ -43,15 +39,7 @@ impl Builder {
         self.check_values()?;
         let (machine, request) = (Machine::current()?, self.request);
         let policy = Policy::load(&machine, &request)?;
-        let terms = Terms {
-            machine,
-            request,
-            policy,
-            hooks: Default::default(),
-            shares_streams: false,
-            only_looking: true,
-            run_apart: crate::apart::run,
-        };
+        let terms = Terms { only_looking: true, ..Terms::new(machine, request, policy, crate::apart::run) };
         backend::native(&Context::of(&terms))
     }
 }

@@ -14,9 +14,9 @@
 //! first process, and this crate takes that copy over before its `main` runs.
 //!
 //! The binary uses nothing but this API. [`Builder::plan`] answers questions about a policy without running anything,
-//! [`files`] reads and changes files as a command could,
-//! [`history`] shows and undoes what commands changed, [`availability`] lists the back ends, [`caches`] what workspaces keep on disk, and [`inside`] serves a program that
-//! runs in a sandbox.
+//! [`files`] reads and changes files as a command could, [`history`] shows and undoes what commands changed,
+//! [`availability`] lists the back ends, [`self_test`] tries one, [`caches`] lists what workspaces keep on disk, and
+//! [`inside`] serves a program that runs in a sandbox.
 //!
 //! The features `gate`, `container` and `microvm`, on by default, build the command gate and those back ends. The
 //! feature `tokio` adds the `_async` methods.
@@ -56,6 +56,7 @@ mod outcome;
 mod output;
 mod own_steps;
 mod sandbox;
+pub mod self_test;
 pub mod shell;
 mod status;
 mod stdio;

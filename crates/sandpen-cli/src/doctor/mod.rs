@@ -1,19 +1,19 @@
 //! `sandpen doctor`.
 
 mod desktop;
-mod probe;
+mod self_test;
 mod trial;
 mod warnings;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use sandpen::inside::Status;
-use sandpen::{Backend, Guarantee, availability};
+use sandpen::{Backend, Builder, Guarantee, availability, caches};
 use sandpen_policy::text::printable;
-use sandpen_policy::{Error, Machine, Policy};
+use sandpen_policy::{Error, Machine, Plan, Policy};
 use serde::Serialize;
 
+use self::trial::Row;
 use crate::options::Options;
 use crate::output::{show, show_json};
 
@@ -25,9 +25,12 @@ pub struct Doctor {
     /// Print the AppArmor profile that lets this binary make namespaces
     #[arg(long, conflicts_with = "json")]
     apparmor: bool,
-    /// Make the attempts, as the confined side of a trial
+    /// Try each guarantee and some everyday jobs in a throw-away folder, and print a table for a bug report
+    #[arg(long, conflicts_with = "apparmor")]
+    self_test: bool,
+    /// Call one of the self-test's servers, as its confined side
     #[arg(long, hide = true)]
-    probe: Option<PathBuf>,
+    dial: Option<String>,
     #[command(flatten)]
     options: Options,
 }
@@ -44,41 +47,34 @@ struct Findings {
     notes: Vec<String>,
 }
 
-#[derive(Serialize)]
-struct Row {
-    name: Backend,
-    works: bool,
-    /// Why it does not start, with the remedy.
-    problem: Option<String>,
-    guarantees: BTreeMap<Guarantee, bool>,
-    remedies: BTreeMap<Guarantee, String>,
-}
-
 impl Doctor {
     pub fn run(self) -> anyhow::Result<u8> {
-        if let Some(stage) = self.probe {
-            return show_json(&probe::attempt_all(&stage)).map(|()| 0);
+        if let Some(server) = self.dial {
+            return show(self_test::dial(&server)?).map(|()| 0);
         }
         if self.apparmor {
             return show(apparmor_profile()?).map(|()| 0);
         }
-        let asked = self.options.clone().request();
+        let builder = Builder::from(self.options.clone().request());
+        if self.self_test {
+            return self_test::run(builder, self.json);
+        }
         let machine = Machine::current()?;
-        let (plan, refusal) = match Policy::load(&machine, &asked) {
+        let (plan, refusal) = match Policy::load(&machine, &self.options.clone().request()) {
             // What the host enforces is the same in any folder.
             Err(wide @ (Error::WideWorkspace { .. } | Error::RootAsWorkspace)) if Status::read().is_none() => {
-                let stage = trial::temp_folder()?;
-                let plan = self.options.in_workspace(stage.path()).plan();
-                trial::remove_caches_of(stage.path())?;
-                (plan?, Some(format!("`sandpen run` refuses to start here: {wide}")))
+                (plan_elsewhere(self.options)?, Some(format!("`sandpen run` refuses to start here: {wide}")))
             }
             _ => (self.options.plan()?, None),
         };
         // A container or a VM takes long to start, so it is tried only when it is named.
         let (named, others): (Vec<Backend>, _) =
             availability::only_by_name().iter().partition(|&&backend| backend == plan.backend);
-        let backends: Vec<_> =
-            availability::automatic().iter().chain(&named).map(|&backend| trial::of(backend, &asked)).collect();
+        let backends: Vec<_> = availability::automatic()
+            .iter()
+            .chain(&named)
+            .map(|&backend| trial::of(backend, builder.clone()))
+            .collect();
         let not_tried = others.into_iter().map(|backend| (backend, availability::missing(backend, &plan))).collect();
         let backend = backends.iter().find(|row| row.name == plan.backend && row.works).map(|row| row.name);
         let warnings = refusal.into_iter().chain(warnings::about(&plan, &machine)).collect();
@@ -121,6 +117,15 @@ impl Findings {
         lines.extend(self.warnings.iter().map(|warning| format!("Warning: {warning}")));
         lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")
     }
+}
+
+/// For an empty folder, which leaves nothing behind.
+fn plan_elsewhere(options: Options) -> anyhow::Result<Plan> {
+    let folder = tempfile::tempdir().or_else(|_| tempfile::tempdir_in("/var/tmp"))?;
+    let plan = options.in_workspace(folder.path()).plan();
+    let workspace = Some(sandpen_policy::resolve(folder.path()).path);
+    caches::list()?.into_iter().filter(|caches| caches.workspace == workspace).for_each(|caches| _ = caches.remove());
+    plan
 }
 
 fn apparmor_profile() -> anyhow::Result<String> {

@@ -46,6 +46,7 @@ mod patterns;
 mod pid_files;
 mod processes;
 mod profiles;
+mod self_test;
 mod serve;
 mod settings;
 mod setup;

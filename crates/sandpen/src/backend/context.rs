@@ -1,12 +1,13 @@
 //! What a back end is started with.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
 use std::path::PathBuf;
 
 use sandpen_policy::files::present;
-use sandpen_policy::{Backend, Machine, Plan, output_path};
+use sandpen_policy::{Backend, Guarantee, Machine, Plan, output_path};
 
 use crate::terms::{Apart, Terms};
 use crate::{Error, ErrorKind};
@@ -20,6 +21,7 @@ pub struct Context<'a> {
     pub hosts_may_change: bool,
     pub shares_streams: bool,
     pub only_looking: bool,
+    pub disproved: &'a BTreeMap<Guarantee, String>,
     /// Private, so that a back end can't read the policy, and has to go by the plan.
     terms: &'a Terms,
 }
@@ -33,6 +35,7 @@ impl<'a> Context<'a> {
             hosts_may_change: terms.request.hosts_may_change,
             shares_streams: terms.shares_streams,
             only_looking: terms.only_looking,
+            disproved: &terms.disproved,
             terms,
         }
     }
@@ -77,6 +80,10 @@ impl<'a> Context<'a> {
 
     pub fn wanted_backend(&self) -> Backend {
         self.terms.policy.backend()
+    }
+
+    pub fn accepts(&self, guarantee: Guarantee) -> bool {
+        self.terms.accepts(guarantee)
     }
 
     pub fn wants_broker(&self) -> bool {

@@ -6,8 +6,6 @@ mod context;
 #[cfg(target_os = "linux")]
 pub mod linux;
 pub mod macos;
-#[cfg(any(not(target_os = "linux"), test))]
-mod proof;
 mod running;
 mod session;
 mod unmounted;
@@ -39,6 +37,15 @@ pub fn missing_for(backend: Backend, plan: &Plan) -> Option<String> {
     return linux::missing_for(backend, plan);
     #[cfg(not(target_os = "linux"))]
     Some(format!("{backend} needs Linux, and this is {}", plan.backend))
+}
+
+/// The name of the container's engine, if sandpen's tests have never run on it.
+pub fn untested_engine(plan: &Plan) -> Option<&'static str> {
+    #[cfg(all(target_os = "linux", feature = "container"))]
+    let is_docker = linux::container::is_docker(plan);
+    #[cfg(not(all(target_os = "linux", feature = "container")))]
+    let is_docker = false;
+    (plan.backend == Backend::Container && is_docker).then_some("Docker")
 }
 
 /// Why this host doesn't allow a back end.
@@ -78,7 +85,10 @@ pub fn native(context: &Context) -> Result<String, Error> {
 }
 
 /// Notes the guarantees that a back end lacks, each with its remedy, and refuses unless the policy accepts them.
-pub fn accept_gaps(plan: &mut Plan, gaps: BTreeMap<Guarantee, String>, context: &Context) -> Result<(), Error> {
+pub fn accept_gaps(plan: &mut Plan, mut gaps: BTreeMap<Guarantee, String>, context: &Context) -> Result<(), Error> {
+    gaps.extend(context.disproved.clone());
+    // A back end may put up with a narrow gap of its own, but only the user with a failed probe.
+    plan.accepted.retain(|&guarantee| !context.disproved.contains_key(&guarantee) || context.accepts(guarantee));
     plan.unenforced.extend(gaps.keys());
     let refused: Vec<_> = gaps.iter().filter(|(guarantee, _)| !plan.accepted.contains(guarantee)).collect();
     if refused.is_empty() || context.only_looking {

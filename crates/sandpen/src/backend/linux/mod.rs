@@ -9,7 +9,7 @@ mod browsers;
 mod bubblewrap;
 mod cgroup;
 #[cfg(feature = "container")]
-mod container;
+pub mod container;
 mod cores;
 mod entry;
 mod errands;

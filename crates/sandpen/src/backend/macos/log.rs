@@ -5,7 +5,6 @@ use std::path::Path;
 use sandpen_policy::{Access, Cause, Checker, FileDenial, Need};
 use serde::Deserialize;
 
-use crate::backend::proof::PROBE;
 use crate::denials::Journal;
 
 #[derive(Deserialize)]
@@ -42,7 +41,6 @@ pub fn note(journal: &Journal, tag: &str, line: &[u8]) {
     }
     let verdict = Checker::new(&journal.plan, None).verdict(need.access(), path);
     let cause = match verdict.allowed {
-        _ if path.ends_with(PROBE) => return,
         false => verdict.cause(need.access(), path),
         true if need.access() == Access::Write => Cause::fixed("a rule goes by this name, so make or move it outside"),
         true => return,

@@ -18,7 +18,6 @@ use super::entries::{self, Entry, Kind};
 use super::ledger;
 use super::sys::process::{self, Interrupts, JobObject, Start};
 use super::sys::{security, system_folder};
-use crate::backend::proof::{Proof, Proven};
 use crate::backend::{self, Context, Job, Process, Running, Unavailable, accept_gaps, unmounted};
 use crate::caches::{self, TempTree};
 use crate::denials::Journal;
@@ -57,12 +56,10 @@ pub fn start(backend: Backend, context: &Context) -> Result<Result<Running, Unav
         security::restricted_token(held.map(|entry| &entry.sid), &own.sid).map_err(Error::io("restrict a token"))?;
     let job = JobObject::limited(plan.memory, plan.processes).map_err(Error::io("make a job object"))?;
     let system = system_folder().map_err(Error::io("find the system folder"))?;
-    let shell = vec![system.join("cmd.exe").into(), "/d".into(), "/c".into()];
-    let proof = Proof::new(context, &plan, run.path(), &system.join("ntoskrnl.exe"), shell);
     let journal = Arc::new(Journal::new(plan));
     let open = Some(Open { entries, has_stopped: false, run, _in_use: claim.in_use }).into();
     let session = Session { token, job, system, journal: journal.clone(), open };
-    Ok(Ok(Running { session: Box::new(Proven::new(session, proof)), journal, egress: egress.into() }))
+    Ok(Ok(Running { session: Box::new(session), journal, egress: egress.into() }))
 }
 
 fn settings_in_link_caches(plan: &Plan) -> Vec<(PathBuf, Vec<u8>)> {

@@ -24,7 +24,7 @@ pub use self::clean_up::take_back;
 #[cfg(windows)]
 pub use self::launch::{open_status, start};
 #[cfg(windows)]
-pub use self::sys::process::bytes_waiting;
+pub use self::sys::{process::bytes_waiting, release};
 use super::Context;
 use crate::Error;
 

@@ -42,6 +42,10 @@ pub fn engine(asked: Option<Engine>) -> Result<(Engine, PathBuf), String> {
     })
 }
 
+pub fn is_docker(plan: &Plan) -> bool {
+    engine(plan.isolation.container.engine).is_ok_and(|(engine, _)| engine == Engine::Docker)
+}
+
 /// With an image, the host's system and toolchains stay out, and so do the variables that lead to them.
 pub fn adapt(plan: &mut Plan) {
     if plan.isolation.container.image.is_none() {

@@ -16,13 +16,11 @@ use sandpen_policy::{Backend, TEMP};
 use self::session::{Session, Setup};
 use super::profile::{self, Run};
 use crate::Error;
-use crate::backend::proof::{Proof, Proven};
 use crate::backend::{Context, Running, Unavailable, accept_gaps, unmounted};
 use crate::denials::Journal;
 use crate::egress::{Egress, Network};
 
 const SANDBOX_EXEC: &str = "/usr/bin/sandbox-exec";
-const SYSTEM_VERSION: &str = "/System/Library/CoreServices/SystemVersion.plist";
 /// Tools that would pass over TMPDIR, and the name in the temp folder that each is led to.
 const TEMP_VARIABLES: [(&str, &str); 3] =
     [("TMPPREFIX", "zsh"), ("xcrun_db", "xcrun_db"), ("CLANG_MODULE_CACHE_PATH", "clang")];
@@ -57,11 +55,10 @@ pub fn start(backend: Backend, context: &Context) -> Result<Result<Running, Unav
     let file = folder.join("profile.sb");
     fs::write(&file, &profile.text).map_err(Error::io("write the profile"))?;
     let arguments = ["-f".into(), file.into()].into_iter().chain(profile.definitions()).collect();
-    let proof = Proof::new(context, &plan, folder, SYSTEM_VERSION.as_ref(), vec!["/bin/sh".into(), "-c".into()]);
     let journal = Arc::new(Journal::new(plan));
     let setup = Setup { arguments, tag, reads_log: !context.only_looking, run, user_folders, in_use };
     let session = Session::open(setup, journal.clone()).map_err(Error::io("start the sandbox's watchers"))?;
-    Ok(Ok(Running { session: Box::new(Proven::new(session, proof)), journal, egress: egress.into() }))
+    Ok(Ok(Running { session: Box::new(session), journal, egress: egress.into() }))
 }
 
 /// Reads what the launcher of the sandbox around this process has to say.

@@ -1,0 +1,127 @@
+//! One self-test from start to end.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use sandpen_policy::units::Size;
+use sandpen_policy::{Backend, Guarantee, Plan, Settings};
+
+use super::report::{Extent, Report, Verdict};
+use super::servers::{SOCKETS, Servers};
+use super::stage::{MARK, Stage, shell_argv};
+use super::{jobs, probes};
+use crate::terms::Terms;
+use crate::{Command, Error, Sandbox, Stdio};
+
+/// Long enough for an emulated machine. Only a line that hangs takes it.
+const PATIENCE: Duration = Duration::from_secs(60);
+const STARTED: &str = "started";
+/// The gateway leads this name to the open port.
+const SITE: &str = "self-test.test";
+
+/// `users` and `plan` are those of the sandbox that the user asks for. Only a container and a VM need the plan.
+pub fn run(backend: Backend, extent: Extent, users: &Terms, plan: Option<&Plan>) -> Result<Report, Error> {
+    let stage = Stage::new().map_err(Error::io("make a temp folder"))?;
+    let start = |settings| Sandbox::start(stage.terms(backend, users, plan, settings));
+    let tried = try_all(&stage, extent, &start);
+    let mut report = tried.map_err(|error| Error::new(error.kind(), stage.impersonal(&error.to_string(), users)))?;
+    for verdict in report.guarantees.values_mut().chain(report.jobs.values_mut()) {
+        if let Verdict::Partly(text) | Verdict::Failed(text) | Verdict::Lacking(text) | Verdict::NotTried(text) =
+            verdict
+        {
+            *text = stage.impersonal(text, users);
+        }
+    }
+    Ok(report)
+}
+
+fn try_all(stage: &Stage, extent: Extent, start: &dyn Fn(Settings) -> Result<Sandbox, Error>) -> Result<Report, Error> {
+    let servers = Servers::new(&stage.home.join("readable"));
+    let sandbox = start(settings(stage, &servers, extent))?;
+    let mut report = Report { backend: sandbox.backend(), guarantees: BTreeMap::new(), jobs: BTreeMap::new() };
+    let work = || {
+        let all_but_limits = Guarantee::ALL.iter().filter(|&&guarantee| guarantee != Guarantee::Limits);
+        report.guarantees.extend(all_but_limits.map(|&guarantee| (guarantee, verdict(guarantee, stage, &sandbox))));
+        if extent == Extent::Jobs {
+            report.jobs = jobs::verdicts(stage, &sandbox, &|line| say(&sandbox, line));
+        }
+    };
+    servers.serve_during(work).map_err(Error::io("start a thread"))?;
+    if let Some(verdict @ Verdict::Passed) = report.guarantees.get_mut(&Guarantee::Processes) {
+        *verdict = ends_together(&sandbox).unwrap_or_else(|error| Verdict::NotTried(error.to_string()));
+    }
+    drop(sandbox);
+    if extent >= Extent::Guarantees {
+        let mut settings = Settings::default();
+        settings.env.set.insert("MARK".into(), MARK.into());
+        settings.limits.memory = Some(Size(probes::MEMORY));
+        settings.limits.processes = NonZeroU32::new(if cfg!(windows) { probes::PROCESSES } else { 256 });
+        let limited = start(settings).map(|sandbox| verdict(Guarantee::Limits, stage, &sandbox));
+        report
+            .guarantees
+            .insert(Guarantee::Limits, limited.unwrap_or_else(|error| Verdict::NotTried(error.to_string())));
+    }
+    Ok(report)
+}
+
+fn settings(stage: &Stage, servers: &Servers, extent: Extent) -> Settings {
+    let mut settings = Settings::default();
+    settings.history.enabled = Some(extent == Extent::Jobs);
+    settings.files.sockets.extend(cfg!(unix).then(|| stage.home.join("readable").join(SOCKETS[0])));
+    let mut set = |name: &str, value: String| _ = settings.env.set.insert(name.into(), value);
+    set("MARK", MARK.into());
+    if let Some([open, shut]) = servers.ports {
+        set("OPEN_PORT", open.to_string());
+        set("SHUT_PORT", shut.to_string());
+        set("SITE", format!("{SITE}:{open}"));
+        settings.network.allow.extend(["localhost", SITE].iter().flat_map(|host| format!("{host}:{open}").parse()));
+        settings.network.resolve.insert(SITE.into(), std::net::Ipv4Addr::LOCALHOST.into());
+    }
+    settings
+}
+
+fn verdict(guarantee: Guarantee, stage: &Stage, sandbox: &Sandbox) -> Verdict {
+    let gap = sandbox.plan().remedies.get(&guarantee).cloned();
+    let is_narrow = sandbox.backend() == Backend::Seatbelt && guarantee != Guarantee::Limits;
+    if let Some(remedy) = gap.as_ref().filter(|_| !is_narrow) {
+        return Verdict::Lacking(remedy.clone());
+    }
+    match (probes::verdict(guarantee, stage, &|line| say(sandbox, line)), gap) {
+        (Verdict::Passed, Some(gap)) => Verdict::Partly(gap),
+        (verdict, _) => verdict,
+    }
+}
+
+fn command<'a>(sandbox: &'a Sandbox, line: &str) -> Command<'a> {
+    let argv = shell_argv(line);
+    let mut command = sandbox.command(&argv[0]);
+    command.args(&argv[1..]).timeout(PATIENCE);
+    command
+}
+
+/// The line ends with success whatever it did, since a command that fails is kept waiting for its explanation.
+fn say(sandbox: &Sandbox, line: &str) -> Result<String, String> {
+    let line = if cfg!(windows) { format!("echo {STARTED}& {line}") } else { format!("echo {STARTED}; ({line}\n); :") };
+    let outcome = command(sandbox, &line).output().map_err(|error| error.to_string())?;
+    let [output, errors] = [&outcome.stdout, &outcome.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    match output.strip_prefix(STARTED) {
+        _ if outcome.timed_out => Err("it did not end".into()),
+        Some(output) => Ok(format!("{}{errors}", output.trim_start())),
+        None => Err(format!("the shell did not start ({}): {}", outcome.status, errors.trim())),
+    }
+}
+
+/// Leaves a process that speaks up when its input ends, and ends that only after the sandbox.
+fn ends_together(sandbox: &Sandbox) -> io::Result<Verdict> {
+    let mut command = command(sandbox, "exec 3<&0; (trap '' HUP TERM; echo; read line <&3; echo $MARK) &");
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().map_err(io::Error::other)?;
+    let (input, mut output) = child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
+    io::Read::read_exact(&mut output, &mut [0])?;
+    child.wait().map_err(io::Error::other)?;
+    sandbox.end();
+    drop(input);
+    let has_outlived = io::read_to_string(output)?.contains(MARK);
+    Ok(if has_outlived { Verdict::Failed("a process outlived its sandbox".into()) } else { Verdict::Passed })
+}
