@@ -24,13 +24,17 @@ fn without(call: u32, pen: &Pen, arguments: &[&str]) -> Done {
     pen.program("python3").args(["-ISc", WITHOUT_CALL, &call.to_string(), "1"]).arg(binary()).args(arguments).finish()
 }
 
-/// Has `landlock_restrict_self` do nothing, and say that all went well.
+/// Without Landlock, a signal to every process would reach all that this user runs.
+const APART: [&str; 6] = ["unshare", "--map-current-user", "--pid", "--fork", "--kill-child", "--mount-proc"];
+/// Has `landlock_restrict_self` do nothing, and say that all went well. Only for use below `APART`.
 const LYING: [&str; 5] = ["python3", "-ISc", WITHOUT_CALL, "446", "0"];
+/// With a newer one, the back end notices the lie by itself.
+const OLD_LANDLOCK: [&str; 2] = ["env", "SANDPEN_LANDLOCK_ABI=2"];
 /// The kernel then calls itself 2.6.
 const UNTESTED: [&str; 2] = ["setarch", "--uname-2.6"];
 
 fn under(wrappers: &[&[&str]], pen: &Pen, subcommand: &str, arguments: &[&str]) -> std::process::Command {
-    let wrappers = wrappers.concat();
+    let wrappers = [&APART[..], &wrappers.concat()].concat();
     let mut command = pen.program(wrappers[0]);
     command.args(&wrappers[1..]).arg(binary()).args([subcommand, "--backend", "landlock"]).args(arguments);
     command
@@ -99,7 +103,7 @@ fn a_host_that_forbids_the_last_step_of_the_mounts_gets_another_back_end() {
 fn the_self_test_fails_where_the_kernel_only_pretends_and_names_nothing_personal() {
     let mut pen = Pen::new();
     pen.set("TMPDIR", pen.home.clone());
-    let done = under(&[&LYING], &pen, "doctor", &["--self-test"]).finish();
+    let done = under(&[&OLD_LANDLOCK, &LYING], &pen, "doctor", &["--self-test"]).finish();
     let line = done.exits(1).stdout.lines().find(|line| line.trim_start().starts_with("private-home"));
     assert!(line.is_some_and(|line| line.contains("FAILED")), "{done}");
     assert!(!done.shows(text(&pen.root)), "{done}");
@@ -111,17 +115,23 @@ fn the_first_run_on_an_untested_system_refuses_what_does_not_hold() {
     let run = |wrappers: &[&[&str]], flags: &[&str]| {
         under(wrappers, &pen, "run", flags).args(["--", "touch", "made"]).finish()
     };
-    let refused = run(&[&UNTESTED, &LYING], &[]);
+    let refused = run(&[&UNTESTED, &OLD_LANDLOCK, &LYING], &[]);
     refused.exits(125).says("in a self-test on an imitation of Linux").says("--accept-unenforced private-home");
     assert!(!pen.exists("made"));
 
     let fix: Vec<_> = refused.stderr.rsplit_once(", add ").unwrap().1.split_whitespace().collect();
     let report = pen.root.join("report.json");
-    run(&[&UNTESTED, &LYING], &[&fix[..], &["--report", text(&report)]].concat()).ok();
+    run(&[&UNTESTED, &OLD_LANDLOCK, &LYING], &[&fix[..], &["--report", text(&report)]].concat()).ok();
     assert!(pen.exists("made") && std::fs::read_to_string(report).unwrap().contains("private-home"));
-    run(&[&UNTESTED, &LYING], &[]).exits(125);
+    run(&[&UNTESTED, &OLD_LANDLOCK, &LYING], &[]).exits(125);
 
     // Once it is mended, and has passed, it is not tried again.
     run(&[&UNTESTED], &[]).ok();
-    run(&[&UNTESTED, &LYING], &[]).ok();
+    run(&[&UNTESTED, &OLD_LANDLOCK, &LYING], &[]).ok();
+}
+
+#[test]
+fn a_landlock_that_only_pretends_costs_the_user_no_process() {
+    let beside = ["sh", "-c", r#"sleep 600 & "$@"; kill $!; wait $!; echo $?"#, "sh"];
+    assert_eq!(under(&[&beside, &LYING], &Pen::new(), "run", &["--", "true"]).finish().ok(), "143");
 }

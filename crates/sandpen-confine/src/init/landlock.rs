@@ -11,7 +11,7 @@ use crate::notes::Notes;
 use crate::paths::open_real;
 use crate::protocol::{Handles, Setup};
 use crate::sys::landlock::{READ_FILE, Ruleset, TRUNCATE, WRITE_FILE};
-use crate::{Doing, Step};
+use crate::{Doing, Failure, Step};
 
 /// Enters the coarse domain, and returns the strict one.
 pub fn confine(setup: &Setup, handles: &Handles, notes: &Notes) -> Step<Option<Ruleset>> {
@@ -38,6 +38,13 @@ pub fn confine(setup: &Setup, handles: &Handles, notes: &Notes) -> Step<Option<R
     let mut own = notes.folder.iter().chain(handles.history.iter().map(|[store, _]| store));
     own.try_for_each(|folder| coarse.allow(folder, READ | WRITE)).doing("add a rule for notes and history")?;
     coarse.enforce().doing("enter a Landlock domain")?;
+    // The sandbox ends with a signal to every process, which only the scope keeps from the user's others.
+    let reaches_launcher =
+        || rustix::process::getppid().is_some_and(|it| rustix::process::test_kill_process(it).is_ok());
+    if domains.scopes != 0 && !setup.has_mounts() && reaches_launcher() {
+        let message = "this kernel accepts Landlock's rules, but does not enforce them; use another kernel".into();
+        return Err(Failure { message, unavailable: true });
+    }
     Ok(Some(strict))
 }
 
