@@ -36,6 +36,7 @@ impl Why {
         let answer = match self.access {
             Verb::Read => plan.why(Access::Read, &path),
             Verb::Write => plan.why(Access::Write, &path),
+            Verb::Connect if plan.backend == sandpen::Backend::Windows => plan.why(Access::Connect, &path),
             Verb::Connect if self.target.to_string_lossy().starts_with(['/', '.', '~']) => {
                 plan.why(Access::Connect, &path)
             }

@@ -55,7 +55,7 @@ impl Kernel {
                 "the write broker must read its commands' memory; allow `process_vm_readv`, and set kernel.yama.ptrace_scope to 1",
             )
         } else if !self.listener {
-            Some("another sandbox around this one has the only seccomp listener; run sandpen outside it")
+            Some(who_listens(&std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default()))
         } else if !self.killable {
             Some("the write broker needs Linux 5.19 or later; upgrade the kernel")
         } else if self.landlock == 0 {
@@ -63,5 +63,23 @@ impl Kernel {
         } else {
             None
         }
+    }
+}
+
+/// A process can be under only one seccomp listener.
+fn who_listens(release: &str) -> &'static str {
+    if release.contains("WSL2") {
+        "WSL's mirrored networking has the only seccomp listener; remove `networkingMode` from %USERPROFILE%\\.wslconfig, and run `wsl --shutdown`"
+    } else {
+        "another sandbox around this one has the only seccomp listener; run sandpen outside it"
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn on_wsl_the_remedy_for_a_taken_listener_is_its_networking_mode() {
+        assert!(super::who_listens("6.18.33.2-microsoft-standard-WSL2\n").contains("networkingMode"));
+        assert!(super::who_listens("6.1.0-18-amd64\n").contains("run sandpen outside it"));
     }
 }

@@ -46,8 +46,8 @@ pub use error::{Error, Result};
 pub use layers::{PROJECT_FILE, Policy};
 pub use machine::Machine;
 pub use plan::{
-    Frozen, Hiding, LinkCache, Plan, STATUS_SOCKET, SecretCommand, SecretSource, ShownFile, TEMP, signing,
-    withheld_notice,
+    Frozen, Hiding, LinkCache, Plan, STATUS_SOCKET, SecretCommand, SecretSource, ShownFile, TEMP, is_service_name,
+    signing, withheld_notice,
 };
 pub use request::Request;
 pub use resolve::{Found, Link, Resolved, resolve};

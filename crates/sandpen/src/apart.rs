@@ -29,11 +29,9 @@ pub fn run(apart: &Apart, mut machine: Machine, backend: Backend, line: &str) ->
     let policy = Policy { workspace: workspace.clone(), layers, files: Vec::new(), notices: Vec::new() };
     machine.cwd = workspace;
     let request = Request { binary: apart.binary.clone(), ..Request::default() };
-    let hooks = Default::default();
     // Else what this one is denied would start the next.
     let run_apart = |_: &Apart, _, _, _: &str| Err(Error::ended());
-    let terms = Terms { machine, request, policy, hooks, shares_streams: false, only_looking: false, run_apart };
-    let sandbox = Sandbox::start(terms)?;
+    let sandbox = Sandbox::start(Terms::new(machine, request, policy, run_apart))?;
     let (outcome, caches) = (sandbox.shell(line).timeout(PATIENCE).output(), sandbox.plan().cache_root.clone());
     drop(sandbox);
     let _ = sandpen_policy::files::remove_tree(&caches);

@@ -326,6 +326,12 @@ impl Journal {
         lock(&self.loopback).visit(port).map(<[_]>::to_vec).unwrap_or_default()
     }
 
+    /// Told only if a command that is running fails.
+    #[cfg(any(target_os = "macos", all(test, unix)))]
+    pub fn suspect(&self, hint: &Hint) {
+        self.write(None, |page| add_hint(&mut page.suspects, hint));
+    }
+
     pub fn startup_file_changed(&self, path: PathBuf) {
         self.write(None, |page| page.changed_startup_files.push(path.clone()));
     }

@@ -4,8 +4,11 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 /// Models write for bash.
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 const SHELLS: [&str; 3] = ["/bin/bash", "/usr/bin/bash", "/bin/sh"];
+/// The system's own is bash 3.2, which passes over TMPDIR for its here-documents.
+#[cfg(target_os = "macos")]
+const SHELLS: [&str; 3] = ["/opt/homebrew/bin/bash", "/usr/local/bin/bash", "/bin/bash"];
 #[cfg(windows)]
 const SHELLS: [&str; 2] = [r"C:\Windows\System32\cmd.exe", "cmd.exe"];
 /// What comes between the shell and its line.

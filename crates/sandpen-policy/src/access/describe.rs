@@ -69,7 +69,8 @@ impl Plan {
             caches,
             protected: asked(Effect::Protect),
             hidden: asked(Effect::Hide),
-            sockets: asked(Effect::Socket),
+            sockets: [asked(Effect::Socket), self.services.iter().map(|name| format!("mach:{name}")).collect()]
+                .concat(),
             devices: asked(Effect::Device),
             open_network: self.open_network,
             hosts: self.egress.hosts.allowed(),
@@ -100,7 +101,12 @@ impl fmt::Display for Description {
         writeln!(to, "Workspace: {}", printable(&self.workspace))?;
         let writable = if self.writable.is_empty() { "only".into() } else { list(&self.writable) + ", and" };
         writeln!(to, "Writable: {writable} $TMPDIR and package caches (both private).")?;
+        // Its token confines writes, and nothing else.
+        let is_windows = self.backend == Backend::Windows;
         match self.mode {
+            _ if is_windows => {
+                writeln!(to, "Readable: all that the user can read, credentials too. Stay in the workspace.")?
+            }
             Mode::Assistant => writeln!(to, "Readable: all that the user can read, but credential stores.")?,
             _ if self.home_is_readable => writeln!(
                 to,
@@ -153,6 +159,8 @@ impl fmt::Display for Description {
         }
         match &[&self.hosts[..], &self.requests].concat()[..] {
             _ if self.open_network => writeln!(to, "Network: open.")?,
+            [] if is_windows => writeln!(to, "Network: not confined. The user allows no host.")?,
+            hosts if is_windows => writeln!(to, "Network: not confined. The user allows only {}.", list(hosts))?,
             // It has only the host's loopback.
             [] if self.backend == Backend::Seatbelt => writeln!(to, "Network: none, not even localhost.")?,
             hosts if self.backend == Backend::Seatbelt => writeln!(to, "Network: only {}.", list(hosts))?,

@@ -28,6 +28,9 @@ impl Answer {
 impl Plan {
     /// `path` is absolute.
     pub fn why(&self, access: Access, path: &Path) -> Answer {
+        if self.backend == Backend::Windows && access != Access::Write {
+            return Answer::new(true, "the windows back end does not confine this", BUILT_IN, None);
+        }
         let streams = ["/dev/stdin", "/dev/stdout", "/dev/stderr", "/dev/fd"];
         let plain = !path.components().any(|part| part == std::path::Component::ParentDir);
         if plain && access != Access::Connect && streams.iter().any(|stream| path.starts_with(stream)) {

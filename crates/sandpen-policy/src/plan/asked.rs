@@ -130,7 +130,7 @@ impl Builder<'_> {
     }
 
     fn ask_grant(&mut self, layer: &Layer, path: &Path, effect: Effect, firm: &Rules) -> Result<()> {
-        if effect == Effect::Socket && self.ask_signer(path) {
+        if effect == Effect::Socket && (self.ask_signer(path) || self.ask_service(path)?) {
             return Ok(());
         }
         let variable = path.to_str().and_then(|text| text.strip_prefix('$')).filter(|_| effect == Effect::Socket);

@@ -39,6 +39,7 @@ impl Builder<'_> {
             own.chain(self.machine.paths("GIT_CONFIG_GLOBAL")).filter(|path| !path.starts_with("/dev")).collect();
         let files =
             config::read_with_includes(own.iter().cloned().chain(self.system.lists().git_config.map(Into::into)), home);
+        self.note_configs(&files);
         // A config that is kept in the workspace can't be allowed to name what else is readable.
         let real: Vec<_> = files.iter().map(|file| (self.resolve(&file.path), file.entries.as_ref())).collect();
         let names_more =
@@ -128,10 +129,18 @@ impl Builder<'_> {
     /// The checkout's config is the workspace's word, so what it includes from elsewhere is not simply shown.
     pub fn checkout_config(&mut self, checkout: &Checkout) {
         let files = config::read_with_includes(checkout.configs(), &self.machine.home);
+        self.note_configs(&files);
         files.iter().filter(|file| !checkout.configs().contains(&file.path)).for_each(|file| {
             self.stand_in_for_include(file);
         });
         self.note_signing(entries(&files));
+    }
+
+    fn note_configs(&mut self, files: &[File]) {
+        for file in if self.system == System::MacOs { files } else { &[] } {
+            let real = self.resolve(&file.path).path;
+            self.plan.git_configs.push(real.into());
+        }
     }
 
     /// Git stops at a file that it finds and may not read. Of one that is out of view it gets the plain preferences,

@@ -38,6 +38,7 @@ use serde::{Deserialize, Serialize};
 pub use self::dotenvs::Hiding;
 pub use self::secret_commands::SecretCommand;
 pub use self::secrets::SecretSource;
+pub use self::system_folders::is_service_name;
 pub use self::unmounted::TEMP;
 pub use self::withheld::withheld_notice;
 use crate::files::{name_for, raw_path};
@@ -90,6 +91,9 @@ pub struct Plan {
     pub signer: Option<signing::SigningKeys>,
     /// The user's git configs that may be changed.
     granted_configs: Vec<OsString>,
+    /// On macOS: the Mach services that are granted, and every file of git's config, hidden or not.
+    pub services: Vec<String>,
+    pub git_configs: Vec<OsString>,
     pub open_network: bool,
     pub egress: egress::Egress,
     pub isolation: isolation::Isolation,
@@ -202,6 +206,8 @@ impl Plan {
             signs: false,
             signer: None,
             granted_configs: Vec::new(),
+            services: Vec::new(),
+            git_configs: Vec::new(),
             open_network: policy.open_network(),
             egress: egress::Egress::default(),
             isolation: isolation::Isolation::of(policy, machine)?,

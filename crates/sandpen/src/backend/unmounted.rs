@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use sandpen_policy::guard::unguarded::RUN_PREFIX;
-use sandpen_policy::{Effect, Found, Plan, Reason, Rule, TEMP};
+use sandpen_policy::{Backend, Effect, Found, Machine, Plan, Reason, Rule, TEMP};
 
 use super::Context;
 #[cfg(not(target_os = "linux"))]
@@ -20,9 +20,8 @@ const LONGEST_PLACE: usize = 64;
 /// Names the folder that lasts as long as the sandbox, where no command can write, and leads the plan's temp there.
 pub fn name_run_folder(plan: &mut Plan, context: &Context) -> io::Result<PathBuf> {
     let usable = |folder: &PathBuf| may_add_to(folder) && !plan.rules.writes_through(folder);
-    let usual = if cfg!(windows) { vec![std::env::temp_dir()] } else { vec!["/tmp".into(), "/var/tmp".into()] };
     let real = |place: &PathBuf| sandpen_policy::resolve(place).path;
-    let places = context.machine.paths("TMPDIR").into_iter().chain(usual).map(|place| real(&place));
+    let places = places(plan.backend, context.machine).into_iter().map(|place| real(&place));
     let short = places.filter(|place| cfg!(windows) || place.as_os_str().len() <= LONGEST_PLACE);
     let place = short.chain(std::iter::once_with(|| real(&plan.cache_root))).find(usable);
     let place = place.ok_or_else(|| io::Error::other("neither TMPDIR nor /tmp can be written"))?;
@@ -30,6 +29,13 @@ pub fn name_run_folder(plan: &mut Plan, context: &Context) -> io::Result<PathBuf
     let run = place.join(format!("{RUN_PREFIX}{:010x}", getrandom::u64().map_err(io::Error::other)? >> 24));
     plan.with_temp_at(&run.join(TEMP));
     Ok(run)
+}
+
+/// The best first. A Mac's TMPDIR takes more than half of a socket's address.
+pub(super) fn places(backend: Backend, machine: &Machine) -> Vec<PathBuf> {
+    let usual = if cfg!(windows) { vec![std::env::temp_dir()] } else { vec!["/tmp".into(), "/var/tmp".into()] };
+    let named = machine.paths("TMPDIR");
+    if backend == Backend::Seatbelt { [usual, named] } else { [named, usual] }.concat()
 }
 
 fn may_add_to(folder: &Path) -> bool {

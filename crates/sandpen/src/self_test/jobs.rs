@@ -21,7 +21,7 @@ const NEEDS: &str = r#"needs() {
 }"#;
 
 const ON_UNIX: [(&str, &str); 7] = [
-    ("temp files", "file=$(mktemp); (cd / && cat <<END) >\"$file\"\n$MARK\nEND\ncat \"$file\""),
+    ("temp files", "file=$(mktemp); cat <<END >\"$file\"\n$MARK\nEND\ncat \"$file\""),
     ("git commit", "needs git; rm .git/refs/heads/.keep; git add plain; git commit -qm one; git show HEAD:plain"),
     (
         "git init, clone, push",

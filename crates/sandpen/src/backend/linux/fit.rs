@@ -55,6 +55,7 @@ pub fn fit(backend: Backend, context: &Context) -> Result<Result<Fitted, Unavail
     let mut plan = context.plan(backend, has_broker)?;
     plan.history.enabled &= has_broker && (history.recording != Recording::Off || context.only_looking);
     plan.notices.extend(history.notice);
+    super::shared_folder::check(&plan.workspace)?;
     if !asked && plan.broker {
         plan.notices.push("the landlock back end can't hold its rules without the broker, so that stays on".into());
     } else if !asked {

@@ -29,6 +29,7 @@ mod restarted;
 mod run_folder;
 pub mod runtime;
 mod session;
+mod shared_folder;
 mod signer;
 
 use std::fs::File;

@@ -6,10 +6,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use sandpen_policy::catalog::MACOS_PARENT_LISTERS;
 use sandpen_policy::git::by_name::{GUARDED, NESTS};
-use sandpen_policy::{Access, Effect, Plan, Rule, Rules};
+use sandpen_policy::{Access, Effect, Plan, Rule, Rules, resolve};
 
-use super::sbpl::Action::{Allow, Deny};
+use super::sbpl::Action::{Allow, Conceal, Deny};
 use super::sbpl::{Profile, escaped};
 use crate::Error;
 
@@ -29,6 +30,13 @@ pub fn write(profile: &mut Profile, plan: &Plan) -> Result<(), Error> {
     files.profile.text += "(allow file-read* (literal \"/\"))\n";
     files.tree(Access::Read, READING)?;
     files.profile.rule(Allow, "file-read-metadata", &["(vnode-type DIRECTORY SYMLINK)".into()]);
+    let listed = listed_parents(plan).map(|folder| files.profile.path("literal", folder));
+    let listed = listed.collect::<Result<Vec<_>, _>>()?;
+    files.profile.rule(Allow, "file-read-data", &listed);
+    // Git stops at a config that it may not read, and goes on without one that is missing.
+    let configs = plan.git_configs.iter().map(Path::new).filter(|file| !plan.rules.allows(Access::Read, file));
+    let configs = configs.map(|file| files.profile.path("literal", file)).collect::<Result<Vec<_>, _>>()?;
+    files.profile.rule(Conceal, READING, &configs);
     files.profile.heading("Writing");
     files.tree(Access::Write, WRITING)?;
     let devices = plan.rules.literal().filter(|rule| rule.effect == Effect::Device);
@@ -36,6 +44,16 @@ pub fn write(profile: &mut Profile, plan: &Plan) -> Result<(), Error> {
     files.profile.rule(Allow, "file-ioctl", &devices);
     files.profile.heading("Rules follow paths, so the folders on the way to one can't be moved, replaced or cloned.");
     files.pins()
+}
+
+/// It shows the names in the home's top folder, so it is only for those who have a tool that needs it.
+fn listed_parents(plan: &Plan) -> impl Iterator<Item = &Path> {
+    let folders = plan.env.get(std::ffi::OsStr::new("PATH")).into_iter().flat_map(std::env::split_paths);
+    let programs = folders.flat_map(|folder| MACOS_PARENT_LISTERS.iter().map(move |name| folder.join(name)));
+    let mut installed = programs.filter(|program| program.is_absolute() && program.is_file());
+    let is_needed = installed.any(|program| !plan.rules.allows(Access::Write, &resolve(&program).path));
+    let is_merely_private = |folder: &&Path| plan.rules.decide(Access::Read, folder).0.is_none();
+    plan.workspace.ancestors().filter(move |folder| is_needed && folder.parent().is_some()).filter(is_merely_private)
 }
 
 struct Files<'a> {

@@ -2,10 +2,13 @@
 
 use std::path::Path;
 
-use sandpen_policy::{Access, Cause, Checker, FileDenial, Need};
+use sandpen_policy::catalog::{MACOS_HARMLESS, MACOS_TEMP, MACOS_WAYS_OUT};
+use sandpen_policy::pattern::wildcard;
+use sandpen_policy::{Access, Cause, Checker, FileDenial, Need, is_service_name};
 use serde::Deserialize;
 
 use crate::denials::Journal;
+use crate::{Hint, HintKind};
 
 #[derive(Deserialize)]
 struct Line {
@@ -27,6 +30,7 @@ pub fn note(journal: &Journal, tag: &str, line: &[u8]) {
         "file-write-unlink" => Need::Remove,
         "file-read-data" if journal.plan.trace_reads => Need::Read,
         "network-outbound" => Need::Connect,
+        "mach-lookup" | "sysctl-read" => return call_denied(journal, operation, target),
         "network-bind" => return port_denied(journal, target.strip_prefix("local:"), "listen on"),
         _ if operation.starts_with("file-write") => Need::Change,
         _ => return,
@@ -38,6 +42,15 @@ pub fn note(journal: &Journal, tag: &str, line: &[u8]) {
     if need == Need::Connect && path.ends_with("run/mDNSResponder") {
         let rule = "names are looked up only by the gateway, for programs that heed the proxy variables";
         return journal.connection_denied("the system's name server".into(), rule.into(), None);
+    }
+    // The system's bash asks whether it may put a here-document there, and then takes the current folder.
+    if operation == "file-write-data" && MACOS_TEMP.contains(&target) {
+        return;
+    }
+    if path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"sh-thd")) {
+        let text = "the system's bash can't make a here-document in a folder that is read-only; run `cd \"$TMPDIR\"` \
+                    first, or install a newer bash with `brew install bash`";
+        return journal.suspect(&Hint::new(HintKind::Program, "bash", text.into()));
     }
     let verdict = Checker::new(&journal.plan, None).verdict(need.access(), path);
     let cause = match verdict.allowed {
@@ -52,6 +65,22 @@ pub fn note(journal: &Journal, tag: &str, line: &[u8]) {
 fn parts<'a>(message: &'a str, tag: &str) -> Option<(&'a str, &'a str)> {
     let (_, denial) = message.strip_suffix(tag)?.strip_suffix('\n')?.split_once(") deny(")?;
     denial.split_once(") ")?.1.split_once(' ')
+}
+
+fn call_denied(journal: &Journal, operation: &str, name: &str) {
+    // A service's name may have the asker's number after it.
+    let name = name.split(' ').next().unwrap_or(name);
+    let is_among = |list: &[&str]| list.iter().any(|known| wildcard(known.as_bytes(), name.as_bytes(), false));
+    let (text, fix) = match MACOS_WAYS_OUT.iter().find(|(_, services)| is_among(services)) {
+        _ if is_among(MACOS_HARMLESS) || !is_service_name(name) => return,
+        _ if operation == "sysctl-read" => {
+            (format!("denied reading the kernel's setting {name}: no flag allows that"), None)
+        }
+        Some((why, _)) => (format!("denied the service {name}, since {why}; run that step outside"), None),
+        None => (format!("denied the service {name}"), Some(vec!["--socket".into(), format!("mach:{name}")])),
+    };
+    let fix = fix.filter(|_| !journal.plan.is_locked(&["files.sockets"]));
+    journal.suspect(&Hint { fix, ..Hint::new(HintKind::Call, name, text) });
 }
 
 /// The log has the port, but never the host.

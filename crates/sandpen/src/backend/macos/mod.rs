@@ -13,6 +13,8 @@ mod sys;
 #[cfg(test)]
 #[cfg(unix)]
 mod tests;
+#[cfg(any(target_os = "macos", all(test, unix)))]
+mod tools;
 
 use std::collections::BTreeMap;
 use std::path::Path;

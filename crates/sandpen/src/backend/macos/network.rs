@@ -13,7 +13,7 @@ use crate::Error;
 
 /// Go, Dart and Apple's own tools verify certificates through this service.
 const TRUST: [&str; 1] = ["trustd.agent"];
-const LOOKUPS: [&str; 4] = ["ocspd", "networkd", "SystemConfiguration.DNSConfiguration", "SystemConfiguration.configd"];
+const LOOKUPS: [&str; 3] = ["ocspd", "networkd", "SystemConfiguration.DNSConfiguration"];
 
 pub fn write(profile: &mut Profile, plan: &Plan, run_folder: &Path, gateway: Option<u16>) -> Result<(), Error> {
     profile.heading("Unix sockets: the granted ones, and the sandbox's own in its temp folder");
@@ -24,6 +24,8 @@ pub fn write(profile: &mut Profile, plan: &Plan, run_folder: &Path, gateway: Opt
     let sockets = granted.chain([run_folder.join(STATUS_SOCKET)]);
     let sockets = sockets.map(|socket| profile.path("literal", &socket)).collect::<Result<Vec<_>, _>>()?;
     profile.rule(Allow, "network-outbound", &sockets);
+    let granted: Vec<_> = plan.services.iter().map(|name| format!("(global-name \"{name}\")")).collect();
+    profile.rule(Allow, "mach-lookup", &granted);
 
     let services =
         |names: &[&str]| names.iter().map(|name| format!("(global-name \"com.apple.{name}\")")).collect::<Vec<_>>();

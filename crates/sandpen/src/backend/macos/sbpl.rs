@@ -14,6 +14,8 @@ const LONGEST_PATH: usize = 1023;
 pub enum Action {
     Allow,
     Deny,
+    /// Denies, with the error for a file that isn't there.
+    Conceal,
 }
 
 pub struct Profile {
@@ -42,6 +44,7 @@ impl Profile {
             _ if filters.is_empty() => Ok(()),
             Action::Allow => writeln!(self.text, "(allow {operations}{filters})"),
             Action::Deny => writeln!(self.text, "(deny {operations}{filters}\n  (with message \"{}\"))", self.tag),
+            Action::Conceal => writeln!(self.text, "(deny {operations}{filters}\n  (with errno ENOENT))"),
         };
     }
 

@@ -31,7 +31,12 @@ const KILL: i32 = 9;
 pub fn start(backend: Backend, context: &Context) -> Result<Result<Running, Unavailable>, Error> {
     let mut plan = context.plan(backend, false)?;
     let gaps = super::gaps(&plan);
-    accept_gaps(&mut plan, gaps, context)?;
+    let warning = super::warning(&plan);
+    accept_gaps(&mut plan, gaps, context)
+        .map_err(|error| Error::new(error.kind(), format!("{warning}. As it is, {error}")))?;
+    plan.notices.push(warning);
+    plan.history.enabled = false;
+    super::tools::lead(&mut plan);
     plan.notices.extend(plan.trace_reads.then(|| "the windows back end sees no reads, so none is traced".into()));
     let Some(claim) = caches::prepare(&plan) else {
         return Ok(Err(Unavailable(format!("{} can't be written", plan.cache_root.display()))));

@@ -72,6 +72,13 @@ fn take_turn(folder: &Path) -> io::Result<File> {
 pub fn apply(folder: &Path, entries: &BTreeSet<Entry>, store: Store) -> io::Result<()> {
     let _turn = take_turn(folder)?;
     let mut noted = read(folder)?;
+    // A folder's owner may change its access list, but a label takes full control. So all is opened before any is changed.
+    in_groups(entries, |path, list, _| {
+        store(path, list, &mut |_, _| Ok(())).map_err(|cause| match cause.kind() {
+            io::ErrorKind::PermissionDenied => io::Error::new(cause.kind(), needs_full_control(path)),
+            _ => cause,
+        })
+    })?;
     in_groups(entries, |path, list, group| {
         store(path, list, &mut |acl, is_folder| {
             let mut is_news = false;
@@ -81,6 +88,11 @@ pub fn apply(folder: &Path, entries: &BTreeSet<Entry>, store: Store) -> io::Resu
             if is_news { write(folder, &noted) } else { Ok(()) }
         })
     })
+}
+
+fn needs_full_control(path: &Path) -> String {
+    let grant = format!(r#"icacls "{}" /grant "%USERNAME%:(OI)(CI)F""#, path.display());
+    format!("you lack full control of it, so nothing was changed; if it is yours, run `{grant}`")
 }
 
 /// Removes the entries that `apply` made for this workspace.
@@ -115,7 +127,7 @@ mod tests {
             let stored = self.lists.entry((path.into(), list)).or_default();
             let mut edited = stored.clone();
             edit(&mut edited, true)?;
-            self.fails.map_or(Ok(()), Err)?;
+            self.fails.filter(|_| edited != *stored).map_or(Ok(()), Err)?;
             self.writes += usize::from(edited != *stored);
             *stored = edited;
             Ok(())
@@ -158,8 +170,19 @@ mod tests {
         let error = apply(&folder, &entries, &mut |path, list, edit| disk.edit(path, list, edit)).unwrap_err();
         assert!(error.to_string().starts_with("some folder: "));
         assert_eq!(read(&folder).unwrap(), entries);
-        take_back(&folder, &mut |path, list, edit| disk.edit(path, list, edit)).unwrap_err();
-        disk.fails = Some(io::ErrorKind::NotFound);
-        take_back(&folder, &mut |path, list, edit| disk.edit(path, list, edit)).unwrap();
+        take_back(&folder, &mut |_, _, _| Err(io::ErrorKind::PermissionDenied.into())).unwrap_err();
+        take_back(&folder, &mut |_, _, _| Err(io::ErrorKind::NotFound.into())).unwrap();
+    }
+
+    #[test]
+    fn a_folder_that_can_take_no_label_is_left_as_it_was() {
+        let ((_all, folder), mut disk) = (workspace_folder(), Disk::default());
+        let entries = [entry("a", Kind::Write), entry("a", Kind::LowLabel)].into();
+        let error = apply(&folder, &entries, &mut |path, list, edit| match list {
+            List::Access => disk.edit(path, list, edit),
+            List::Label => Err(io::ErrorKind::PermissionDenied.into()),
+        });
+        assert!(error.unwrap_err().to_string().contains(r#"icacls "a" /grant"#));
+        assert!(disk.writes == 0 && read(&folder).unwrap().is_empty());
     }
 }

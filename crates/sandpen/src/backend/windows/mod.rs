@@ -14,6 +14,10 @@ mod ledger;
 mod sid;
 #[cfg(windows)]
 mod sys;
+#[cfg(test)]
+mod tests;
+#[cfg(any(windows, test))]
+mod tools;
 
 use std::collections::BTreeMap;
 
@@ -39,6 +43,16 @@ pub fn native(context: &Context) -> Result<String, Error> {
     let entries = entries::of(&plan.rules, &plan.home)?.into_iter().filter(|entry| !entry.is_private);
     let lacks = gaps(&plan).into_iter().map(|(guarantee, reason)| format!("lacks {guarantee}: {reason}\n"));
     Ok(entries.map(|entry| format!("{entry}\n")).chain(lacks).collect())
+}
+
+/// Said at each start, however long ago the gaps were accepted.
+#[cfg(any(windows, test))]
+fn warning(plan: &Plan) -> String {
+    let network = if plan.open_network { "" } else { ", and reach any host" };
+    format!(
+        "on Windows only writes are confined: a command can read all your files, credentials too{network}; for every \
+         guarantee use WSL2, to which `sandpen doctor` leads"
+    )
 }
 
 pub(super) fn gaps(plan: &Plan) -> BTreeMap<Guarantee, String> {

@@ -90,7 +90,7 @@ fn user(engine: Engine, machine: &Machine) -> Vec<String> {
     match engine {
         _ if geteuid().is_root() => vec![same],
         Engine::Podman if has_spare_ids() => vec!["--userns=keep-id".into(), same],
-        Engine::Docker if !variable("DOCKER_HOST").is_some_and(|host| host.contains("/run/user/")) => vec![same],
+        Engine::Docker if !super::docker::is_rootless(machine) => vec![same],
         // A rootless engine's root is the user.
         _ => vec!["--user=0:0".into()],
     }

@@ -1,6 +1,7 @@
 //! The container back end: Podman or Docker makes the view, and sandpen's own init runs in it. See docs/container.md.
 
 mod arguments;
+mod docker;
 pub mod inside;
 mod stage;
 

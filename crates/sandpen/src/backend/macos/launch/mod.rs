@@ -15,15 +15,13 @@ use sandpen_policy::{Backend, TEMP};
 
 use self::session::{Session, Setup};
 use super::profile::{self, Run};
+use super::tools;
 use crate::Error;
 use crate::backend::{Context, Running, Unavailable, accept_gaps, unmounted};
 use crate::denials::Journal;
 use crate::egress::{Egress, Network};
 
 const SANDBOX_EXEC: &str = "/usr/bin/sandbox-exec";
-/// Tools that would pass over TMPDIR, and the name in the temp folder that each is led to.
-const TEMP_VARIABLES: [(&str, &str); 3] =
-    [("TMPPREFIX", "zsh"), ("xcrun_db", "xcrun_db"), ("CLANG_MODULE_CACHE_PATH", "clang")];
 
 pub fn start(backend: Backend, context: &Context) -> Result<Result<Running, Unavailable>, Error> {
     if !Path::new(SANDBOX_EXEC).exists() {
@@ -41,12 +39,13 @@ pub fn start(backend: Backend, context: &Context) -> Result<Result<Running, Unav
     crate::caches::make_scratch(&mut plan);
     let run = unmounted::run_folder(&mut plan, context).map_err(Error::io("make a temp folder"))?;
     let folder = run.path();
-    for (variable, name) in TEMP_VARIABLES {
-        plan.env.entry(variable.into()).or_insert_with(|| folder.join(TEMP).join(name).into());
-    }
+    tools::lead(&mut plan, &folder.join(TEMP));
     // An account without a login may have none. The system's answer is then TMPDIR.
     let user_folders = user_folders::make_private(&mut plan).ok();
     let (egress, files) = Egress::prepare(&mut plan, context, Network::Shared, folder)?;
+    if egress.shared_proxy_port().is_some() || !plan.open_network && !plan.egress.published.is_empty() {
+        tools::keep_to_ipv4(&mut plan);
+    }
     let files = unmounted::finish_plan(&mut plan, folder, files);
     unmounted::furnish(&plan, &files, in_use.as_ref().filter(|_| !context.only_looking), || caches::fill(&plan, &warm))
         .map_err(Error::io("make the private folders"))?;

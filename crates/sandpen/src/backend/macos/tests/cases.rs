@@ -9,20 +9,20 @@ use super::{GATEWAY, RUN, TAG, USUAL, machine, model_of, plan_for, profile_of};
 use crate::backend::macos::{gaps, log};
 use crate::denials::Journal;
 
-fn settings(text: &str) -> Settings {
+pub fn settings(text: &str) -> Settings {
     Settings::parse(text.as_bytes(), "test".as_ref()).unwrap()
 }
 
 /// On a machine where nothing exists, so that the host's files play no part.
-fn plan(policy: &str) -> Plan {
+pub fn plan(policy: &str) -> Plan {
     plan_for("/Users/made-up".as_ref(), "/Users/made-up/project".as_ref(), settings(policy)).unwrap()
 }
 
-fn model(plan: &Plan) -> Seatbelt {
+pub fn model(plan: &Plan) -> Seatbelt {
     model_of(&profile_of(plan).unwrap(), USUAL)
 }
 
-fn allows(model: &Seatbelt, operation: &str, fact: (&str, &str)) -> bool {
+pub fn allows(model: &Seatbelt, operation: &str, fact: (&str, &str)) -> bool {
     model.allows(Event { operation, path: None, facts: &[fact] })
 }
 

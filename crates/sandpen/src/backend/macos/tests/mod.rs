@@ -3,6 +3,7 @@
 mod agreement;
 mod cases;
 mod seatbelt;
+mod tools;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -21,10 +22,13 @@ const TAG: &str = "sandpen.RUN";
 const GATEWAY: u16 = 50123;
 const USUAL: Kernel = Kernel { narrow_wins: true, folds_case: true };
 
+fn machine_at(home: &Path, workspace: &Path) -> Machine {
+    Machine { home: home.into(), cwd: workspace.into(), env: [].into(), system_policy: PathBuf::new(), user: None }
+}
+
 /// The plan as the back end completes it.
 fn plan_for(home: &Path, workspace: &Path, settings: Settings) -> Result<Plan, sandpen_policy::Error> {
-    let machine =
-        Machine { home: home.into(), cwd: workspace.into(), env: [].into(), system_policy: PathBuf::new(), user: None };
+    let machine = machine_at(home, workspace);
     let settings = Settings { backend: Some(Backend::Seatbelt), ..settings };
     let layers = vec![Layer { name: "test".into(), source: Source::Flags, base: workspace.into(), settings }];
     let policy = Policy { workspace: workspace.into(), layers, files: Vec::new(), notices: Vec::new() };

@@ -116,6 +116,9 @@ pub fn start(start: Start) -> io::Result<OwnedHandle> {
     let mut startup = STARTUPINFOEXW { lpAttributeList: attributes.as_mut_ptr().cast(), ..Default::default() };
     let info = &mut startup.StartupInfo;
     (info.cb, info.dwFlags) = (size_of::<STARTUPINFOEXW>() as u32, STARTF_USESTDHANDLES);
+    // Unless a desktop is named, a program that loads user32.dll, as PowerShell does, fails to start under this token.
+    let mut desktop: Wide = "Winsta0\\Default\0".encode_utf16().collect();
+    info.lpDesktop = desktop.as_mut_ptr();
     [info.hStdInput, info.hStdOutput, info.hStdError] = streams;
     let (list, mut made) = (startup.lpAttributeList, PROCESS_INFORMATION::default());
     // SAFETY: the list has the size that was asked for. It, the handles and the texts outlive the call that starts the
