@@ -124,7 +124,7 @@ fn parse() -> Result<Cli, clap::Error> {
 }
 
 fn main() -> ExitCode {
-    if let Some(status) = sign::as_gits_program() {
+    if let Some(status) = sandpen::inside::stand_in_for_git().or_else(sign::as_gits_program) {
         return status.into();
     }
     let done = match parse() {

@@ -30,3 +30,12 @@ impl Status {
         std::env::var_os(status::VARIABLE).map(|socket| read(socket.as_ref()))
     }
 }
+
+/// On macOS the binary that a [`Request`](sandpen_policy::Request) names is also `git` inside. It must call this first, and
+/// end with the status if there is one.
+pub fn stand_in_for_git() -> Option<u8> {
+    #[cfg(target_os = "macos")]
+    return platform::git::stand_in::take_over();
+    #[cfg(not(target_os = "macos"))]
+    None
+}

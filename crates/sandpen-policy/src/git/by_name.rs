@@ -3,9 +3,9 @@
 use std::ffi::OsStr;
 use std::path::Path;
 
-use crate::guard::Part;
+use crate::guard::{ASIDE, Part};
 
-pub const GUARDED: [&str; 4] = ["hooks", "config", "config.worktree", "commondir"];
+pub const GUARDED: [&str; 5] = ["hooks", "config", "config.worktree", "commondir", ASIDE];
 /// The folders that hold the git folders of submodules and of linked worktrees.
 pub const NESTS: [&str; 2] = ["modules", "worktrees"];
 

@@ -295,7 +295,7 @@ impl Plan {
         self.configs_with_tokens.iter().any(|path| path == config)
     }
 
-    pub(crate) fn shared_hooks(&self) -> Vec<PathBuf> {
+    pub fn shared_hooks(&self) -> Vec<PathBuf> {
         self.shared_hooks.iter().map(PathBuf::from).collect()
     }
 

@@ -1,6 +1,8 @@
 //! The `seatbelt` back end. Only `launch` and `sys` are for macOS alone. See docs/macos.md.
 
 mod files;
+#[cfg(any(target_os = "macos", all(test, unix)))]
+pub mod git;
 #[cfg(target_os = "macos")]
 mod launch;
 #[cfg(any(target_os = "macos", all(test, unix)))]

@@ -14,6 +14,7 @@ use std::sync::Arc;
 use sandpen_policy::{Backend, TEMP};
 
 use self::session::{Session, Setup};
+use super::git::clerk;
 use super::profile::{self, Run};
 use super::tools;
 use crate::Error;
@@ -46,6 +47,7 @@ pub fn start(backend: Backend, context: &Context) -> Result<Result<Running, Unav
     if egress.shared_proxy_port().is_some() || !plan.open_network && !plan.egress.published.is_empty() {
         tools::keep_to_ipv4(&mut plan);
     }
+    clerk::appoint(&mut plan, folder).map_err(Error::io("make the stand-in for git"))?;
     let files = unmounted::finish_plan(&mut plan, folder, files);
     unmounted::furnish(&plan, &files, in_use.as_ref().filter(|_| !context.only_looking), || caches::fill(&plan, &warm))
         .map_err(Error::io("make the private folders"))?;

@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use sandpen_policy::STATUS_SOCKET;
 
+use super::super::git::clerk;
 use super::super::log;
 use super::super::sys::Watchdog;
 use super::command::Command;
@@ -20,6 +21,15 @@ use crate::backend::{self, Job, Process};
 use crate::caches::TempTree;
 use crate::denials::Journal;
 use crate::{Error, lock};
+
+type Answer = fn(UnixStream, &Journal) -> io::Result<()>;
+
+/// The sockets in the run folder.
+const SERVICES: [(&str, Answer); 2] = [(STATUS_SOCKET, tell_status), (clerk::SOCKET, clerk::attend)];
+
+fn tell_status(mut asker: UnixStream, journal: &Journal) -> io::Result<()> {
+    asker.set_write_timeout(Some(Duration::from_millis(200))).and_then(|()| asker.write_all(&journal.status()))
+}
 
 pub struct Setup {
     /// What gives `sandbox-exec` the profile.
@@ -43,24 +53,26 @@ struct Open {
     watchdog: Watchdog,
     log: Option<Child>,
     commands: Vec<Weak<Command>>,
-    /// The thread that answers `sandpen` inside goes on while this lives.
+    /// The threads that answer `sandpen` inside go on while this lives.
     serving: Arc<()>,
 }
 
 impl Session {
     pub fn open(setup: Setup, journal: Arc<Journal>) -> io::Result<Self> {
-        let listener = UnixListener::bind(setup.run.path().join(STATUS_SOCKET))?;
+        let listeners = SERVICES.iter().map(|(name, _)| UnixListener::bind(setup.run.path().join(name)));
+        let listeners = listeners.collect::<io::Result<Vec<_>>>()?;
         // Without the log the rules hold all the same.
         let log = setup.reads_log.then(|| read_log(&setup.tag, journal.clone()).ok()).flatten();
         let watchdog = Watchdog::start(&setup.tag, log.as_ref().map(Child::id))?;
-        let (serving, told) = (Arc::new(()), journal.clone());
-        let goes_on = Arc::downgrade(&serving);
-        thread::Builder::new().spawn(move || {
-            for mut asker in listener.incoming().map_while(Result::ok).take_while(|_| goes_on.strong_count() > 0) {
-                let _ = asker
-                    .set_write_timeout(Some(Duration::from_millis(200)))
-                    .and_then(|()| asker.write_all(&told.status()));
-            }
+        let serving = Arc::new(());
+        let mut attend = SERVICES.into_iter().zip(listeners);
+        attend.try_for_each(|((_, answer), listener)| {
+            let (goes_on, told) = (Arc::downgrade(&serving), journal.clone());
+            let serve = move || {
+                let askers = listener.incoming().map_while(Result::ok).take_while(|_| goes_on.strong_count() > 0);
+                askers.for_each(|asker| _ = answer(asker, &told));
+            };
+            thread::Builder::new().spawn(serve).map(drop)
         })?;
         let open = Open { setup, watchdog, log, commands: Vec::new(), serving };
         Ok(Self { journal, next: 0.into(), open: Some(open).into() })
@@ -111,7 +123,7 @@ impl backend::Session for Session {
         open.stop();
         let Open { setup, watchdog, log, serving, .. } = open;
         drop((watchdog, serving));
-        let _ = UnixStream::connect(setup.run.path().join(STATUS_SOCKET));
+        SERVICES.iter().for_each(|(name, _)| _ = UnixStream::connect(setup.run.path().join(name)));
         let _ = log.map(|mut log| log.kill().and_then(|()| log.wait()));
         drop((setup.user_folders, setup.in_use));
     }

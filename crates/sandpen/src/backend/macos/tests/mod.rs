@@ -2,6 +2,7 @@
 
 mod agreement;
 mod cases;
+mod git;
 mod seatbelt;
 mod tools;
 
