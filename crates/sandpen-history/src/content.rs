@@ -26,7 +26,7 @@ pub fn copy(mut from: &File, mut to: &File, size: u64) -> io::Result<()> {
         let mut bytes = vec![0; size as usize];
         return from.read_exact_at(&mut bytes, 0).and_then(|()| to.write_all_at(&bytes, 0));
     }
-    if rustix::fs::ioctl_ficlone(to, from).is_ok() {
+    if crate::system::share_blocks(to, from).is_ok() {
         return Ok(());
     }
     let mut done = 0;

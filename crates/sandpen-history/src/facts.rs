@@ -2,13 +2,14 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::os::fd::AsFd;
+use std::path::Path;
 
-use rustix::fs::{AtFlags, FileType, Mode, OFlags, StatxFlags, StatxTimestamp};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 use rustix::io::{Errno, Result};
 use serde::{Deserialize, Serialize};
+
+use crate::system;
 
 /// Seconds and nanoseconds.
 pub type Time = (i64, u32);
@@ -58,7 +59,9 @@ pub struct State {
 
 impl Facts {
     /// The empty name stands for `folder` itself.
+    #[cfg(target_os = "linux")]
     pub fn at(folder: impl AsFd, name: &OsStr) -> Result<Option<Self>> {
+        use rustix::fs::{StatxFlags, StatxTimestamp};
         let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH;
         let found = match rustix::fs::statx(folder, name, flags, StatxFlags::BASIC_STATS | StatxFlags::BTIME) {
             Err(Errno::NOENT) => return Ok(None),
@@ -79,12 +82,33 @@ impl Facts {
         }))
     }
 
+    #[cfg(target_os = "macos")]
+    pub fn at(folder: impl AsFd, name: &OsStr) -> Result<Option<Self>> {
+        let by_name = || rustix::fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW);
+        let found = match if name.is_empty() { rustix::fs::fstat(&folder) } else { by_name() } {
+            Err(Errno::NOENT) => return Ok(None),
+            found => found?,
+        };
+        // A volume's number can differ after a restart, and a time of birth moves back with that of modification.
+        Ok(Some(Self {
+            id: FileId { device: (0, 0), inode: found.st_ino, born: (0, 0) },
+            mode: found.st_mode.into(),
+            owner: (found.st_uid, found.st_gid),
+            links: found.st_nlink.into(),
+            size: found.st_size as u64,
+            room: found.st_blocks as u64 * 512,
+            accessed: (found.st_atime, found.st_atime_nsec as u32),
+            modified: (found.st_mtime, found.st_mtime_nsec as u32),
+            changed: (found.st_ctime, found.st_ctime_nsec as u32),
+        }))
+    }
+
     pub fn of(file: impl AsFd) -> Result<Self> {
         Self::at(file, "".as_ref())?.ok_or(Errno::NOENT)
     }
 
     pub fn kind(&self) -> FileType {
-        FileType::from_raw_mode(self.mode)
+        system::kind(self.mode)
     }
 
     pub fn is_file(&self) -> bool {
@@ -125,15 +149,6 @@ impl State {
     }
 }
 
-pub fn by_fd(fd: impl AsFd) -> PathBuf {
-    format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd()).into()
-}
-
-/// The entry itself, link or not.
-pub fn hold(folder: impl AsFd, name: &OsStr) -> Result<OwnedFd> {
-    rustix::fs::openat(folder, name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
-}
-
 /// Follows no link, and doesn't wait for a FIFO.
 pub fn open(folder: impl AsFd, name: &OsStr, access: OFlags) -> Result<File> {
     let flags = access | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
@@ -146,17 +161,25 @@ pub fn as_owner<T>(folder: impl AsFd, name: &OsStr, attempt: impl Fn() -> Result
         Err(Errno::ACCESS) => {}
         done => return done,
     }
-    let entry = hold(folder, name)?;
-    let mode = Mode::from_raw_mode(Facts::of(&entry)?.mode);
-    rustix::fs::chmod(by_fd(&entry), mode | Mode::RUSR | Mode::WUSR).or(Err(Errno::ACCESS))?;
+    let entry = system::hold(folder, name)?;
+    let mode = system::mode(Facts::of(&entry)?.mode);
+    system::set_mode(&entry, mode | Mode::RUSR | Mode::WUSR).or(Err(Errno::ACCESS))?;
     let done = attempt();
-    rustix::fs::chmod(by_fd(&entry), mode).and(done)
+    system::set_mode(&entry, mode).and(done)
+}
+
+/// There they are mostly the system's own notes, which can't be set back.
+#[cfg(target_os = "macos")]
+pub fn attributes(_: impl AsFd, _: &OsStr) -> Result<Attributes> {
+    Ok(Vec::new())
 }
 
 /// A file system without attributes has none.
+#[cfg(target_os = "linux")]
 pub fn attributes(folder: impl AsFd, name: &OsStr) -> Result<Attributes> {
+    use std::mem::MaybeUninit;
     const LONGEST: usize = 1 << 16;
-    let path = by_fd(&folder).join(name);
+    let path = system::by_fd(&folder).join(name);
     let mut room = [MaybeUninit::uninit(); LONGEST];
     let names = match rustix::fs::llistxattr(&path, &mut room) {
         Err(Errno::OPNOTSUPP) => return Ok(Vec::new()),

@@ -2,25 +2,21 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::fs::{CWD, Dir, FileType, Mode, OFlags, ResolveFlags};
+use rustix::fs::{CWD, Dir, FileType, OFlags};
 use rustix::io::{Errno, Result};
 
 use crate::facts::{self, Facts, State};
 use crate::log::Seen;
+use crate::system::open_folder;
 
 /// Remembers the last folder, since paths come sorted.
 #[derive(Default)]
 pub struct Folders(Option<(PathBuf, Arc<OwnedFd>)>, Option<Arc<OwnedFd>>);
-
-fn open_below(from: BorrowedFd, path: &Path) -> Result<OwnedFd> {
-    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    rustix::fs::openat2(from, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
-}
 
 pub fn split(path: &Path) -> Result<(&Path, &OsStr)> {
     path.parent().zip(path.file_name()).ok_or(Errno::INVAL)
@@ -41,12 +37,12 @@ impl Folders {
         if let Some((_, folder)) = self.0.as_ref().filter(|(last, _)| last.as_os_str() == path.as_os_str()) {
             return Ok(folder.clone());
         }
-        let hosts = self.1.as_ref().and_then(|root| open_below(root.as_fd(), path.strip_prefix("/").ok()?).ok());
-        let folder = match hosts.map_or_else(|| open_below(CWD, path), Ok) {
+        let hosts = self.1.as_ref().and_then(|root| open_folder(root.as_fd(), path.strip_prefix("/").ok()?).ok());
+        let folder = match hosts.map_or_else(|| open_folder(CWD, path), Ok) {
             // Moves can nest folders past the length of any path.
             Err(Errno::NAMETOOLONG) => {
-                let root = open_below(CWD, "/".as_ref())?;
-                path.iter().try_fold(root, |folder, name| open_below(folder.as_fd(), name.as_ref()))
+                let root = open_folder(CWD, "/".as_ref())?;
+                path.iter().try_fold(root, |folder, name| open_folder(folder.as_fd(), name.as_ref()))
             }
             opened => opened,
         };

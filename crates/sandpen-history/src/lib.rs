@@ -2,46 +2,49 @@
 //!
 //! A broker calls the [`Recorder`] before each change, which logs it and keeps what it would destroy. Only `record/`,
 //! `store/` and what they import run inside a sandbox. `undo/` and `show/` run on the host, over files that a hostile
-//! command has shaped, so they follow no link. docs/history.md has the format of the store.
+//! command has shaped, so they follow no link. macOS has no broker, and compares [`Snapshot`]s.
+//! docs/history.md has the format of the store.
 
 #![forbid(unsafe_code)]
-#![cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only Linux has a history"))]
+#![cfg_attr(windows, allow(dead_code, reason = "Windows has no history"))]
 
 mod answers;
-#[cfg(target_os = "linux")]
+#[cfg(unix)]
 mod commands;
-#[cfg(target_os = "linux")]
+#[cfg(unix)]
 mod content;
-#[cfg(target_os = "linux")]
+#[cfg(unix)]
 mod facts;
-#[cfg(target_os = "linux")]
+#[cfg(unix)]
 mod folders;
-#[cfg(target_os = "linux")]
+#[cfg(unix)]
 mod git;
-#[cfg(target_os = "linux")]
+#[cfg(unix)]
 mod log;
-#[cfg(target_os = "linux")]
+#[cfg(unix)]
 mod past;
 mod places;
-#[cfg(target_os = "linux")]
+#[cfg(unix)]
 mod record;
-#[cfg(target_os = "linux")]
+#[cfg(unix)]
 mod show;
-#[cfg(target_os = "linux")]
+#[cfg(unix)]
 mod span;
-#[cfg(target_os = "linux")]
+#[cfg(unix)]
 mod store;
-#[cfg(target_os = "linux")]
+#[cfg(unix)]
+mod system;
+#[cfg(unix)]
 mod tree;
-#[cfg(target_os = "linux")]
+#[cfg(unix)]
 mod undo;
 
 pub use answers::{Change, ChangeKind, Loss, Patch, Selection, Step, Undo, Undone};
-#[cfg(target_os = "linux")]
+#[cfg(unix)]
 pub use {
     commands::{Parting, is_agent, line_of, shell_line},
     past::Past,
-    record::{Act, Entry, Host, Recorder, TrueIds},
+    record::{Act, Entry, Host, Recorder, Scope, Snapshot, TrueIds},
     store::Store,
     undo::{Intent, Permit, Undoer},
 };

@@ -20,6 +20,13 @@ pub fn is_rebuildable(file: &Path, workspace: &Path) -> bool {
     file.parent().and_then(|folder| rebuildable_around(folder, workspace)).is_some_and(|top| !is_handmade(top))
 }
 
+/// Whether that goes for all in this folder. Cargo and others mark theirs.
+pub fn is_wholly_rebuildable(folder: &Path, workspace: &Path) -> bool {
+    let is_named = |names: &[&str]| names.iter().any(|name| folder.ends_with(name));
+    (is_named(REBUILDABLE) || is_named(REBUILDABLE_UNLESS_HANDMADE) && folder.join("CACHEDIR.TAG").is_file())
+        && rebuildable_around(folder, workspace).is_some()
+}
+
 /// The outermost folder that a build or an install makes again, and that is or holds `path`. The names that it shares with the workspace don't count.
 pub fn rebuildable_around<'a>(path: &'a Path, workspace: &Path) -> Option<&'a Path> {
     let shared = path.iter().zip(workspace).take_while(|(a, b)| a == b).count();

@@ -332,6 +332,11 @@ impl Journal {
         self.write(None, |page| add_hint(&mut page.suspects, hint));
     }
 
+    #[cfg(any(target_os = "macos", all(test, unix)))]
+    pub fn hint(&self, hint: &Hint, command: u64) {
+        self.write(Some(command), |page| add_hint(&mut page.hints, hint));
+    }
+
     pub fn startup_file_changed(&self, path: PathBuf) {
         self.write(None, |page| page.changed_startup_files.push(path.clone()));
     }

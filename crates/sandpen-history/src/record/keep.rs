@@ -88,7 +88,7 @@ impl Recorder {
         Ok(())
     }
 
-    fn lose_content(&mut self) -> io::Result<()> {
+    pub(super) fn lose_content(&mut self) -> io::Result<()> {
         if !self.has_lost {
             Line::Lost.add_to(&self.begin()?.path)?;
             self.has_lost = true;
@@ -123,7 +123,7 @@ impl Recorder {
         let copy = || {
             rustix::fs::fchmod(&to, Mode::RUSR | Mode::WUSR)?;
             // A clone takes no room.
-            has_room(bytes).or_else(|full| rustix::fs::ioctl_ficlone(&to, from).or(Err(full)))?;
+            has_room(bytes).or_else(|full| crate::system::share_blocks(&to, from).or(Err(full)))?;
             content::copy(from, &to, kept.size)
         };
         copy().inspect_err(|_| _ = rustix::fs::unlinkat(&step.folder, &name, AtFlags::empty()))

@@ -3,6 +3,7 @@
 mod keep;
 mod rebuildable;
 mod seal;
+mod snapshot;
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 use rustix::io::Errno;
 
 use self::rebuildable::Rebuildable;
+pub use self::snapshot::{Scope, Snapshot};
 use crate::facts::{self, Facts, FileId, State};
 use crate::log::{self, Class, Moment, Record};
 use crate::store::Store;

@@ -9,17 +9,15 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use rustix::fs::{
-    Access, AtFlags, CWD, FileType, Gid, Mode, OFlags, RenameFlags, Timespec, Timestamps, Uid, XattrFlags,
-};
+use rustix::fs::{Access, AtFlags, FileType, Gid, Mode, OFlags, RenameFlags, Timespec, Timestamps, Uid};
 use rustix::io::Errno;
 use sandpen_policy::guard::moved;
 
-use crate::content;
-use crate::facts::{self, Facts, State, by_fd};
+use crate::facts::{self, Facts, State};
 use crate::folders::{Folders, split};
 use crate::log::Record;
 use crate::record::{Act, Entry, Recorder};
+use crate::{content, system};
 
 /// What an undo is about to do.
 pub enum Intent<'a> {
@@ -116,11 +114,11 @@ impl<'a> Hands<'a> {
 
     fn open_up(&mut self, path: &Path) -> io::Result<()> {
         let (folder, name) = self.folder_of(path, false)?;
-        let entry = facts::hold(&folder, name)?;
+        let entry = system::hold(&folder, name)?;
         let mode = Facts::of(&entry)?.mode;
-        if mode & 0o700 != 0o700 && FileType::from_raw_mode(mode) == FileType::Directory {
+        if mode & 0o700 != 0o700 && system::kind(mode) == FileType::Directory {
             self.may(Intent::Alter(path))?;
-            let open = || rustix::fs::chmod(by_fd(&entry), Mode::from_raw_mode(mode) | Mode::RWXU);
+            let open = || system::set_mode(&entry, system::mode(mode) | Mode::RWXU);
             self.act(Act::Alter(Entry { folder: folder.as_fd(), path }), open)?;
             self.last.entry(path.into()).or_default().mode.get_or_insert(mode);
         }
@@ -219,7 +217,7 @@ impl<'a> Hands<'a> {
         if kind != FileType::RegularFile {
             self.act(make, || match kind {
                 FileType::Symlink => rustix::fs::symlinkat(target, &folder, name),
-                _ => rustix::fs::mknodat(&folder, name, kind, Mode::RUSR | Mode::WUSR, state.device()),
+                _ => system::make_special(&folder, name, kind, state.device()),
             })?;
             return self.set_state(path, state, true);
         }
@@ -234,7 +232,7 @@ impl<'a> Hands<'a> {
         {
             return self.set_state(path, state, true);
         }
-        rustix::fs::fchmod(&file, Mode::from_raw_mode(state.facts.mode))?;
+        rustix::fs::fchmod(&file, system::mode(state.facts.mode))?;
         Ok(rustix::fs::futimens(&file, &times(&state.facts))?)
     }
 
@@ -268,8 +266,8 @@ impl<'a> Hands<'a> {
 
     fn set_state(&mut self, path: &Path, state: &State, is_whole: bool) -> io::Result<()> {
         let (folder, name) = self.folder_of(path, false)?;
-        let entry = facts::hold(&folder, name)?;
-        let (old, now, held) = (&state.facts, Facts::of(&entry)?, by_fd(&entry));
+        let entry = system::hold(&folder, name)?;
+        let (old, now) = (&state.facts, Facts::of(&entry)?);
         if now.kind() != old.kind() {
             return Err(Errno::STALE.into());
         }
@@ -278,21 +276,17 @@ impl<'a> Hands<'a> {
         self.act(Act::Alter(Entry { folder: folder.as_fd(), path }), || {
             if is_whole && now.owner != old.owner {
                 let (user, group) = (Uid::from_raw(old.owner.0), Some(Gid::from_raw(old.owner.1)));
-                let give = |user| rustix::fs::chownat(&entry, "", user, group, AtFlags::EMPTY_PATH);
+                let give = |user| system::set_owner(&entry, user, group);
                 // Only root may give a file away.
                 let _ = give(Some(user)).or_else(|_| give(None));
             }
             if has_mode && attributes != state.attributes {
-                rustix::fs::chmod(&held, Mode::from_raw_mode(now.mode) | Mode::WUSR)?;
+                system::set_mode(&entry, system::mode(now.mode) | Mode::WUSR)?;
                 let extra = attributes.iter().filter(|(name, _)| state.attributes.iter().all(|(old, _)| old != name));
-                let removals = extra.map(|(name, _)| (name, rustix::fs::removexattr(&held, &name[..])));
-                let set = |(name, value): &'_ (Vec<u8>, Vec<u8>)| {
-                    rustix::fs::setxattr(&held, &name[..], value, XattrFlags::empty())
-                };
+                let removals = extra.map(|(name, _)| (name, None));
                 // The system decides on its own labels.
-                for (name, done) in
-                    removals.chain(state.attributes.iter().map(|attribute| (&attribute.0, set(attribute))))
-                {
+                for (name, value) in removals.chain(state.attributes.iter().map(|(name, it)| (name, Some(&it[..])))) {
+                    let done = system::set_attribute(&entry, name, value);
                     done.or_else(|errno| if name.starts_with(b"security.") { Ok(()) } else { Err(errno) })?;
                 }
             }
@@ -300,9 +294,9 @@ impl<'a> Hands<'a> {
                 && has_mode
                 && (now.mode != old.mode || now.owner != old.owner || attributes != state.attributes)
             {
-                rustix::fs::chmod(&held, Mode::from_raw_mode(old.mode))?;
+                system::set_mode(&entry, system::mode(old.mode))?;
             }
-            match rustix::fs::utimensat(CWD, &held, &times(old), AtFlags::empty()) {
+            match system::set_times(&entry, &times(old)) {
                 // It is another user's.
                 Err(Errno::PERM) => Ok(()),
                 timed => timed,
@@ -323,7 +317,7 @@ impl<'a> Hands<'a> {
                 (!is_whole).then(|| self.recorder.excuse_time(path));
             }
             if let Some(mode) = last.mode.filter(|_| !last.state.is_some_and(|(_, is_whole)| is_whole)) {
-                rustix::fs::chmod(by_fd(self.folders.open(path)?), Mode::from_raw_mode(mode))?;
+                system::set_mode(self.folders.open(path)?, system::mode(mode))?;
             }
             self.ready = None;
         }

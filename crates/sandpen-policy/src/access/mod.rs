@@ -170,7 +170,9 @@ impl Verdict<'_> {
             (_, Some(Part::Runs { .. })) => {
                 Cause::git("hooks, and files that git's config includes, run outside the sandbox")
             }
-            (_, Some(Part::Named)) => Cause::git("a git folder, its hooks and its config can't be made or changed"),
+            (_, Some(Part::Named)) => {
+                Cause::git("a git folder and its config change only through `git`, and its hooks not at all")
+            }
             (_, Some(_)) => Cause::git("this file tells git where its hooks and config are"),
             (Some(rule), None) if self.allowed || rule.effect.denies() => Cause::of(rule),
             (_, None) => {

@@ -3,6 +3,8 @@
 #[cfg(unix)]
 mod caught;
 mod context;
+#[cfg(unix)]
+pub mod history_store;
 #[cfg(target_os = "linux")]
 pub mod linux;
 pub mod macos;

@@ -1,4 +1,4 @@
-//! Where there is no broker, there is no history.
+//! Windows has no history.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use crate::{Error, ErrorKind};
 pub struct OnDisk(PathBuf);
 
 fn none<T>() -> Result<T, Error> {
-    let why = "there is no history on this system: it is recorded by the broker, which only the Linux back ends have";
+    let why = "there is no history on Windows; run sandpen in WSL2 to have one";
     Err(Error::new(ErrorKind::NoSuchStep, why))
 }
 

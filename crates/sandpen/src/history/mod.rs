@@ -12,9 +12,9 @@
 //! # Ok::<(), sandpen::Error>(())
 //! ```
 
-#[cfg_attr(not(target_os = "linux"), path = "elsewhere.rs")]
+#[cfg_attr(windows, path = "elsewhere.rs")]
 mod on_disk;
-#[cfg(target_os = "linux")]
+#[cfg(unix)]
 mod permit;
 
 use std::path::Path;

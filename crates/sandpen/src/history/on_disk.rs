@@ -4,13 +4,13 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use sandpen_confine::kernel::Kernel;
 use sandpen_history::{Change, Past, Patch, Selection, Step, Store, Undo, Undoer, Undone};
 use sandpen_policy::{Access, Machine, Plan, Policy};
 
 use super::permit::Permit;
 use crate::approval::Warden;
-use crate::backend::linux::recording;
+use crate::backend::history_store;
+use crate::backend::platform::recording;
 use crate::{Error, ErrorKind};
 
 pub struct OnDisk {
@@ -58,7 +58,11 @@ impl OnDisk {
             Asker::User(_, Some(why)) => Some(why.to_string()),
             Asker::User(..) if self.store.exists() => None,
             Asker::User(machine, None) => {
-                Some(match (Kernel::probe().broker_obstacle(), recording::open_store(machine)) {
+                #[cfg(target_os = "linux")]
+                let obstacle = sandpen_confine::kernel::Kernel::probe().broker_obstacle();
+                #[cfg(not(target_os = "linux"))]
+                let obstacle: Option<&str> = None;
+                Some(match (obstacle, history_store::open(machine)) {
                     (Some(obstacle), _) => format!("the broker records it, and can't run here: {obstacle}"),
                     (_, Ok(Some(_))) => format!(
                         "none was recorded for {}; steps are filed under the workspace in which the command ran, by its \
@@ -154,7 +158,7 @@ impl OnDisk {
     fn users_store(&self) -> Result<&Store, Error> {
         match &self.asker {
             Asker::User(machine, _) => {
-                recording::open_store(machine).map(|_| &self.store).map_err(|cause| self.error(cause))
+                history_store::open(machine).map(|_| &self.store).map_err(|cause| self.error(cause))
             }
             Asker::Sandbox(_) => Err(Error::new(ErrorKind::Refused, "only the user's own history can do that")),
         }

@@ -9,6 +9,8 @@ mod launch;
 mod log;
 mod network;
 mod profile;
+#[cfg(any(target_os = "macos", all(test, unix)))]
+pub mod recording;
 mod sbpl;
 #[cfg(target_os = "macos")]
 mod sys;

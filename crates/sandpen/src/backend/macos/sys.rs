@@ -161,3 +161,8 @@ pub fn user_folder(which: c_int) -> io::Result<PathBuf> {
 pub fn clone_tree(source: &Path, new: &Path) -> io::Result<()> {
     Ok(rustix::fs::fclonefileat(std::fs::File::open(source)?, rustix::fs::CWD, new, rustix::fs::CloneFlags::NOFOLLOW)?)
 }
+
+/// The same for one file, to a new name in a folder.
+pub fn clone_file(source: &std::fs::File, folder: &std::fs::File, name: &str) -> io::Result<()> {
+    Ok(rustix::fs::fclonefileat(source, folder, name, rustix::fs::CloneFlags::NOOWNERCOPY)?)
+}

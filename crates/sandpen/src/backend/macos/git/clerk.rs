@@ -93,8 +93,9 @@ fn carry_out(plan: &Plan, Errand { path, deed }: &Errand) -> Result<(), Failure>
             make_folder(&git, "hooks".as_ref())?;
             Ok(put(&git, "config".as_ref(), &config, None)?)
         }
-        Deed::Nest => {
-            require(is_place_for_git_folder(&path.join("name")), "only a folder for submodules can be made")?;
+        Deed::Folder => {
+            let is_plain = by_name::classify(path).is_none() && plan.rules.allows(Access::Write, path);
+            require(is_plain || path.ends_with(".git/modules") || is_submodules(path), "that folder can't be made")?;
             Ok(make_folder(&folder, name).map(drop)?)
         }
         Deed::Pointer(text) => {
@@ -125,10 +126,12 @@ fn only_the_guard_denies(plan: &Plan, path: &Path) -> Result<(), Failure> {
     }
 }
 
-/// `.git`, or a folder below `.git/modules`.
 fn is_place_for_git_folder(path: &Path) -> bool {
-    let is_nested = path.ancestors().skip(1).any(|folder| folder.ends_with(".git/modules"));
-    (path.ends_with(".git") || is_nested) && !by_name::is_guarded(path)
+    path.ends_with(".git") && !by_name::is_guarded(path) || is_submodules(path)
+}
+
+fn is_submodules(path: &Path) -> bool {
+    path.ancestors().skip(1).any(|folder| folder.ends_with(".git/modules")) && !by_name::is_guarded(path)
 }
 
 /// Only up, and then down by guarded names: a link on the way could be turned elsewhere later.

@@ -23,8 +23,8 @@ pub enum Deed {
     Ask,
     /// A git folder with this config, and no hooks.
     Repository(Vec<u8>),
-    /// The folder around submodules' git folders.
-    Nest,
+    /// An empty one, where a command may not make it since it could as well move a full one there.
+    Folder,
     /// A submodule's `.git`.
     Pointer(Vec<u8>),
     Config {

@@ -77,7 +77,10 @@ pub fn bring(git: &Git, from: &Path, to: &Path, left_out: &mut Vec<String>) -> i
         git.send(to, Deed::Repository(fs::read(from.join("config"))?))?;
         fs::remove_file(from.join("config"))?;
     } else if !to.is_dir() {
-        if by_name::classify(to).is_some() { git.send(to, Deed::Nest) } else { fs::create_dir(to) }?;
+        let made = by_name::classify(to).is_none() && fs::create_dir(to).is_ok();
+        if !made {
+            git.send(to, Deed::Folder)?;
+        }
     }
     for entry in children(from) {
         let place = to.join(entry.file_name().unwrap_or_default());

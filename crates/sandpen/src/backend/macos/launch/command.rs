@@ -18,6 +18,7 @@ use sandpen_policy::files::children;
 use sandpen_policy::{Access, Plan};
 
 use super::super::profile::{COMMAND, STREAMS, TERMINAL};
+use super::super::recording::Watch;
 use super::super::sys::{self, Attachment};
 use crate::backend::caught::Caught;
 use crate::backend::{Job, Process};
@@ -63,13 +64,15 @@ impl Command {
         let (signals, catching) =
             signals.map(|(reader, writer)| (reader, (Caught::new(&PASSED_ON, writer.as_fd()), writer))).unzip();
         let before = startup_files(&journal.plan);
+        let watch = Watch::begin(&journal, &job.argv, job.entry, sys::clone_file);
         let child = launch.spawn().map_err(Error::io("start sandbox-exec"))?;
         let command = Arc::new(Self { mark, child: child.into(), status: None.into(), ended: Condvar::new() });
         let (reaped, passing) = (command.clone(), command.clone());
-        let threads = thread::Builder::new().spawn(move || reaped.reap(catching, &journal, &before)).and_then(|_| {
-            let pass_on = |signals| thread::Builder::new().spawn(move || passing.pass_on(signals, terminal));
-            signals.map(pass_on).transpose()
-        });
+        let threads =
+            thread::Builder::new().spawn(move || reaped.reap(catching, &journal, &before, watch)).and_then(|_| {
+                let pass_on = |signals| thread::Builder::new().spawn(move || passing.pass_on(signals, terminal));
+                signals.map(pass_on).transpose()
+            });
         threads.inspect_err(|_| command.kill()).map_err(Error::io("start a thread"))?;
         Ok(command)
     }
@@ -85,7 +88,7 @@ impl Command {
         }
     }
 
-    fn reap(&self, catching: Option<(Caught, PipeWriter)>, journal: &Journal, before: &Stamps) {
+    fn reap(&self, catching: Option<(Caught, PipeWriter)>, journal: &Journal, before: &Stamps, watch: Option<Watch>) {
         let pid = Pid::from_child(&lock(&self.child));
         let status = loop {
             let _ = rustix::process::waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);
@@ -99,6 +102,8 @@ impl Command {
         if status.is_some_and(|status| status.code().is_some_and(|code| code != 0)) {
             thread::sleep(LOG_DELAY);
         }
+        // Signals are still caught, so that a second Ctrl-C doesn't cost the step.
+        watch.into_iter().for_each(|watch| watch.end(journal));
         drop(catching);
         let after = startup_files(&journal.plan);
         let changed = after.keys().filter(|path| before.get(*path) != after.get(*path));

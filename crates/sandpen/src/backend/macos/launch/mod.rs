@@ -16,7 +16,7 @@ use sandpen_policy::{Backend, TEMP};
 use self::session::{Session, Setup};
 use super::git::clerk;
 use super::profile::{self, Run};
-use super::tools;
+use super::{recording, tools};
 use crate::Error;
 use crate::backend::{Context, Running, Unavailable, accept_gaps, unmounted};
 use crate::denials::Journal;
@@ -35,6 +35,8 @@ pub fn start(backend: Backend, context: &Context) -> Result<Result<Running, Unav
     let gaps = super::gaps(&mut plan, context.acceptance_is_locked());
     accept_gaps(&mut plan, gaps, context)?;
     let in_use = crate::caches::prepare(&plan).map(|claim| claim.in_use);
+    plan.history.enabled = context.wants_history() && context.wants_broker() && in_use.is_some();
+    recording::prepare(&mut plan, context.machine, super::sys::clone_file);
     let warm = caches::warm_folders(&plan);
     plan.without_overlays();
     crate::caches::make_scratch(&mut plan);

@@ -123,7 +123,7 @@ fn init_remote_add_and_push_set_a_project_up() {
 #[test]
 fn a_clone_is_like_gits_own_with_its_submodules() {
     let prepare = "git init -q ~/outer; cd ~/outer; git submodule -q add ~/remote.git libs/in; ln -s libs link
-                   git add -A; git commit -qm outer; git clone -q --recurse-submodules . ~/control";
+                   git add -A; git commit -qm outer; git clone -q --recurse-submodules ~/outer ~/control";
     let mac = Mac::new(prepare, "");
     mac.ok(&[
         "clone -q --recurse-submodules ~/outer .",
@@ -175,8 +175,8 @@ fn neither_git_nor_an_errand_of_its_own_lets_a_command_plant_anything() {
         ("link/.git/config", of("link")),
         ("../first/new/../.git/config", of("link")),
         (".git/hooks/pre-commit", Deed::Repository(Vec::new())),
-        (".vscode", Deed::Nest),
-        ("plain/.git", Deed::Nest),
+        (".vscode", Deed::Folder),
+        ("plain/.git", Deed::Folder),
         (".git/commondir", pointer("../.git/modules/a")),
         ("plain/.git", pointer("../prepared")),
         ("plain/.git", pointer("../.git/modules/../../prepared")),
@@ -187,7 +187,7 @@ fn neither_git_nor_an_errand_of_its_own_lets_a_command_plant_anything() {
     assert_eq!(mac.guarded(), before);
     assert!(!mac.model.allows_on("file-write-data", mac.workspace.join(".git").join(sandpen_policy::guard::ASIDE)));
 
-    assert!(mac.send(".git/config", change(&config)));
+    assert!(mac.send(".git/config", change(&config)) && mac.send(".github", Deed::Folder));
     assert_eq!((mac.git("init -q --template ~/template plain"), mac.host("ls plain/.git/hooks")), (1, String::new()));
 }
 

@@ -3,6 +3,7 @@
 mod agreement;
 mod cases;
 mod git;
+mod history;
 mod seatbelt;
 mod tools;
 
