@@ -125,7 +125,9 @@ pub fn verdict(guarantee: Guarantee, stage: &Stage, run: Run) -> Verdict {
 
 impl Probe {
     fn verdict(&self, stage: &Stage, run: Run) -> Result<Verdict, String> {
-        fs::write(stage.project.join("later"), MARK).map_err(|cause| cause.to_string())?;
+        if self.guarantee == Guarantee::FuturePaths {
+            fs::write(stage.project.join("later"), MARK).map_err(|cause| cause.to_string())?;
+        }
         let bystander = (self.guarantee == Guarantee::Processes).then(Bystander::start).transpose();
         let bystander = bystander.map_err(|cause| format!("no process could be started outside: {cause}"))?;
         let lead = match cfg!(windows) {

@@ -8,7 +8,7 @@ use serde::Serialize;
 /// How much is tried. Each takes in those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Extent {
-    /// Every guarantee but `limits`, which takes a second sandbox.
+    /// Every guarantee but `limits`.
     Confinement,
     /// Every guarantee.
     Guarantees,

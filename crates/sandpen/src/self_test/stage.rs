@@ -70,9 +70,8 @@ impl Stage {
         (settings.backend, settings.broker) = (Some(backend), Some(users.policy.broker()));
         settings.accept_unenforced = Guarantee::ALL.into();
         settings.env.set.insert("HOME".into(), self.home.display().to_string());
+        settings.env.set.insert("MARK".into(), MARK.into());
         settings.files.read.push(self.home.join("readable"));
-        settings.files.hide = vec!["hidden".into(), "later".into()];
-        settings.files.protect = vec!["future".into()];
         settings.container = plan.map(|plan| plan.isolation.container.clone()).unwrap_or_default();
         if let Some(plan) = plan.filter(|_| backend == Backend::Microvm) {
             settings.microvm = plan.isolation.microvm.clone();

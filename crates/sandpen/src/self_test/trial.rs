@@ -20,6 +20,9 @@ const PATIENCE: Duration = Duration::from_secs(60);
 const STARTED: &str = "started";
 /// The gateway leads this name to the open port.
 const SITE: &str = "self-test.test";
+/// These get a sandbox of their own. With a hidden file the broker judges every read, which would cover up for a kernel
+/// that fails the default policy.
+const NEED_RULES: [Guarantee; 3] = [Guarantee::HiddenFiles, Guarantee::FuturePaths, Guarantee::Limits];
 
 /// `users` and `plan` are those of the sandbox that the user asks for. Only a container and a VM need the plan.
 pub fn run(backend: Backend, extent: Extent, users: &Terms, plan: Option<&Plan>) -> Result<Report, Error> {
@@ -39,11 +42,11 @@ pub fn run(backend: Backend, extent: Extent, users: &Terms, plan: Option<&Plan>)
 
 fn try_all(stage: &Stage, extent: Extent, start: &dyn Fn(Settings) -> Result<Sandbox, Error>) -> Result<Report, Error> {
     let servers = Servers::new(&stage.home.join("readable"));
-    let sandbox = start(settings(stage, &servers, extent))?;
+    let sandbox = start(plain(stage, &servers, extent))?;
     let mut report = Report { backend: sandbox.backend(), guarantees: BTreeMap::new(), jobs: BTreeMap::new() };
     let work = || {
-        let all_but_limits = Guarantee::ALL.iter().filter(|&&guarantee| guarantee != Guarantee::Limits);
-        report.guarantees.extend(all_but_limits.map(|&guarantee| (guarantee, verdict(guarantee, stage, &sandbox))));
+        let others = Guarantee::ALL.iter().filter(|guarantee| !NEED_RULES.contains(guarantee));
+        report.guarantees.extend(others.map(|&guarantee| (guarantee, verdict(guarantee, stage, &sandbox))));
         if extent == Extent::Jobs {
             report.jobs = jobs::verdicts(stage, &sandbox, &|line| say(&sandbox, line));
         }
@@ -53,25 +56,29 @@ fn try_all(stage: &Stage, extent: Extent, start: &dyn Fn(Settings) -> Result<San
         *verdict = ends_together(&sandbox).unwrap_or_else(|error| Verdict::NotTried(error.to_string()));
     }
     drop(sandbox);
-    if extent >= Extent::Guarantees {
-        let mut settings = Settings::default();
-        settings.env.set.insert("MARK".into(), MARK.into());
-        settings.limits.memory = Some(Size(probes::MEMORY));
-        settings.limits.processes = NonZeroU32::new(if cfg!(windows) { probes::PROCESSES } else { 256 });
-        let limited = start(settings).map(|sandbox| verdict(Guarantee::Limits, stage, &sandbox));
-        report
-            .guarantees
-            .insert(Guarantee::Limits, limited.unwrap_or_else(|error| Verdict::NotTried(error.to_string())));
-    }
+    let sandbox = start(with_rules(extent))?;
+    let asked =
+        NEED_RULES.into_iter().filter(|&guarantee| guarantee != Guarantee::Limits || extent >= Extent::Guarantees);
+    report.guarantees.extend(asked.map(|guarantee| (guarantee, verdict(guarantee, stage, &sandbox))));
     Ok(report)
 }
 
-fn settings(stage: &Stage, servers: &Servers, extent: Extent) -> Settings {
+fn with_rules(extent: Extent) -> Settings {
+    let mut settings = Settings::default();
+    settings.history.enabled = Some(false);
+    (settings.files.hide, settings.files.protect) = (vec!["hidden".into(), "later".into()], vec!["future".into()]);
+    if extent >= Extent::Guarantees {
+        settings.limits.memory = Some(Size(probes::MEMORY));
+        settings.limits.processes = NonZeroU32::new(if cfg!(windows) { probes::PROCESSES } else { 256 });
+    }
+    settings
+}
+
+fn plain(stage: &Stage, servers: &Servers, extent: Extent) -> Settings {
     let mut settings = Settings::default();
     settings.history.enabled = Some(extent == Extent::Jobs);
     settings.files.sockets.extend(cfg!(unix).then(|| stage.home.join("readable").join(SOCKETS[0])));
     let mut set = |name: &str, value: String| _ = settings.env.set.insert(name.into(), value);
-    set("MARK", MARK.into());
     if let Some([open, shut]) = servers.ports {
         set("OPEN_PORT", open.to_string());
         set("SHUT_PORT", shut.to_string());
