@@ -135,3 +135,23 @@ fn a_landlock_that_only_pretends_costs_the_user_no_process() {
     let beside = ["sh", "-c", r#"sleep 600 & "$@"; kill $!; wait $!; echo $?"#, "sh"];
     assert_eq!(under(&[&beside, &LYING], &Pen::new(), "run", &["--", "true"]).finish().ok(), "143");
 }
+
+#[test]
+fn the_self_test_passes_on_each_back_end_whatever_the_user_grants_and_leaves_nothing() {
+    let mut pen = Pen::new();
+    let rows = findings(&pen, &[])["backends"].as_array().unwrap().clone();
+    pen.put("~/.config/sandpen/policy.toml", "mode = 'read-only'\nnetwork.open = true\nlocked = ['mode', 'files']");
+    let temp = pen.root.join("t");
+    std::fs::create_dir(&temp).unwrap();
+    let before = pen.set("TMPDIR", &temp).host("find ~ $TMPDIR");
+    for backend in rows.iter().filter(|row| row["works"] == true).map(|row| row["name"].as_str().unwrap()) {
+        let found = findings(&pen, &["--self-test", "--backend", backend]);
+        let guarantees = found["guarantees"].as_object().unwrap();
+        assert!(found["backend"] == backend && guarantees.len() == 9, "{found}");
+        assert!(guarantees.iter().all(|(name, it)| it["result"] == "passed" || name == "limits"), "{found}");
+        for job in ["temp files", "git commit", "git init, clone, push", "Python", "undo"] {
+            assert_eq!(found["jobs"][job]["result"], "passed", "{found}");
+        }
+    }
+    assert_eq!(pen.host("find ~ $TMPDIR"), before);
+}

@@ -46,7 +46,6 @@ mod patterns;
 mod pid_files;
 mod processes;
 mod profiles;
-mod self_test;
 mod serve;
 mod settings;
 mod setup;
