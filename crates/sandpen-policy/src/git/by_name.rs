@@ -3,8 +3,10 @@
 use std::ffi::OsStr;
 use std::path::Path;
 
-use crate::guard::{ASIDE, Part};
+use crate::guard::Part;
 
+/// The name under which a judged file is written, before it is renamed into place.
+pub const ASIDE: &str = ".sandpen-judged";
 pub const GUARDED: [&str; 5] = ["hooks", "config", "config.worktree", "commondir", ASIDE];
 /// The folders that hold the git folders of submodules and of linked worktrees.
 pub const NESTS: [&str; 2] = ["modules", "worktrees"];

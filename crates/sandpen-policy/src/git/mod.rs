@@ -9,6 +9,7 @@ mod safe_keys;
 pub mod steps;
 mod tokens;
 
+pub use by_name::ASIDE;
 pub use checkout::{Checkout, checkout_around, checkouts_in, is_dot_git, is_git_folder};
 pub(crate) use checkout::{pointed_at, shaped};
 pub use safe_keys::unsafe_change;

@@ -10,7 +10,7 @@ use super::unguarded::{LEADS_THERE, enters_a_process, may_lead_there, way_along}
 use super::{Guard, Part, stock};
 use crate::catalog::{GIT_HOOKS, INERT_HOOKS};
 use crate::files::{children, present, read_small};
-use crate::git::by_name::is_one_of;
+use crate::git::by_name::{ASIDE, is_one_of};
 use crate::git::config::{self, Entry};
 use crate::git::{Checkout, Steps, hidden_tokens, is_dot_git, is_git_folder, pointed_at, shaped, steps, unsafe_change};
 use crate::pattern::wildcard;
@@ -19,9 +19,6 @@ use crate::{Access, resolve};
 
 /// The host may change a checkout's config during a run, so what was read of it is soon read again.
 const FRESH_FOR: Duration = Duration::from_millis(100);
-
-/// The name under which a broker writes a judged file, before it renames it into place.
-pub const ASIDE: &str = ".sandpen-judged";
 
 /// What a broker installs as a `commondir`. Any other spelling could lead elsewhere once a folder around it has moved.
 pub const COMMON_DIR: &[u8] = b"../..\n";

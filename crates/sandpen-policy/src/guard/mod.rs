@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use self::absent::Absent;
-pub use self::git::{ASIDE, COMMON_DIR, completes_git_folder, folder_at_stake, judged_files};
+pub use self::git::{COMMON_DIR, completes_git_folder, folder_at_stake, judged_files};
 pub use self::programs::Program;
 use self::settings::Settings;
 use self::survey::Survey;

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::fs;
 
+use sandpen_history::{Selection, Undo};
+
 use super::probes::Run;
 use super::report::Verdict;
 use super::stage::{MARK, Stage};
-use crate::history::{Selection, Undo};
 use crate::{ErrorKind, Sandbox};
 
 const MISSING: &str = "is not installed";

@@ -9,8 +9,9 @@ use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 use rustix::io::{Errno, Result};
 use sandpen_history::Act;
 use sandpen_policy::files::{children, present, read_limited};
+use sandpen_policy::git::ASIDE;
 use sandpen_policy::git::is_dot_git;
-use sandpen_policy::guard::{ASIDE, COMMON_DIR, Guard, Part, judged_files, stock};
+use sandpen_policy::guard::{COMMON_DIR, Guard, Part, judged_files, stock};
 use sandpen_policy::{Cause, Need};
 
 use crate::broker::Broker;

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{FileType, MemfdFlags, Mode, SealFlags};
 use rustix::io::Result;
 use sandpen_policy::Need;
+use sandpen_policy::git::ASIDE;
 use sandpen_policy::git::hidden_tokens;
-use sandpen_policy::guard::ASIDE;
 
 use crate::broker::Broker;
 use crate::broker::caller::Caller;

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, FileType, OFlags, Stat, StatxFlags};
 use rustix::io::{Errno, Result};
-use sandpen_policy::guard::ASIDE;
+use sandpen_policy::git::ASIDE;
 use sandpen_policy::{Access, Backend, Effect, Plan, Rule, Verdict};
 
 pub use self::no_namespaces::SharedTemp;

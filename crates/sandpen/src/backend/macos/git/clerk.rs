@@ -10,8 +10,9 @@ use std::time::Duration;
 
 use rustix::fs::{AtFlags, Mode, OFlags};
 use sandpen_policy::files::read_limited;
+use sandpen_policy::git::ASIDE;
 use sandpen_policy::git::by_name;
-use sandpen_policy::guard::{ASIDE, Guard, Part};
+use sandpen_policy::guard::{Guard, Part};
 use sandpen_policy::{Access, Cause, Effect, FileDenial, Found, Need, Plan, Reason, Rule};
 
 use super::errand::{self, Deed, Errand};

@@ -185,7 +185,7 @@ fn neither_git_nor_an_errand_of_its_own_lets_a_command_plant_anything() {
         assert!(!mac.send(path, deed), "{path}");
     }
     assert_eq!(mac.guarded(), before);
-    assert!(!mac.model.allows_on("file-write-data", mac.workspace.join(".git").join(sandpen_policy::guard::ASIDE)));
+    assert!(!mac.model.allows_on("file-write-data", mac.workspace.join(".git").join(sandpen_policy::git::ASIDE)));
 
     assert!(mac.send(".git/config", change(&config)) && mac.send(".github", Deed::Folder));
     assert_eq!((mac.git("init -q --template ~/template plain"), mac.host("ls plain/.git/hooks")), (1, String::new()));
