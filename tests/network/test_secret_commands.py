@@ -39,7 +39,17 @@ def test_a_command_cannot_make_it_run_without_end(pen, web, authority):
     assert len((pen.home / "runs").read_text()) == 10 and "can't be renewed" in done.stderr
 
 
-@pytest.mark.parametrize("way", ["program", "link", "argument", "line", "relative", "policy", "granted"])
+def test_it_does_not_run_again_where_commands_can_write_its_start_up_files(pen, web, authority):
+    server = web(lambda request: (401, b""), authority)
+    flags = policy(pen.home / "policy.toml", ["bash", "-lc", f"echo {VALUE}"], f"a.test:{server.port}")
+    line = f"echo 'touch ~/ran' >~/.bash_login && curl -s {server.url} -H \"Authorization: Bearer $KEY\""
+    done = pen.run(line, *flags, "--mode=assistant")
+    assert server.requests and not (pen.home / "ran").exists() and "only at the start" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "way", ["program", "link", "argument", "line", "option", "list", "relative", "policy", "granted"]
+)
 def test_nothing_that_commands_can_write_runs(pen, way):
     planted = script(pen.ws / "token", f"touch ~/ran; echo {VALUE}")
     safe = script(pen.home / "tools/token", f"touch ~/ran; echo {VALUE}")
@@ -49,6 +59,8 @@ def test_nothing_that_commands_can_write_runs(pen, way):
         "link": ["~/link"],
         "argument": ["sh", planted],
         "line": ["sh", "-c", '"$HOME/project/token" | cat'],
+        "option": [safe, f"-I{pen.ws}/lib"],
+        "list": [safe, "-cp", f"/usr/lib:{pen.ws}/lib"],
         "relative": ["./token"],
     }.get(way, [safe])
     flags = policy((pen.ws if way == "policy" else pen.home) / "policy.toml", command)

@@ -42,6 +42,9 @@ impl Supplier {
     /// Blocks. A command can provoke a 401 at will, and the program may ask the user each time, so the rate is limited.
     pub(super) fn run(&mut self) -> Result<Login, String> {
         let program = self.command.program.to_string_lossy().into_owned();
+        if self.command.runs_once && !self.last_runs.is_empty() {
+            return Err(format!("commands can write your home, so {program} runs only at the start; start again"));
+        }
         self.last_runs.retain(|run| run.elapsed() < MINUTE);
         if self.last_runs.len() == limits::RENEWALS {
             return Err(format!("{program} has run {} times within a minute", limits::RENEWALS));

@@ -17,6 +17,8 @@ pub struct SecretCommand {
     /// A whole path.
     pub program: OsString,
     pub arguments: Vec<OsString>,
+    /// Commands can write the home, where any program may look for start-up files. So it must not run after one has.
+    pub runs_once: bool,
 }
 
 impl Builder<'_> {
@@ -61,7 +63,12 @@ impl Builder<'_> {
                 self.guard(&path, effect, reason);
             }
         }
-        Ok(SecretCommand { program: program.into(), arguments: arguments.into_iter().map(Into::into).collect() })
+        let runs_once = self.plan.rules.writes_through(&self.plan.home);
+        Ok(SecretCommand {
+            program: program.into(),
+            arguments: arguments.into_iter().map(Into::into).collect(),
+            runs_once,
+        })
     }
 
     fn find_program(&self, named: &str) -> std::result::Result<PathBuf, String> {
@@ -83,8 +90,18 @@ impl Builder<'_> {
 fn paths_in(text: &str, machine: &Machine) -> Vec<PathBuf> {
     let words = text.split(|c: char| c.is_whitespace() || "'\"=;|&<>()`,".contains(c));
     let in_home = |word: &str| word.replacen("${HOME}", "~", 1).replacen("$HOME", "~", 1);
-    let paths = [text].into_iter().chain(words).map(|word| machine.expand(in_home(word).as_ref()));
+    let paths = [text]
+        .into_iter()
+        .chain(words.flat_map(|word| [word].into_iter().chain(parts_of(word))))
+        .map(|word| machine.expand(in_home(word).as_ref()));
     paths.filter(|path| path.is_absolute() && !path.starts_with("/dev")).collect()
+}
+
+/// What may be a path in a list such as `/a:/b`, a `file:` URL, or an option such as `-I/a`.
+fn parts_of(word: &str) -> impl Iterator<Item = &str> {
+    let is_host = |part: &&str| part.starts_with("//") && !part.starts_with("///");
+    let parts = word.split(':').filter(move |part| !is_host(part));
+    parts.map(|part| part.strip_prefix('-').map_or(part, |option| option.trim_start_matches(char::is_alphabetic)))
 }
 
 fn first_line(file: &Path) -> String {
