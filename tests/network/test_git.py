@@ -89,3 +89,10 @@ def test_a_push_rule_holds_though_the_host_is_allowed_whole(pen, forge):
     assert pen.run("git push origin HEAD:new", *flags, f"--allow-push={forge.url}/app#agent/*").returncode != 0
     assert "new" not in forge.branches()
     pen.ok("git push origin HEAD:new", *flags)
+
+
+def test_pushes_go_over_http_1_since_some_gits_hang_over_http_2(pen, forge):
+    for rule, version in [(f"--allow-download={forge.url}", "2"), (f"--allow-push={forge.url}/app#a", "1.1")]:
+        assert pen.ok(f"curl -s -w '%{{http_version}}' {forge.url}/app/info/refs", *PINS, rule) == version
+    line = f"git config --get-urlmatch http.version {forge.url}/app"
+    assert pen.ok(line, *forge.flags, f"--allow-host=a.test:{forge.port}") == "HTTP/1.1"

@@ -127,12 +127,33 @@ def test_a_running_sandbox_can_be_granted_a_registry(pen, web, authority):
     server, files = web(serving(pages), authority), web(serving(pages), authority)
     pages |= pip_pages(pen, f"https://b.test:{files.port}")
     pen.env["UV_DEFAULT_INDEX"] = pen.env["PIP_INDEX_URL"] = f"{server.url}/simple"
+    # The registry's own name leads to a private address with no pin.
+    named = ["--name=dev", f"--resolve=b.test={ADDRESS}"]
     try:
-        assert "sandpen allow dev --registry pip" in pen.run(INSTALLS["uv"][2], "--name=dev", *PINS).stderr
+        assert "sandpen allow dev --registry pip" in pen.run(INSTALLS["uv"][2], *named).stderr
         assert pen.sandpen("allow", "dev", "--registry", "pip").returncode == 0
-        pen.ok(INSTALLS["uv"][2], "--name=dev", *PINS)
+        pen.ok(INSTALLS["uv"][2], *named)
     finally:
         pen.sandpen("stop", "dev")
+
+
+@pytest.mark.parametrize("program", ["npm", "uv"])
+def test_a_registry_may_send_on_to_another_for_a_package_that_it_lacks(pen, web, authority, program):
+    tool, make_pages, line = INSTALLS[program]
+    pages = {}
+    public, files = web(serving(pages), authority), web(serving(pages), authority)
+    pages |= make_pages(pen, f"https://b.test:{files.port}")
+    own = web(serving({path: f"https://b.test:{public.port}{path}" for path in ["/inner", "/inner/"]}), authority)
+    pen.env |= dict.fromkeys(["npm_config_registry", "UV_DEFAULT_INDEX", "PIP_INDEX_URL"], own.url)
+    pen.ok(line, *PINS, "--registry", tool)
+    assert files.requests
+
+
+def test_a_command_cannot_write_the_next_answer_about_the_default(pen):
+    pen.env["npm_config_registry"] = "https://a.test"
+    line = """echo 'registry "https://planted.test"' >~/.yarnrc"""
+    assert pen.run(line, "--mode=assistant", "--registry=npm").returncode != 0
+    pen.ok(line, "--mode=assistant")
 
 
 def test_a_program_in_the_workspace_is_not_asked_for_the_default(pen):
@@ -162,6 +183,21 @@ def test_npm_installs_with_a_token_that_it_cannot_see_or_publish_with(pen, web, 
     assert done.returncode != 0 and "PUT /app" not in server.seen()
     assert report["denials"][0]["fix"] == ["--allow-request", f"PUT {server.url}/app"]
     pen.ok(publish, "--registry=npm", *report["denials"][0]["fix"])
+
+
+def test_yarns_own_file_is_shown_with_stand_ins_that_work(pen, web, authority):
+    server = web(serving({"/inner": b"{}"}, f"Bearer {VALUE}"), authority)
+    pen.env["TOKEN"] = VALUE
+    scope = f"npmScopes:\n  corp:\n    npmRegistryServer: {server.url}\n    npmAuthToken: '${{TOKEN:-}}'\n"
+    entry = f"npmRegistries:\n  //a.test:{server.port}: {{npmAuthToken: {VALUE}, npmAlwaysAuth: true}}\n"
+    save(
+        pen.home / ".yarnrc.yml",
+        f"# old: {VALUE}\nnodeLinker: pnp\nhttpsProxy: http://me:hidden@b.test\n{scope}{entry}",
+    )
+    fetch = f'curl -sf {server.url}/inner -H "Authorization: Bearer $token"'
+    line = f"for token in $(grep -o 'sandpen[0-9a-f]*' ~/.yarnrc.yml); do {fetch}; done; cat ~/.yarnrc.yml"
+    shown = pen.ok(line, "--registry=npm")
+    assert shown.startswith("{}{}") and "nodeLinker: pnp" in shown and VALUE not in shown and "hidden" not in shown
 
 
 @pytest.mark.parametrize("program", ["pip", "uv"])

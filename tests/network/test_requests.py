@@ -1,5 +1,6 @@
 """Rules for requests: what reaches the server is what a rule names, and a denial names the narrowest rule."""
 
+import base64
 import json
 
 import pytest
@@ -39,6 +40,17 @@ def test_a_download_rule_lets_nothing_be_sent_and_each_fix_works(pen, site):
     assert site.seen() == [] and len(report["denials"]) == len(refused)
     pen.ok(send(site, *refused), *download, *(word for denial in report["denials"] for word in denial["fix"]))
     assert len(site.seen()) == len(refused)
+
+
+def test_only_a_plain_fetch_passes_for_one(pen, site):
+    fetch = "/git-upload-pack -d 0008done -H Content-Type:application/x-git-upload-pack-request"
+    tricks = [
+        f"/put{fetch} -H X-HTTP-Method-Override:PUT",
+        f"/socket{fetch} -H Connection:Upgrade -H Upgrade:websocket --http1.1",
+        "/form/git-upload-pack -d '0011want &a=data'",
+    ]
+    _, report = pen.report(send(site, f"/app{fetch}", *tricks), *PINS, f"--allow-download={site.url}")
+    assert site.seen() == ["POST /app/git-upload-pack"] and len(report["denials"]) == len(tricks)
 
 
 def test_a_path_holds_against_every_way_to_name_another(pen, site):
@@ -85,6 +97,25 @@ def test_plain_http_and_programs_that_ignore_the_proxy_are_held_too(pen, web):
     assert site.seen() == ["GET /a", "GET /c"]
 
 
+def test_php_and_mamba_are_led_to_the_authority(pen, site):
+    of_php = """$(sed -n 's/^curl.cainfo = "\\(.*\\)"/\\1/p' "${PHP_INI_SCAN_DIR%:}"/*.ini)"""
+    line = f'curl -sf --cacert "{of_php}" {site.url} && curl -sf --cacert "$MAMBA_SSL_VERIFY" {site.url}'
+    assert pen.ok(line, *PINS, f"--allow-download={site.url}") == "hellohello"
+
+
+def test_the_systems_bundle_has_the_authority_where_dart_is_installed(pen, site):
+    line = f"curl -sf --cacert /etc/ssl/certs/ca-certificates.crt --capath /none {site.url}"
+    assert pen.run(line, *PINS, f"--allow-download={site.url}").returncode != 0
+    pen.host("mkdir ~/bin && touch ~/bin/dart")
+    pen.env["PATH"] += f":{pen.home}/bin"
+    assert pen.ok(line, *PINS, f"--allow-download={site.url}") == "hello"
+
+
+def test_a_program_that_hangs_up_on_the_certificate_is_told_why(pen, site):
+    line = f"NODE_EXTRA_CA_CERTS= SSL_CERT_FILE= node -e 'fetch(\"{site.url}\").catch(() => setTimeout(() => 0, 500))'"
+    assert "must trust" in pen.run(line, *PINS, f"--allow-download={site.url}").stderr and not site.requests
+
+
 def test_why_and_describe_know_the_rules(pen):
     rule = "--allow-request=GET https://a.test/v1/**"
     assert pen.sandpen("why", "request", "GET https://a.test/v1/x", rule).returncode == 0
@@ -129,3 +160,14 @@ def test_a_running_sandbox_takes_each_fix(pen, site):
         pen.sandpen("stop", "dev")
     pen.ok(send(site, "/c -d x", "/e"), *PINS)
     assert site.seen() == ["GET /b", "POST /c", "POST /c"]
+
+
+@pytest.mark.parametrize("user", ["u", "me", "you"])
+def test_a_login_that_the_server_hands_back_works_again(pen, web, authority, user):
+    """Git LFS servers do so for each file."""
+    site = web(lambda request: request.headers["Authorization"].encode(), authority)
+    pen.env["KEY"] = value = VALUE + "_"
+    line = f'curl -sf {site.url} -H "Authorization: $(curl -sf {site.url} -u {user}:$KEY)"'
+    pen.ok(line, *PINS, f"--secret=KEY=a.test:{site.port}")
+    login = "Basic " + base64.b64encode(f"{user}:{value}".encode()).decode()
+    assert [request.headers["Authorization"] for request in site.requests] == [login] * 2

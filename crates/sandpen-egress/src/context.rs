@@ -1,5 +1,6 @@
 //! What all connections of one gateway share, and the checks that each must pass.
 
+use std::collections::HashSet;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream};
 use std::sync::{Arc, Mutex, Weak};
@@ -46,6 +47,8 @@ pub(crate) struct Context {
     pub has_search_list: bool,
     pub secrets: Secrets,
     pub authority: Option<Authority>,
+    /// Where a program has accepted the authority's certificate.
+    pub trusted_at: Mutex<HashSet<Destination>>,
     pub file_hosts: Arc<FileHosts>,
     pub registry_turn: tokio::sync::Mutex<()>,
     pub registry_finder: RegistryFinder,
@@ -134,9 +137,12 @@ impl Context {
 
     /// Whether nothing but requests that pass the rules may go there.
     pub fn judges_requests_to(&self, destination: &Destination) -> bool {
-        let rules = lock(&self.rules);
-        // What no rule allows gets this far only as one of the sandbox's own servers.
-        rules.judges_requests_to(destination) && rules.decide(destination).allowed
+        let by_rules = {
+            let rules = lock(&self.rules);
+            rules.decide(destination).allowed.then(|| rules.judges_requests_to(destination))
+        };
+        // What no rule allows is one of the sandbox's own servers, or has lost its rule while it was being dialled.
+        by_rules.unwrap_or_else(|| self.addresses_inside(destination).is_empty())
             || self.secrets.are_limited_at(destination)
     }
 

@@ -88,6 +88,7 @@ impl Gateway {
             has_search_list: config.has_search_list,
             secrets: config.secrets,
             authority: config.authority,
+            trusted_at: Mutex::default(),
             file_hosts: Arc::default(),
             registry_turn: Default::default(),
             registry_finder: config.registry_finder,
@@ -170,6 +171,11 @@ impl Gateway {
 
     pub fn revoke_requests(&self, permit: &Permit) {
         lock(&self.context.rules).remove_permit(permit, LIVE);
+    }
+
+    /// Lets a name resolve to a private address. It allows nothing.
+    pub fn expect_private(&self, name: HostPattern) {
+        lock(&self.context.rules).expect_private(name);
     }
 
     pub fn add_indexes(&self, indexes: Vec<Index>) {

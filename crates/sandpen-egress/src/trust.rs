@@ -154,12 +154,24 @@ impl Trust {
         let (bundle, store) = (folder.join(MAIN_FILE), folder.join(JAVA_FILE));
         // Wget reads no variable for certificates when it is built on GnuTLS.
         inside.add_file("WGETRC", "wgetrc", format!("ca_certificate = {}\n", bundle.display()).into());
+        // Nor does libcurl, so PHP is told in a file.
+        inside.files.insert("php/roots.ini".into(), format!("curl.cainfo = \"{}\"\n", bundle.display()).into());
+        inside.options.insert("PHP_INI_SCAN_DIR".into(), folder.join("php").display().to_string());
+        // Not among the bundles, since outside it may also be a yes or no.
+        inside.path_variables.insert("MAMBA_SSL_VERIFY".into(), MAIN_FILE.into());
         let roots = java::key_store(inside.files.get(Path::new(MAIN_FILE)).map_or(&[], Vec::as_slice));
         inside.files.insert(JAVA_FILE.into(), roots);
         let quote = if store.to_string_lossy().contains(' ') { "\"" } else { "" };
         let for_java = format!("{quote}-Djavax.net.ssl.trustStore={}{quote}", store.display());
         inside.options.insert("JAVA_TOOL_OPTIONS".into(), for_java);
         inside.options.insert("DART_VM_OPTIONS".into(), format!("--root-certs-file={}", bundle.display()));
+    }
+
+    /// For programs that no variable leads to the authority.
+    pub fn add_to_system_bundle(own: &str, inside: &mut Inside) {
+        let name = Path::new("system.pem");
+        inside.files.insert(name.into(), [&system_bundle(), &b"\n"[..], own.as_bytes()].concat());
+        inside.copies.extend(SYSTEM_BUNDLES.iter().map(|bundle| (bundle.into(), name.into())));
     }
 
     /// Starts TLS on a connection, and verifies that the server is `host`.

@@ -38,7 +38,8 @@ struct State {
     next_page: u64,
     kept_bytes: usize,
     hosts: Vec<Permit>,
-    redirects: VecDeque<Permit>,
+    /// Each with the tool for which it is an index page: a private registry sends on for the packages that it lacks.
+    redirects: VecDeque<(Permit, Option<Registry>)>,
 }
 
 pub(crate) struct Page {
@@ -52,13 +53,8 @@ pub(crate) struct Page {
 
 impl Page {
     pub fn whole(index: &Index, bytes: Vec<u8>) -> Self {
-        Self {
-            tool: index.tool,
-            from: index.root.destination.host.clone(),
-            is_gzip: false,
-            bytes,
-            arriving: Arc::default(),
-        }
+        let from = index.root.destination.host.clone();
+        Self { tool: index.tool, from, is_gzip: false, bytes, arriving: Arc::default() }
     }
 
     /// The origins that its files are at.
@@ -96,7 +92,7 @@ impl FileHosts {
 
     /// Makes sure that an index page comes in a form that can be read.
     pub fn ask_for_gzip(&self, request: &HttpRequest, headers: &mut HeaderMap) {
-        if lock(&self.0).indexes.iter().any(|index| index.has_page(request)) {
+        if lock(&self.0).tool_of_page(request).is_some() {
             let takes_gzip = headers.get(header::ACCEPT_ENCODING).is_some_and(|list| text(list).contains("gzip"));
             headers.insert(
                 header::ACCEPT_ENCODING,
@@ -115,10 +111,11 @@ impl FileHosts {
         if let Some(target) = response.headers().get(header::LOCATION).filter(|_| response.status().is_redirection()) {
             state.follow(request, &text(target), rules);
         }
-        let index = state.indexes.iter().find(|index| index.has_page(request));
-        let Some(index) = index.filter(|_| response.status() == StatusCode::OK) else { return response };
+        let tool = state.tool_of_page(request).filter(|_| response.status() == StatusCode::OK);
+        let Some(tool) = tool else { return response };
         let is_gzip = response.headers().get(header::CONTENT_ENCODING).is_some_and(|coding| coding == "gzip");
-        let page = Page { is_gzip, ..Page::whole(index, Vec::new()) };
+        let from = request.destination.host.clone();
+        let page = Page { tool, from, is_gzip, bytes: Vec::new(), arriving: Arc::default() };
         let (number, arriving, own) = (state.next_page, page.arriving.clone(), self.clone());
         state.next_page += 1;
         state.pages.insert(number, page);
@@ -156,6 +153,14 @@ impl FileHosts {
 }
 
 impl State {
+    /// `None` unless the answer is an index page.
+    fn tool_of_page(&self, request: &HttpRequest) -> Option<Registry> {
+        let own = self.indexes.iter().find(|index| index.has_page(request)).map(|index| index.tool);
+        let is_plain = request.only_reads() && request.query.is_empty();
+        let mut sent_on = self.redirects.iter().filter(|_| is_plain);
+        own.or_else(|| sent_on.find_map(|(permit, tool)| tool.filter(|_| permit.allows(request))))
+    }
+
     fn keep(&mut self, page: u64, data: &[u8]) {
         if let Some(page) = self.pages.get_mut(&page) {
             page.bytes.extend_from_slice(data);
@@ -172,7 +177,7 @@ impl State {
     /// Allows just the file, since a storage host has strangers' folders too.
     fn follow(&mut self, request: &HttpRequest, target: &str, rules: &Mutex<HostRules>) {
         let is_registrys = self.indexes.iter().any(|index| index.root.destination == request.destination)
-            || self.hosts.iter().chain(&self.redirects).any(|permit| permit.allows(request));
+            || self.hosts.iter().chain(self.redirects.iter().map(|(permit, _)| permit)).any(|it| it.allows(request));
         let Some(site) = site_of(target.split(['?', '#']).next().unwrap_or(target), &request.destination.host) else {
             return;
         };
@@ -181,14 +186,14 @@ impl State {
         let path = percent_encoding::percent_decode_str(request.path.as_str()).decode_utf8_lossy().to_ascii_lowercase();
         let is_own_choice = request.query.is_empty() && request.path.is_clear() && !path.contains(&name);
         let is_file = site.has_path();
-        let permit = Permit::Download(site);
-        if is_file && is_registrys && is_own_choice && request.only_reads() && !self.redirects.contains(&permit) {
+        let redirect = (Permit::Download(site), self.tool_of_page(request));
+        if is_file && is_registrys && is_own_choice && request.only_reads() && !self.redirects.contains(&redirect) {
             let mut rules = lock(rules);
             if self.redirects.len() == KEPT_REDIRECTS {
-                self.redirects.pop_front().inspect(|oldest| rules.remove_permit(oldest, LAYER));
+                self.redirects.pop_front().inspect(|(oldest, _)| rules.remove_permit(oldest, LAYER));
             }
-            rules.add_permit(permit.clone(), LAYER);
-            self.redirects.push_back(permit);
+            rules.add_permit(redirect.0.clone(), LAYER);
+            self.redirects.push_back(redirect);
         }
     }
 }

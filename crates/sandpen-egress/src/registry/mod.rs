@@ -10,6 +10,7 @@ mod npm;
 mod pip;
 mod reader;
 mod uv;
+mod yarn;
 
 pub(crate) use file_hosts::{FileHosts, Page};
 pub use index::Index;
@@ -22,7 +23,7 @@ use crate::Error;
 /// Reads the configuration of the reader's tool, and puts its copy into `inside`.
 pub fn load(mut reader: Reader) -> Result<Sources, Error> {
     match reader.tool {
-        Registry::Npm => npm::load(&mut reader)?,
+        Registry::Npm => npm::load(&mut reader).and_then(|()| yarn::load(&mut reader))?,
         Registry::Pip => pip::load(&mut reader).and_then(|()| uv::load(&mut reader))?,
         Registry::Cargo => cargo::load(&mut reader)?,
         _ => go::load(&mut reader)?,

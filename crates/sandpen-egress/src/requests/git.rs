@@ -2,18 +2,20 @@
 
 use std::io::Read;
 
-use hyper::header::{CONTENT_ENCODING, HeaderMap};
+use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderMap};
 use sandpen_policy::hosts::requests::{Content, GitCall, RefUpdate};
 
 use crate::context::Refusal;
 use crate::limits::GIT_BYTES;
-use crate::upload::{Upload, Watcher};
+use crate::upload::{Upload, Watcher, is_form};
 
 /// What the lines of a fetch start with, in each version of the protocol.
 const FETCH_WORDS: &str = "command agent object-format session-id promisor-remote want want-ref have done shallow \
     deepen deepen-relative deepen-since deepen-not filter thin-pack no-progress include-tag ofs-delta sideband-all \
     packfile-uris wait-for-done peel symrefs unborn ref-prefix size oid";
 const LONGEST_LINE: usize = 1024;
+const FETCH_TYPE: &str = "application/x-git-upload-pack-request";
+const LARGE_FILES_TYPE: &str = "application/vnd.git-lfs+json";
 
 /// What can't be read for sure is `Other`, which only a rule for any body allows.
 pub(super) async fn content(
@@ -33,6 +35,12 @@ pub(super) async fn content(
         let updates = updates(upload.read_until(has_commands).await?).filter(|_| codings.is_empty());
         let updates = updates.filter(|updates| !updates.is_empty() || upload.whole() == Some(b"0000"));
         return Ok(updates.map_or(Content::Other, Content::Push));
+    }
+    // As a form, the same bytes could mean something to a server that is no forge.
+    let own_type = if call == GitCall::Fetch { FETCH_TYPE } else { LARGE_FILES_TYPE };
+    let types: Vec<_> = headers.get_all(CONTENT_TYPE).iter().collect();
+    if !matches!(types[..], [kind] if kind.as_bytes().starts_with(own_type.as_bytes())) || is_form(headers) {
+        return Ok(Content::Other);
     }
     upload.read_until(|bytes| bytes.len() > GIT_BYTES).await?;
     let Some(mut body) = upload.whole() else { return Ok(Content::Other) };

@@ -52,7 +52,9 @@ pub(crate) async fn judge(
     let may_be_form =
         is_form(&head.headers) || head.method == Method::POST && !head.headers.contains_key(header::CONTENT_TYPE);
     let mut upload = Upload::new(judge.clone(), body, may_be_form, late_refusal.clone());
-    if let Some((_, call @ (GitCall::Fetch | GitCall::Push | GitCall::LargeFileBatch))) = judge.request.git_call() {
+    if let Some((_, call @ (GitCall::Fetch | GitCall::Push | GitCall::LargeFileBatch))) = judge.request.git_call()
+        && judge.request.content != Content::Socket
+    {
         let _turn = context.git_reads.acquire().await;
         judge.request.content = git::content(call, &head.headers, &mut upload).await?;
     }

@@ -73,6 +73,11 @@ fn forms(value: &str) -> Vec<Vec<u8>> {
             forms.push(engine.encode(&shifted).as_bytes()[own].to_vec());
         }
     }
+    // A Basic login to its last bit, since Git LFS servers hand it back to be used again.
+    for offset in 0..3 {
+        let login = [&[0, 0][..offset], b":", value.as_bytes()].concat();
+        forms.push(BASE64_STANDARD_NO_PAD.encode(login).as_bytes()[(offset * 8).div_ceil(6)..].to_vec());
+    }
     forms
 }
 

@@ -4,22 +4,23 @@ use std::io;
 use std::sync::Arc;
 
 use rustls::server::{Accepted, Acceptor};
+use sandpen_policy::hosts::requests::Permit;
 use sandpen_policy::hosts::{Destination, Host};
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use crate::context::{Context, Refusal};
 use crate::http::{self, Route};
 use crate::inbound::Client;
-use crate::limits;
 use crate::outbound::Server;
+use crate::{limits, lock};
 
 const ACCESS_DENIED_ALERT: &[u8] = &[0x15, 3, 3, 0, 2, 2, 49];
 
 pub(super) struct Hello {
     name: Option<Host>,
-    offers_h2: bool,
+    speaks_h2: bool,
 }
 
 /// Leaves the hello's bytes in `client.unread`.
@@ -46,7 +47,11 @@ fn check_name(context: &Context, destination: &Destination, accepted: &Accepted)
     if let Some(name) = &name {
         context.check_claim(destination, name.clone(), "TLS server name")?;
     }
-    Ok(Hello { name, offers_h2: hello.alpn().is_some_and(|mut offered| offered.any(|protocol| protocol == b"h2")) })
+    let offers = |wanted: &[u8]| hello.alpn().is_some_and(|mut offered| offered.any(|protocol| protocol == wanted));
+    // Over HTTP/2, git with curl 7.88 often hangs for good at the end of a large push.
+    let is_for_pushes = |permit: &Permit| matches!(permit, Permit::Push(rule) if rule.site.hosts.allows(destination));
+    let avoids_h2 = offers(b"http/1.1") && lock(&context.rules).permits().any(is_for_pushes);
+    Ok(Hello { name, speaks_h2: offers(b"h2") && !avoids_h2 })
 }
 
 async fn read_hello(client: &mut Client) -> io::Result<Accepted> {
@@ -78,14 +83,23 @@ pub(super) async fn terminate(
         destination.host = name;
     }
     let mut config = context.authority.as_ref().ok_or(io::ErrorKind::NotFound)?.server_config(&destination.host)?;
-    config.alpn_protocols = vec![if hello.offers_h2 { b"h2".to_vec() } else { b"http/1.1".to_vec() }];
+    config.alpn_protocols = vec![if hello.speaks_h2 { b"h2".to_vec() } else { b"http/1.1".to_vec() }];
     let handshake = TlsAcceptor::from(Arc::new(config)).accept(client.into_io());
-    let stream = timeout(limits::HEAD_TIME, handshake).await?.inspect_err(|error| {
-        if let Some(rustls::Error::AlertReceived(_)) = error.get_ref().and_then(|cause| cause.downcast_ref()) {
-            let rule = "the program must trust the certificates in $SSL_CERT_FILE to reach a host that has a secret or \
-                        rules for requests";
+    let first_bytes = async {
+        let mut stream = BufReader::new(handshake.await?);
+        let has_ended = stream.fill_buf().await?.is_empty();
+        if has_ended { Err(io::Error::from(io::ErrorKind::UnexpectedEof)) } else { Ok(stream) }
+    };
+    let stream = timeout(limits::HEAD_TIME, first_bytes).await?.inspect_err(|error| {
+        let is_alert =
+            matches!(error.get_ref().and_then(|cause| cause.downcast_ref()), Some(rustls::Error::AlertReceived(_)));
+        // Many programs just hang up on a certificate, but so does one that had connected ahead of need.
+        if is_alert || !lock(&context.trusted_at).contains(&destination) {
+            let rule = "the program hung up: it must trust the certificates in $SSL_CERT_FILE to reach a host that has a \
+                        secret or rules for requests";
             context.deny(&destination, rule.to_owned(), None);
         }
     })?;
+    lock(&context.trusted_at).insert(destination.clone());
     http::serve(context, stream, Route::Tunnel { destination, is_tls: true }, server).await
 }

@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use sandpen_egress::Listener;
+use sandpen_policy::hosts::requests::Permit;
 
 use crate::rig::*;
 
@@ -49,6 +50,26 @@ fn no_proxy_and_localhost_go_straight() {
     assert_eq!(exchange(rig.tunnel("localhost", port), "hi"), "hi");
     assert!(rig.ask(format!("CONNECT a.test:{port} HTTP/1.1\r\n\r\n")).contains("it answered 403"));
     assert_eq!(heads.try_iter().count(), 1);
+}
+
+#[test]
+fn a_tunnel_whose_rule_for_requests_goes_while_it_is_dialled_carries_nothing() {
+    for is_whole in [false, true] {
+        let (listener, proxy) = listen();
+        let launcher = [("HTTPS_PROXY".into(), format!("http://{proxy}"))].into();
+        let rig = Rig::with(if is_whole { &["a.test"] } else { &[] }, |config| config.launcher = launcher);
+        let permit = Permit::download(&"a.test".parse().unwrap());
+        rig.gateway.grant_requests(permit.clone()).unwrap();
+        let mut client = connect(rig.proxy);
+        client.write_all(b"CONNECT a.test:443 HTTP/1.1\r\n\r\n").unwrap();
+        let mut server = listener.accept().unwrap().0;
+        read_head(&mut server);
+        rig.gateway.revoke_requests(&permit);
+        server.write_all(b"HTTP/1.0 200 OK\r\n\r\n").unwrap();
+        read_head(&mut client);
+        client.write_all(b"\0data\n").unwrap();
+        assert_eq!(read_until(&mut server, "\n"), if is_whole { "\0data\n" } else { "" });
+    }
 }
 
 #[test]

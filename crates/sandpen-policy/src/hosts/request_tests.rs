@@ -129,6 +129,20 @@ fn a_push_rule_is_for_one_repository_and_holds_beside_a_whole_host() {
 }
 
 #[test]
+fn a_rule_for_a_repository_takes_in_its_other_name_and_its_large_files() {
+    let fetches = ["GET /app/info/refs", "POST /app.git/git-upload-pack", "GET /app.git/gitlab-lfs/objects/1"];
+    let uploads =
+        ["PUT /app.git/gitlab-lfs/objects/1/2", "PUT /app.git/info/lfs/objects/1/2", "POST /app.git/info/lfs/verify"];
+    let others =
+        ["GET /apps.git/info/refs", "GET /app.git/info/lfs/objects/../../../../b", "PUT /b.git/gitlab-lfs/objects/1"];
+    for name in ["app", "app.git"] {
+        check(&[&format!("download https://a.test/{name}")], &fetches, &[uploads, others].concat());
+        check(&[&format!("push https://a.test/{name}#a")], &[fetches, uploads].concat(), &others);
+    }
+    check(&["download https://a.test/app"], &[], &["GET /app.git/config"]);
+}
+
+#[test]
 fn the_fix_is_the_narrowest_rule() {
     for (asked, fix) in [
         ("GET /a/*.tgz?x=1", "--allow-download https://a.test/a/%2A.tgz"),
@@ -136,6 +150,7 @@ fn the_fix_is_the_narrowest_rule() {
         ("GET /app.git/info/refs?service=git-upload-pack", "--allow-download https://a.test/app.git"),
         ("GET /app.git/info/refs?service=git-receive-pack", "--allow-push https://a.test/app.git#*"),
         ("POST /app.git/git-receive-pack#main", "--allow-push https://a.test/app.git#main"),
+        ("POST /app.git/info/lfs/objects/batch", "--allow-push https://a.test/app.git#*"),
         ("GET /a/../b", ""),
     ] {
         assert_eq!(rules(&[]).decide_request(&request(asked)).fix.unwrap_or_default().join(" "), fix);

@@ -45,6 +45,15 @@ pub fn ask(apart: &Apart, plan: &Plan, question: &str) -> Vec<String> {
     answer.urls
 }
 
+/// Keeps commands from the files in which the programs find their answers.
+pub fn protect_settings(plan: &mut Plan, machine: &Machine) {
+    for file in REGISTRY_SETTINGS.iter().map(|name| machine.place(name)) {
+        if plan.rules.writes_through(&sandpen_policy::resolve(&file).path) {
+            plan.protect_settings(&file);
+        }
+    }
+}
+
 /// `None` if none of the programs is installed. Only the sandbox runs what is on PATH.
 fn state_of(machine: &Machine, plan: &Plan, programs: &[&str]) -> Option<String> {
     let folders = machine.paths("PATH");

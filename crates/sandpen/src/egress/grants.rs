@@ -60,7 +60,10 @@ impl Egress {
         }
         let downloads =
             sources.indexes.iter().map(|index| Grant::Download(index.root.destination.to_string())).collect();
-        self.with_gateway(|gateway| gateway.add_indexes(if lasts { sources.indexes } else { Vec::new() }))?;
+        self.with_gateway(|gateway| {
+            sources.hosts.into_iter().for_each(|host| gateway.expect_private(host));
+            gateway.add_indexes(if lasts { sources.indexes } else { Vec::new() });
+        })?;
         Ok(downloads)
     }
 

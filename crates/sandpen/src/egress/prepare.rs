@@ -1,15 +1,16 @@
 //! Reads secrets, registries and certificates, and puts into the plan what the sandbox may see of them.
 
 use std::ffi::{OsStr, OsString};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use sandpen_egress::{Authority, Config, Inside, Logins, Secrets, Trust};
-use sandpen_policy::Plan;
+use sandpen_policy::catalog::SYSTEM_BUNDLE_PROGRAMS;
+use sandpen_policy::{Backend, Plan};
 
 use super::launcher::variables;
 use super::listeners::{Listeners, Network};
-use super::{Egress, Environment, State, registries, resolver_files, secrets};
+use super::{Egress, Environment, State, defaults, registries, resolver_files, secrets};
 use crate::Error;
 use crate::backend::Context;
 
@@ -34,6 +35,7 @@ impl Egress {
             registries::allow(&sources, &mut plan.egress.hosts, &layer);
             // A command that could edit these would choose the next run's hosts and secrets.
             sources.files.iter().for_each(|file| plan.protect_settings(file));
+            defaults::protect_settings(plan, context.machine);
             secrets.extend(sources.secrets);
             indexes.extend(sources.indexes);
         }
@@ -50,7 +52,12 @@ impl Egress {
         let certificate = authority.as_ref().map(Authority::certificate);
         trust.show(certificate.as_deref(), &mut inside);
         let without_authority = variables_of(&inside, plan, context, &folder);
-        certificate.inspect(|own| trust.lead_to_authority(own, &folder, &mut inside));
+        if let Some(own) = &certificate {
+            trust.lead_to_authority(own, &folder, &mut inside);
+            if needs_system_bundle(plan, context) {
+                Trust::add_to_system_bundle(own, &mut inside);
+            }
+        }
         let mut held_back = if ends_tls { Environment::new() } else { variables_of(&inside, plan, context, &folder) };
         held_back.retain(|name, _| !without_authority.contains_key(name));
 
@@ -59,6 +66,7 @@ impl Egress {
             State::Absent
         } else {
             let listeners = Listeners::new(network, has_hosts, &mut inside)?;
+            secrets::keep_proxy_login_from_git(plan, &inside.variables);
             let mut config = Config::new(plan.egress.hosts.clone(), Arc::new(|_| Ok(())));
             (config.secrets, config.trust, config.launcher) = (secrets.clone(), trust.into(), launcher);
             (config.authority, config.indexes, config.logins) = (authority, indexes, logins);
@@ -83,13 +91,24 @@ impl Egress {
     }
 }
 
+/// Not always, since on some back ends a shown file slows every `open`. A container has its image's bundle.
+fn needs_system_bundle(plan: &Plan, context: &Context) -> bool {
+    let has_one = |folder: &PathBuf| SYSTEM_BUNDLE_PROGRAMS.iter().any(|name| folder.join(name).is_file());
+    cfg!(target_os = "linux") && plan.backend != Backend::Container && context.machine.paths("PATH").iter().any(has_one)
+}
+
 /// The variables that `inside` asks for, but for those that the user has set.
 fn variables_of(inside: &Inside, plan: &Plan, context: &Context, folder: &Path) -> Environment {
     let paths = inside.path_variables.iter().map(|(name, file)| (name, folder.join(file).into_os_string()));
     let plain = inside.variables.iter().map(|(name, value)| (name, value.into())).chain(paths);
     let options = inside.options.iter().map(|(name, option)| {
         let own = plan.env.get(OsStr::new(name)).map(OsString::as_os_str);
-        let gap = if name.starts_with("DART") { "," } else { " " };
+        let (gap, own) = match name.split('_').next() {
+            Some("DART") => (",", own),
+            // An empty entry stands for PHP's own folder.
+            Some("PHP") => (if cfg!(windows) { ";" } else { ":" }, own.or(Some("".as_ref()))),
+            _ => (" ", own),
+        };
         (name, [OsStr::new(option)].into_iter().chain(own).collect::<Vec<_>>().join(gap.as_ref()))
     });
     let all = plain.filter(|(name, _)| !context.sets_variable(name)).chain(options);

@@ -60,14 +60,28 @@ fn offer_to_git(plan: &mut Plan, secret: &Secret, host: &HostPattern) {
         "!f() {{ case $(cat) in *username=*) ;; *) printf 'username=%s\\n' {user} ;; esac; printf 'password=%s\\n' \"${}\"; }}; f",
         secret.name()
     );
-    for value in [String::new(), helper] {
-        let count =
-            plan.env.get(OsStr::new(GIT_COUNT)).and_then(|count| count.to_str()?.parse().ok()).unwrap_or(0_usize);
-        let variables = [
-            (format!("GIT_CONFIG_KEY_{count}"), format!("credential.https://{name}{port}.helper")),
-            (format!("GIT_CONFIG_VALUE_{count}"), value),
-            (GIT_COUNT.into(), (count + 1).to_string()),
-        ];
-        plan.env.extend(variables.map(|(name, value)| (name.into(), value.into())));
+    let key = |section, key| format!("{section}.https://{name}{port}.{key}");
+    let of_helper = key("credential", "helper");
+    // Over HTTP/2, git with curl 7.88 often hangs for good at the end of a large push.
+    let version = (key("http", "version"), "HTTP/1.1".into());
+    for (key, value) in [(of_helper.clone(), String::new()), (of_helper, helper), version] {
+        set_for_git(plan, key, value);
     }
+}
+
+/// Git would hand the password in the proxy's URL to the user's helpers to keep, which they are denied.
+pub fn keep_proxy_login_from_git(plan: &mut Plan, variables: &Variables) {
+    if let Some((_, address)) = variables.get("https_proxy").and_then(|url| url.rsplit_once('@')) {
+        set_for_git(plan, format!("credential.http://{address}.helper"), String::new());
+    }
+}
+
+fn set_for_git(plan: &mut Plan, key: String, value: String) {
+    let count = plan.env.get(OsStr::new(GIT_COUNT)).and_then(|count| count.to_str()?.parse().ok()).unwrap_or(0_usize);
+    let variables = [
+        (format!("GIT_CONFIG_KEY_{count}"), key),
+        (format!("GIT_CONFIG_VALUE_{count}"), value),
+        (GIT_COUNT.into(), (count + 1).to_string()),
+    ];
+    plan.env.extend(variables.map(|(name, value)| (name.into(), value.into())));
 }

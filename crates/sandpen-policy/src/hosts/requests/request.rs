@@ -62,16 +62,24 @@ impl HttpRequest {
             ("git-receive-pack", GitCall::Push, is_post),
             ("info/lfs/objects/batch", GitCall::LargeFileBatch, is_post),
             ("info/lfs/locks/verify", GitCall::LargeFiles, is_post),
+            ("info/lfs/verify", GitCall::LargeFiles, is_post),
         ]
         .into_iter()
         .find_map(|(end, call, fits)| (fits && path.ends_with(end)).then_some((end, call)))
         .or_else(|| {
-            let rest = &path[path.find("/info/lfs/objects/")? + 1..];
+            let rest = &path[path.find("/info/lfs/objects/").or_else(|| path.find("/gitlab-lfs/objects/"))? + 1..];
             matches!(&*self.method, "GET" | "HEAD" | "PUT" | "POST").then_some((rest, GitCall::LargeFiles))
         })?;
         let repository = path.strip_suffix(end)?.strip_suffix('/')?;
         let is_sure = UrlPath::new(&format!("/**/{end}")).fit(&self.path) == super::Fit::Surely;
         is_sure.then_some((repository, call))
+    }
+
+    /// The same call of git's, with `.git` added to the repository's name or taken from it. Git LFS adds it by itself.
+    pub(super) fn by_other_name(&self) -> Option<Self> {
+        let (repository, _) = self.git_call()?;
+        let other = repository.strip_suffix(".git").map_or_else(|| format!("{repository}.git"), str::to_owned);
+        Some(Self { path: UrlPath::new(&(other + &self.path.as_str()[repository.len()..])), ..self.clone() })
     }
 
     /// The URL with another path, as a pattern that means just that.

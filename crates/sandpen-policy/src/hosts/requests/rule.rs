@@ -162,7 +162,10 @@ impl Permit {
 
     pub fn allows(&self, request: &HttpRequest) -> bool {
         match self {
-            Self::Download(site) => is_download(request) && site.fit(request) == Fit::Surely,
+            Self::Download(site) => {
+                let fits = |request: &HttpRequest| site.fit(request) == Fit::Surely;
+                is_download(request) && (fits(request) || request.by_other_name().is_some_and(|other| fits(&other)))
+            }
             Self::Request(rule) => rule.allows(request),
             Self::Push(rule) => rule.allows(request),
         }
@@ -183,6 +186,10 @@ impl Permit {
             }
             (Some((repository, _)), _) if is_download(request) => ("--allow-download", request.url_of(repository)),
             (Some((_, GitCall::Push)), _) => return None,
+            // Else each file would need a rule of its own.
+            (Some((repository, GitCall::LargeFileBatch | GitCall::LargeFiles)), Content::Other) => {
+                ("--allow-push", format!("{}#*", request.url_of(repository)))
+            }
             _ if is_download(request) => ("--allow-download", url),
             (_, Content::Socket) => ("--allow-request", format!("* {url}")),
             _ => ("--allow-request", format!("{} {url}", request.method)),
@@ -194,7 +201,8 @@ impl Permit {
 
 /// Before a large push git sends an empty one, which must pass for the branch to be known.
 fn is_download(request: &HttpRequest) -> bool {
-    request.only_reads() || request.content == Content::Wishes || request.content == Content::Push(Vec::new())
+    let only_asks = request.content == Content::Wishes || request.content == Content::Push(Vec::new());
+    request.only_reads() || only_asks && request.method == "POST"
 }
 
 impl fmt::Display for Permit {
