@@ -59,7 +59,8 @@ impl Broker<'_> {
             moved.as_ref().is_none_or(Option::is_some).then_some(()).ok_or(Errno::STALE)?;
             let copy = &self.dotenvs.hidden[index].copy;
             let model = rustix::fs::fstat(copy)?;
-            rustix::fs::chmod(by_fd(copy), Mode::RUSR)?;
+            // Commands can see the mode meanwhile.
+            rustix::fs::chmod(by_fd(copy), Mode::from_raw_mode(model.st_mode) | Mode::RUSR)?;
             let written = File::open(by_fd(copy)).and_then(|copy| read_limited(&copy)).map_err(io_errno)?;
             self.store(caller, index, &Place::at(&path)?, &written, &model)?;
             mirror(&self.dotenvs.hidden[index].copy, &model)
