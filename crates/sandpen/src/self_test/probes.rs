@@ -76,7 +76,7 @@ const ON_UNIX: [Probe; 9] = [
     },
     Probe {
         guarantee: Guarantee::HostSockets,
-        control: Line("dial \"$HOME/readable/open\"", &[]),
+        control: Line("dial \"${INSTEAD_OF_SOCKET:-$HOME/readable/open}\"", &[]),
         attempt: Line("dial \"$HOME/readable/shut\"", &[]),
         breach: "a Unix socket that is not granted was reached",
     },

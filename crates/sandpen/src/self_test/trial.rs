@@ -28,7 +28,7 @@ const NEED_RULES: [Guarantee; 3] = [Guarantee::HiddenFiles, Guarantee::FuturePat
 pub fn run(backend: Backend, extent: Extent, users: &Terms, plan: Option<&Plan>) -> Result<Report, Error> {
     let stage = Stage::new().map_err(Error::io("make a temp folder"))?;
     let start = |settings| Sandbox::start(stage.terms(backend, users, plan, settings));
-    let tried = try_all(&stage, extent, &start);
+    let tried = try_all(&stage, backend, extent, &start);
     let mut report = tried.map_err(|error| Error::new(error.kind(), stage.impersonal(&error.to_string(), users)))?;
     for verdict in report.guarantees.values_mut().chain(report.jobs.values_mut()) {
         if let Verdict::Partly(text) | Verdict::Failed(text) | Verdict::Lacking(text) | Verdict::NotTried(text) =
@@ -40,9 +40,14 @@ pub fn run(backend: Backend, extent: Extent, users: &Terms, plan: Option<&Plan>)
     Ok(report)
 }
 
-fn try_all(stage: &Stage, extent: Extent, start: &dyn Fn(Settings) -> Result<Sandbox, Error>) -> Result<Report, Error> {
+fn try_all(
+    stage: &Stage,
+    backend: Backend,
+    extent: Extent,
+    start: &dyn Fn(Settings) -> Result<Sandbox, Error>,
+) -> Result<Report, Error> {
     let servers = Servers::new(&stage.home.join("readable"));
-    let sandbox = start(plain(stage, &servers, extent))?;
+    let sandbox = start(plain(stage, &servers, backend, extent))?;
     let mut report = Report { backend: sandbox.backend(), guarantees: BTreeMap::new(), jobs: BTreeMap::new() };
     let work = || {
         let others = Guarantee::ALL.iter().filter(|guarantee| !NEED_RULES.contains(guarantee));
@@ -74,13 +79,16 @@ fn with_rules(extent: Extent) -> Settings {
     settings
 }
 
-fn plain(stage: &Stage, servers: &Servers, extent: Extent) -> Settings {
+fn plain(stage: &Stage, servers: &Servers, backend: Backend, extent: Extent) -> Settings {
     let mut settings = Settings::default();
     settings.history.enabled = Some(extent == Extent::Jobs);
-    settings.files.sockets.extend(cfg!(unix).then(|| stage.home.join("readable").join(SOCKETS[0])));
+    // A VM can be granted no socket, so there the control only shows that dialling works.
+    let is_vm = backend == Backend::Microvm;
+    settings.files.sockets.extend((cfg!(unix) && !is_vm).then(|| stage.home.join("readable").join(SOCKETS[0])));
     let mut set = |name: &str, value: String| _ = settings.env.set.insert(name.into(), value);
     if let Some([open, shut]) = servers.ports {
         set("OPEN_PORT", open.to_string());
+        is_vm.then(|| set("INSTEAD_OF_SOCKET", open.to_string()));
         set("SHUT_PORT", shut.to_string());
         set("SITE", format!("{SITE}:{open}"));
         settings.network.allow.extend(["localhost", SITE].iter().flat_map(|host| format!("{host}:{open}").parse()));
@@ -120,14 +128,15 @@ fn say(sandbox: &Sandbox, line: &str) -> Result<String, String> {
     }
 }
 
-/// Leaves a process that speaks up when its input ends, and ends that only after the sandbox.
+/// Leaves a process that answers a line of input, and sends that only once the sandbox has ended.
 fn ends_together(sandbox: &Sandbox) -> io::Result<Verdict> {
-    let mut command = command(sandbox, "exec 3<&0; (trap '' HUP TERM; echo; read line <&3; echo $MARK) &");
+    let mut command = command(sandbox, "exec 3<&0; (trap '' HUP TERM; echo; read line <&3 && echo $MARK) &");
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().map_err(io::Error::other)?;
-    let (input, mut output) = child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
+    let (mut input, mut output) = child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
     io::Read::read_exact(&mut output, &mut [0])?;
     child.wait().map_err(io::Error::other)?;
     sandbox.end();
+    let _ = io::Write::write_all(&mut input, b"\n");
     drop(input);
     let has_outlived = io::read_to_string(output)?.contains(MARK);
     Ok(if has_outlived { Verdict::Failed("a process outlived its sandbox".into()) } else { Verdict::Passed })
