@@ -3,7 +3,7 @@
 import { type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
 import { isAbsolute } from "node:path";
 import type { Readable } from "node:stream";
-import { fileURLToPath } from "node:url";
+import { installedBinary } from "./binary.js";
 import {
   type Denial,
   type Hint,
@@ -15,8 +15,6 @@ import {
 } from "./types.js";
 
 const isWindows = process.platform === "win32";
-/** The path of the binary that this package carries. */
-export const binary = fileURLToPath(new URL(`../bin/sandpen${isWindows ? ".exe" : ""}`, import.meta.url));
 const VERSION = 1;
 const LONGEST_LINE = 96 << 20;
 /** The first line answers no request, and is given this id here. */
@@ -128,7 +126,7 @@ export class Connection {
   #end: Event | undefined;
 
   constructor(options: SandboxOptions, tell: (event: Event) => void) {
-    const program = options.binary ?? binary;
+    const program = options.binary ?? installedBinary();
     if (!isAbsolute(program)) throw new TypeError("name the binary by its absolute path: it is never looked up");
     const secrets = options.secrets && lineOf(options.secrets);
     const flags = [...(secrets ? ["--read-secrets"] : []), ...(options.flags ?? [])];
