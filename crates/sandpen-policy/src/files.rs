@@ -17,23 +17,30 @@ pub fn read_small(path: &Path) -> io::Result<Vec<u8>> {
 
 /// Opens a regular file to read it. A FIFO or a device in its place is an error, and never blocks.
 pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
-    open_to_read(path, true)
+    open(path, File::options().read(true), true)
 }
 
 /// The same, but a link in its place is an error too.
 pub(crate) fn open_unlinked(path: &Path) -> io::Result<File> {
-    if path.is_symlink() { Err(io::Error::other("it is a link")) } else { open_to_read(path, false) }
+    open(path, File::options().read(true), false)
 }
 
-fn open_to_read(path: &Path, _follows: bool) -> io::Result<File> {
-    let mut options = OpenOptions::new();
+/// The same, to write in it. It keeps its content.
+pub fn open_to_change(path: &Path) -> io::Result<File> {
+    open(path, File::options().write(true), false)
+}
+
+fn open(path: &Path, options: &mut OpenOptions, follows: bool) -> io::Result<File> {
+    if !follows && path.is_symlink() {
+        return Err(io::Error::other("it is a link"));
+    }
     #[cfg(unix)]
     {
         use rustix::fs::OFlags;
-        let flags = OFlags::NONBLOCK | OFlags::NOCTTY | if _follows { OFlags::empty() } else { OFlags::NOFOLLOW };
-        std::os::unix::fs::OpenOptionsExt::custom_flags(&mut options, flags.bits() as i32);
+        let flags = OFlags::NONBLOCK | OFlags::NOCTTY | if follows { OFlags::empty() } else { OFlags::NOFOLLOW };
+        std::os::unix::fs::OpenOptionsExt::custom_flags(options, flags.bits() as i32);
     }
-    let file = options.read(true).open(path)?;
+    let file = options.open(path)?;
     if !file.metadata()?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }

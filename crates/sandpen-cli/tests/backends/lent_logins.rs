@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
@@ -28,9 +29,11 @@ fn answer(mut stream: &TcpStream, notes: &Mutex<Vec<String>>) {
     let mut said = value("authorization").unwrap_or_default().to_owned();
     reader.take(value("content-length").map_or(0, |length| length.parse().unwrap())).read_to_string(&mut said).unwrap();
     let renewed = json!({"access_token": "second-access", "refresh_token": "second-refresh", "expires_in": 9000});
-    let answer = if first.contains("/token") { renewed.to_string() } else { said.clone() };
+    let status = if said.contains("stranger") { "400 Bad Request" } else { "200 OK" };
+    let answer = if first.contains("/token") && status == "200 OK" { renewed.to_string() } else { said.clone() };
     notes.lock().unwrap().push(said);
-    let _ = write!(stream, "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{answer}", answer.len());
+    let _ =
+        write!(stream, "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{answer}", answer.len());
 }
 
 impl Service {
@@ -64,7 +67,8 @@ impl Service {
 login = json.load(open(os.environ['ACME_HOME'] + '/auth.json'))['main']; print(login)
 def send(path, data, headers): print(r.urlopen(r.Request('http://localhost:{}' + path, data, headers)).read())
 def call(token=login['access'], path='/api/a'): send(path, None, {{'Authorization': 'Bearer ' + token}})
-def renew(token=login['refresh']): send('/token', ('scope=less&client_id=me&refresh_token=' + token).encode(), {{}})
+def renew(token=login['refresh'], client='me'):
+    send('/token', f'scope=less&client_id={{client}}&refresh_token={{token}}'.encode(), {{}})
 {steps}",
             self.port
         ))
@@ -90,6 +94,44 @@ fn a_login_is_used_and_renewed_but_never_seen() {
     assert!(after["main"]["expires"].as_u64() > Some(1 << 40));
     assert_eq!(pen.host("ls -A ~/.acme"), "auth.json");
     pen.denied("cat ~/.acme/auth.json", &["--profile", "acme", "--mode", "assistant"]);
+}
+
+#[test]
+fn a_command_that_watches_the_logins_folder_sees_no_token_of_a_renewal() {
+    let service = Service::new();
+    service.log_in();
+    let pen = &service.pen;
+    pen.put("~/.acme/notes", "readable");
+    let inode = || pen.path(LOGIN).metadata().unwrap().ino();
+    let before = inode();
+    let watch = "import contextlib, pathlib, threading
+renewing, seen = threading.Thread(target=renew), set(); renewing.start()
+while renewing.is_alive() or not seen:
+    for file in (pathlib.Path.home() / '.acme').iterdir():
+        with contextlib.suppress(OSError): seen.add(file.read_text())
+print(seen)";
+    let done = pen.run(&service.agent(watch), &["--profile", "acme", "--mode", "assistant"]);
+    assert!(done.ok().contains("readable") && !done.shows("second-"), "{done}");
+    assert!(pen.read(LOGIN).contains("second-refresh") && inode() == before);
+}
+
+#[test]
+fn a_refusal_that_quotes_the_renewal_shows_no_token() {
+    let service = Service::new();
+    service.log_in();
+    let refused = "try: renew(client='stranger')\nexcept OSError as refusal: print(refusal.read())";
+    let shown = service.pen.ok(&service.agent(refused), &ACME);
+    assert!(shown.contains("client_id=stranger") && !shown.contains("first"), "{shown}");
+}
+
+#[test]
+fn no_token_is_spent_while_the_login_cannot_be_written() {
+    let service = Service::new();
+    service.log_in();
+    service.pen.host("chmod 400 ~/.acme/auth.json");
+    let is_root = service.pen.host("id -u") == "0";
+    service.pen.run(&service.agent("renew()"), &ACME).exits(if is_root { 0 } else { 1 });
+    assert_eq!(service.heard().len(), usize::from(is_root));
 }
 
 #[test]

@@ -76,11 +76,14 @@ async fn carry_out(
         None => {
             let token = file.pointer(&lent.beside(&renewal.token)).and_then(Value::as_str);
             let token = token.filter(|token| !token.is_empty()).ok_or_else(|| login.gone())?;
+            // No token is spent whose successor can't be stored.
+            login.open()?;
             let (status, mut bytes) =
                 tokio::time::timeout(PATIENCE, ask(context, origin, renewal, token, asked)).await??;
             if !status.is_success() {
                 let mut masks = Masks::default();
                 masks.add(token, "");
+                masks.add(&in_form(token), "");
                 masks.apply(&mut bytes);
                 return Ok((status, bytes));
             }
@@ -113,7 +116,7 @@ async fn ask(
     let (kind, body) = if asked.is_json {
         (JSON, pairs.collect::<Value>().to_string())
     } else {
-        let pairs = pairs.map(|(name, value)| format!("{name}={}", utf8_percent_encode(value, NON_ALPHANUMERIC)));
+        let pairs = pairs.map(|(name, value)| format!("{name}={}", in_form(value)));
         ("application/x-www-form-urlencoded", pairs.collect::<Vec<_>>().join("&"))
     };
     let site = origin.destination.to_string();
@@ -124,6 +127,10 @@ async fn ask(
     let (head, body) = link.sender.send(request).await.map_err(io::Error::other)?.into_parts();
     let body = Limited::new(body, limits::HEAD_BYTES).collect().await.map_err(io::Error::other)?;
     Ok((head.status, body.to_bytes().into()))
+}
+
+fn in_form(value: &str) -> String {
+    utf8_percent_encode(value, NON_ALPHANUMERIC).to_string()
 }
 
 fn whole(bytes: Vec<u8>) -> Body {

@@ -1,13 +1,14 @@
 //! Logins that are lent to an agent. The user's own file stays the one place of the real tokens: it is read for each
 //! request, since the agent outside renews them too, and a renewal from inside is written back to it.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
 use hyper::header::{HOST, HeaderMap, HeaderValue};
-use sandpen_policy::files::{Existing, read_small, write_whole};
+use sandpen_policy::files::{open_to_change, read_small};
 use sandpen_policy::hosts::Destination;
 use sandpen_policy::profiles::{Lent, Renewal};
 use serde_json::Value;
@@ -149,15 +150,18 @@ impl Login {
         for (place, new) in changes.into_iter().flatten() {
             file.pointer_mut(&place).map(|old| std::mem::replace(old, new));
         }
-        let failed = |cause| format!("cannot write {}: {cause}; log in again outside", self.path().display());
-        write_whole(self.path(), format!("{file:#}").as_bytes(), Existing::Replace)
-            .map_err(|cause| io::Error::other(failed(cause)))?;
+        let written = self.open().and_then(|old| overwrite(old, &format!("{file:#}")));
+        written.map_err(|cause| io::Error::other(format!("{cause}; log in again outside")))?;
         (*lock(&self.known), *lock(&self.renewed)) = (token.into(), Some(Instant::now()));
         Ok(life)
     }
 
-    /// A refresh token works once, so this takes turns with other sandboxes and with the agent outside. It also shows
-    /// that the result can be stored.
+    pub fn open(&self) -> io::Result<File> {
+        let failed = |cause| io::Error::other(format!("cannot write {}: {cause}", self.path().display()));
+        open_to_change(self.path()).map_err(failed)
+    }
+
+    /// A refresh token works once, so this takes turns with other sandboxes and with the agent outside.
     pub async fn take_turn(&self, renewal: &Renewal) -> io::Result<Turn> {
         let usual = || PathBuf::from([&*self.lent.file, ".lock".as_ref()].join("".as_ref()));
         let folder = renewal.lock.as_ref().map_or_else(usual, |name| self.path().with_file_name(name));
@@ -174,6 +178,17 @@ impl Login {
         }
         Ok(Turn(folder))
     }
+}
+
+/// In place: only this file is hidden, so a command could read a draft beside it. And one that is mounted by itself, as
+/// in a container, can't be replaced. The spaces keep it whole JSON between the steps, and on a full disk.
+fn overwrite(mut file: File, json: &str) -> io::Result<()> {
+    let before = file.seek(io::SeekFrom::End(0))? as usize;
+    file.write_all(" ".repeat(json.len().saturating_sub(before)).as_bytes())?;
+    file.rewind()?;
+    file.write_all([json, &" ".repeat(before.saturating_sub(json.len()))].concat().as_bytes())?;
+    file.set_len(json.len() as u64)?;
+    file.sync_data()
 }
 
 pub(crate) struct Turn(PathBuf);
