@@ -26,6 +26,16 @@ fn with_crlf(text: &[u8]) -> Vec<u8> {
     changed
 }
 
+fn with_plain_ends(text: &[u8]) -> Vec<u8> {
+    let (mut changed, mut done) = (Vec::with_capacity(text.len()), 0);
+    for end in memmem::find_iter(text, b"\r\n") {
+        changed.extend_from_slice(&text[done..end]);
+        done = end + 1;
+    }
+    changed.extend_from_slice(&text[done..]);
+    changed
+}
+
 pub fn in_the_manner_of(old: &[u8], text: &[u8]) -> Vec<u8> {
     let lacks_mark = old.starts_with(BYTE_ORDER_MARK) && !text.starts_with(BYTE_ORDER_MARK);
     let text = if has_only_crlf(old) { with_crlf(text).into() } else { Cow::from(text) };
@@ -33,23 +43,22 @@ pub fn in_the_manner_of(old: &[u8], text: &[u8]) -> Vec<u8> {
 }
 
 /// The new content, and the number of replacements.
-pub fn replace(content: &[u8], old: &[u8], new: &[u8], all: bool) -> Result<(Vec<u8>, usize), (ErrorKind, String)> {
+pub fn replace(real: &[u8], old: &[u8], new: &[u8], all: bool) -> Result<(Vec<u8>, usize), (ErrorKind, String)> {
     if old.is_empty() {
         return Err((ErrorKind::NoMatch, "the text to replace is empty".into()));
     }
     // A caller that gives a CR knows the file's line ends, and may mean to change them.
-    let is_plain = memchr(b'\r', old).is_none();
-    let converts = is_plain && (has_only_crlf(content) || memmem::find(content, old).is_none());
-    let [old, new] = [old, new].map(|text| if converts { with_crlf(text).into() } else { Cow::from(text) });
-    let Some(first) = memmem::find(content, &old) else {
+    let converts = memchr(b'\r', old).is_none() && memchr(0, real).is_none() && memmem::find(real, b"\r\n").is_some();
+    let content = if converts { with_plain_ends(real).into() } else { Cow::from(real) };
+    let Some(first) = memmem::find(&content, old) else {
         return Err((
             ErrorKind::NoMatch,
             "the text to replace is not in it; it must match exactly, with its spaces".into(),
         ));
     };
-    let count = memmem::find_iter(content, &old).count();
+    let count = memmem::find_iter(&content, old).count();
     // Two places may overlap.
-    if let Some(further) = memmem::find(&content[first + 1..], &old).filter(|_| !all) {
+    if let Some(further) = memmem::find(&content[first + 1..], old).filter(|_| !all) {
         let [one, two] = [first, first + 1 + further].map(|place| memchr_iter(b'\n', &content[..place]).count() + 1);
         let cause = format!(
             "the text to replace is in it {} times, first at lines {one} and {two}; give more of what is around it, or replace all",
@@ -57,17 +66,31 @@ pub fn replace(content: &[u8], old: &[u8], new: &[u8], all: bool) -> Result<(Vec
         );
         return Err((ErrorKind::SeveralMatches, cause));
     }
-    let length = count.saturating_mul(new.len()).saturating_add(content.len() - count * old.len());
-    if length > MOST_BYTES {
-        return Err((ErrorKind::TooLarge, format!("it would grow past the limit of {} MiB", MOST_BYTES >> 20)));
+    // From a place in `content` to the same in `real`. It only goes forward.
+    let (mut seen, mut at) = (0, 0);
+    let mut in_real = |place: usize| {
+        (seen..place).for_each(|_| at += 1 + usize::from(converts && real[at..].starts_with(b"\r\n")));
+        seen = place;
+        at
+    };
+    let (new_with_crlf, mut line_ends) = (with_crlf(new), memchr_iter(b'\n', real).fuse());
+    let (mut changed, mut done, mut line_end) = (Vec::with_capacity(real.len()), 0, 0);
+    for place in memmem::find_iter(&content, old) {
+        let start = in_real(place);
+        // New lines end like the one in which they begin.
+        while (line_end < start || real[line_end] != b'\n')
+            && let Some(next) = line_ends.next()
+        {
+            line_end = next;
+        }
+        changed.extend_from_slice(&real[done..start]);
+        changed.extend_from_slice(if converts && real[..line_end].ends_with(b"\r") { &new_with_crlf } else { new });
+        done = in_real(place + old.len());
+        if changed.len() > MOST_BYTES {
+            return Err((ErrorKind::TooLarge, format!("it would grow past the limit of {} MiB", MOST_BYTES >> 20)));
+        }
     }
-    let (mut changed, mut done) = (Vec::with_capacity(length), 0);
-    for place in memmem::find_iter(content, &old) {
-        changed.extend_from_slice(&content[done..place]);
-        changed.extend_from_slice(&new);
-        done = place + old.len();
-    }
-    changed.extend_from_slice(&content[done..]);
+    changed.extend_from_slice(&real[done..]);
     Ok((changed, count))
 }
 
@@ -101,5 +124,14 @@ mod tests {
         assert_eq!(edited("a\r\nb\r\n", "\r\n", "\n", true).unwrap(), "a\nb\n");
         assert_eq!(in_the_manner_of("\u{feff}a\r\n".as_bytes(), b"x\ny\r\n"), "\u{feff}x\r\ny\r\n".as_bytes());
         assert_eq!(in_the_manner_of(b"a\r\nb\n", b"x\n"), b"x\n");
+    }
+
+    #[test]
+    fn every_place_counts_in_a_file_with_mixed_line_ends() {
+        let mixed = "k\nv\n-\r\nk\r\nv\r\nk\nv";
+        assert_eq!(edited(mixed, "k\nv", "x\ny", true).unwrap(), "x\ny\n-\r\nx\r\ny\r\nx\ny");
+        assert_eq!(edited("k\nv\nk\r\nv", "k\nv", "x", false), Err(ErrorKind::SeveralMatches));
+        assert_eq!(edited(mixed, "v\n-\nk", "x", false).unwrap(), "k\nx\r\nv\r\nk\nv");
+        assert_eq!(edited("a\r\nb", "b", "x\ny", false).unwrap(), "a\r\nx\r\ny");
     }
 }
