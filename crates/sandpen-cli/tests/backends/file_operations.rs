@@ -48,6 +48,52 @@ fn any_bytes_under_any_name_are_written_read_and_listed() {
 }
 
 #[test]
+fn a_write_that_fails_leaves_no_folder_of_its_own() {
+    in_pen(|builder| {
+        fs::create_dir("mine").unwrap();
+        let (sandbox, long) = (builder.build().unwrap(), "x".repeat(300));
+        for path in ["mine/a/.git/hooks/pre-commit", "mine/a/..", &format!("mine/a/b/{long}/c")] {
+            sandbox.file(path).write("x").unwrap_err();
+            assert_eq!(fs::read_dir("mine").unwrap().count(), 0, "{path}");
+        }
+        sandbox.file(format!("new/../mine/{long}")).write("x").unwrap_err();
+        assert!(fs::exists("mine").unwrap() && sandbox.file("mine/a/b").write("x").unwrap().created);
+    });
+}
+
+#[test]
+fn a_granted_file_never_passes_through_the_temp_folder_that_earlier_processes_share() {
+    in_pen(|builder| {
+        let sandbox = builder.approver(|_| Answer::Once).build().unwrap();
+        let diary = sandbox.file(std::env::home_dir().unwrap().join("Documents/diary.txt"));
+        sandbox.request(Grant::Write("~/Documents".into()), "why").unwrap();
+        diary.read().unwrap();
+        run(&sandbox, "touch -d @1000 $TMPDIR");
+        sandbox.request(Grant::Write("~/Documents".into()), "why").unwrap();
+        diary.edit(SECRET, "x").unwrap();
+        assert_eq!(run(&sandbox, "stat -c %Y $TMPDIR"), "1000\n");
+        assert_ne!(run(&sandbox, "touch $TMPDIR/new; stat -c %Y $TMPDIR"), "1000\n");
+    });
+}
+
+#[test]
+fn an_edit_that_runs_out_of_room_puts_the_old_content_back() {
+    // There the limit would hit the engine or the hypervisor.
+    if ["container", "microvm"].contains(&&*crate::common::backend()) {
+        return;
+    }
+    in_pen(|builder| {
+        use rustix::process::{Resource, Rlimit, setrlimit};
+        fs::write("notes", "one two").unwrap();
+        setrlimit(Resource::Fsize, Rlimit { current: Some(2 << 20), maximum: Some(2 << 20) }).unwrap();
+        let sandbox = builder.build().unwrap();
+        sandbox.file("notes").edit("one", "x".repeat(3 << 20)).unwrap_err();
+        assert_eq!(fs::read("notes").unwrap(), b"one two");
+        sandbox.file("notes").edit("one", "x".repeat(1 << 20)).unwrap();
+    });
+}
+
+#[test]
 fn what_is_no_regular_file_or_too_large_is_refused_by_name() {
     in_pen(|builder| {
         assert!(std::process::Command::new("mkfifo").arg("fifo").status().unwrap().success());

@@ -204,31 +204,26 @@ impl File {
         most: usize,
         make: impl FnOnce(&[u8]) -> Result<(Vec<u8>, usize), Error>,
     ) -> Result<Changed, Error> {
-        if self.path.as_os_str().as_encoded_bytes().ends_with(b"/") {
+        if ["/", "/.", "/.."].iter().any(|end| self.path.as_os_str().as_encoded_bytes().ends_with(end.as_bytes())) {
             return Err(self.error(operation, ErrorKind::WrongKind, "that is a folder's path"));
         }
         let real = resolve(&self.path).path;
         let is_guarded = self.with_plan(|plan| Checker::new(plan, None).verdict(Access::Write, &real).part.is_some());
-        let stage = getrandom::u64()
-            .map_err(|cause| Error::io("name a temp file")(std::io::Error::other(cause.to_string())))?;
+        let mark = getrandom::u64()
+            .map_err(|cause| Error::io("get a random number")(std::io::Error::other(cause.to_string())))?;
         let arguments = vec![
             self.path.parent().unwrap_or(&self.path).into(),
             most.to_string().into(),
             if is_guarded { "yes" } else { "" }.into(),
-            format!(".sandpen-{stage:x}").into(),
         ];
         let mut _turn = None;
         let (said, ended) = self.run(operation, arguments, |talk| {
             // Only now, since the gate may have kept this one waiting for a person.
             _turn = Some(crate::lock(&self.changing));
-            talk.give_turn();
-            let (created, old) = match &*talk.line()? {
-                "new" => (true, Vec::new()),
-                length => (false, talk.exactly(length.parse().ok().filter(|&length| length <= most)?)?),
-            };
+            let (created, old) = talk.old_content(&format!("{mark:016x}"), most)?;
             Some(make(&old).and_then(|(new, replacements)| {
                 self.within_limit(operation, &new)?;
-                talk.send(new).map(|()| (created, replacements))
+                talk.send(new, old).map(|()| (created, replacements))
             }))
         })?;
         let (created, replacements) = said.ok_or_else(|| ended.error())??;

@@ -68,14 +68,10 @@ impl Talk {
         std::mem::replace(&mut self.heard, rest)
     }
 
-    pub fn exactly(&mut self, count: usize) -> Option<Vec<u8>> {
-        Some(self.bytes(count)).filter(|bytes| bytes.len() == count)
-    }
-
     pub fn line(&mut self) -> Option<String> {
         let mut line = String::new();
         while line.len() < LONGEST_LINE {
-            match self.exactly(1)?[0] {
+            match *self.bytes(1).first()? {
                 b'\n' => return Some(line),
                 byte => line.push(byte.into()),
             }
@@ -83,18 +79,32 @@ impl Talk {
         None
     }
 
-    pub fn give_turn(&mut self) {
-        self.input.as_mut().map(|input| input.write_all(b"\n"));
+    /// Lets the script go on, which gives up to `most` bytes of the file, and then `mark`. True if there is no file yet.
+    pub fn old_content(&mut self, mark: &str, most: usize) -> Option<(bool, Vec<u8>)> {
+        writeln!(self.input.as_mut()?, "{mark}").ok()?;
+        if self.line()? == "new" {
+            return Some((true, Vec::new()));
+        }
+        while !self.heard.ends_with(mark.as_bytes()) {
+            let piece = (self.heard.len() < most + mark.len()).then(|| self.output.recv().ok())??;
+            self.heard.extend(piece);
+        }
+        self.heard.truncate(self.heard.len() - mark.len());
+        Some((false, std::mem::take(&mut self.heard)))
     }
 
-    /// From a thread that nobody waits for, since another process of the sandbox may hold the pipe and never read. The
-    /// script checks the length, and its status tells the rest.
-    pub fn send(&mut self, content: Vec<u8>) -> Result<(), Error> {
-        let input = self.input.take();
+    /// From a thread that nobody waits for, since another process of the sandbox may hold the pipe and never read. If an
+    /// edit fails halfway, the script asks for the `old` content again.
+    pub fn send(&mut self, new: Vec<u8>, old: Vec<u8>) -> Result<(), Error> {
+        let (input, (ask, asked)) = (self.input.take(), mpsc::channel());
         let send = move || {
-            input.map(|mut input| writeln!(input, "{}", content.len()).and_then(|()| input.write_all(&content)));
+            let mut input = input?;
+            writeln!(input, "{}", new.len()).and_then(|()| input.write_all(&new)).ok()?;
+            asked.recv().ok().and_then(|()| input.write_all(&old).ok())
         };
-        thread::Builder::new().spawn(send).map(drop).map_err(Error::io("start a thread"))
+        thread::Builder::new().spawn(send).map_err(Error::io("start a thread"))?;
+        self.line().map(|_| ask.send(()));
+        Ok(())
     }
 }
 

@@ -14,6 +14,27 @@ measure() {
     head -c 1 "$file" >/dev/null && size=$(wc -c <"$file") || exit
 }
 
+# All of it is read even on a full disk, so that the next thing to come is the old content.
+pass_on() {
+    cat || { cat >/dev/null && false; }
+}
+
+put_back() {
+    [ $operation = edit ] && echo again >&3 && cat >"$file"
+    false
+}
+
+# A write that fails leaves none of the folders that it made. Past a `..` one could be the user's own.
+give_up() {
+    status=$?
+    case ${folder#"$there"}/ in */../*) exit $status ;; esac
+    while [ "$folder" != "$there" ]; do
+        [ ! -d "$folder" ] || rmdir "$folder" 2>/dev/null
+        folder=${folder%/*}
+    done
+    exit $status
+}
+
 case $operation in
 read)
     unit=$3 first=$4 most=$5 largest=$6
@@ -43,25 +64,26 @@ list)
     done
     ;;
 edit | write)
-    folder=$3 most=$4 is_guarded=$5 stage=${TMPDIR:-/tmp}/$6
-    read -r _ || exit
+    folder=$3 most=$4 is_guarded=$5
+    read -r mark || exit
     only_regular
-    trap 'rm -f "$stage.old" "$stage.new"' EXIT
     if [ $operation = edit ] || [ -e "$file" ]; then
-        head -c "$most" "$file" >"$stage.old" || exit
-        echo $(wc -c <"$stage.old") && cat "$stage.old" || exit
+        echo old && head -c "$most" "$file" && printf %s "$mark" || exit
     else
         echo new
     fi
-    # The file is touched only once all of its content has come.
     read -r length || exit 0
-    cat >"$stage.new" && [ $(wc -c <"$stage.new") = "$length" ] || exit
-    [ -d "$folder" ] || mkdir -p "$folder" || exit
+    there=$folder
+    while [ -n "$there" ] && [ ! -d "$there" ]; do there=${there%/*}; done
+    [ -d "$folder" ] || mkdir -p "$folder" || give_up
     if [ -n "$is_guarded" ]; then
-        # Its content is judged when it is closed, and a shell would not hear of a refusal.
-        cp "$stage.new" "$file"
+        # Its content is judged when it is closed, and only `cp` hears of a refusal. No process can foresee this name.
+        stage=${TMPDIR:-/tmp}/.sandpen-$mark
+        trap 'rm -f "$stage"' EXIT
+        head -c "$length" | cat >"$stage" && cp "$stage" "$file"
     else
-        { cat "$stage.new" || { [ $operation = edit ] && cat "$stage.old" >"$file"; false; }; } >"$file"
-    fi
+        # Not by way of a temp file, which a process that lacks this one's grants could read or swap.
+        { head -c "$length" | pass_on || put_back; } 3>&1 >"$file"
+    fi || give_up
     ;;
 esac
