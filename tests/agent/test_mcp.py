@@ -241,6 +241,36 @@ async def test_the_access_that_is_requested_is_the_one_that_was_denied(connect, 
     assert (home / "notes").read_text() == "x"
 
 
+async def test_a_denials_fix_is_requested_as_it_came(connect, home):
+    person = Person()
+    (home / "other/notes").write_text("mine")
+    async with connect(person=person) as client:
+
+        async def request(fix, **more):
+            return await call(client, "request_access", fix=fix, justification="x", **more)
+
+        for tool, arguments in [
+            ("read_file", {"path": "../other/notes"}),
+            ("write_file", {"path": "../new/file", "content": "x"}),
+            ("write_file", {"path": "~/alone", "content": "x"}),
+        ]:
+            assert (await request((await call(client, tool, **arguments))["denials"][0]["fix"]))["granted"]
+            assert not (await client.call_tool(tool, arguments)).is_error
+        assert "denied" in await text(client, "write_file", path="../other/notes", content="x")
+        assert (await request(["--allow-request", "POST https://a.test/b"]))["granted"]
+        assert person.asked[-1].startswith("Allow sending POST https://a.test/b?")
+        for fix, cause in [
+            (["--read", "~/.ssh"], "credential store"),
+            (["--publish", "3000"], "sandpen allow"),
+            (["--resolve", "a.test=127.0.0.1"], "can't be requested"),
+            (["--read ../other"], "two words"),
+        ]:
+            assert cause in (await request(fix))["message"]
+        for empty in [None, [], [""]]:
+            assert "already allows" in (await request(empty, path="../other/notes", access="read"))["message"]
+    assert len(person.asked) == 4
+
+
 async def until_printed(client, result, word):
     """All the job's output up to that word, and the last result."""
     printed = result["stdout"]
@@ -260,6 +290,7 @@ async def test_a_job_is_read_piece_by_piece_and_stopped_with_all_that_it_started
         stopped = await call(client, "stop_job", job=str(job["job"]), wait=60)
         assert (stopped["stdout"], stopped["running"], stopped["exit_code"]) == ("bye\n", False, 7)
         assert (await call(client, "run", command="flock -w 60 held true"))["exit_code"] == 0
+        assert "message" not in stopped and "lives on" in (await call(client, "stop_job", job=job["job"]))["message"]
         assert "no such job" in (await call(client, "job_output", job=99))["stderr"]
 
 

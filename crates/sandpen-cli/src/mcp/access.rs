@@ -18,8 +18,7 @@ struct RequestAccess {
     path: Option<PathBuf>,
     access: Option<Access>,
     host: Option<String>,
-    #[serde(default)]
-    fix: Vec<String>,
+    fix: Option<Vec<String>>,
     justification: String,
 }
 
@@ -38,6 +37,7 @@ pub fn request(using: &Using, arguments: Value) -> anyhow::Result<Value> {
         serde_json::from_value(arguments).context("bad arguments")?;
     let Using { sandbox, caller, .. } = using;
     // Some models fill in every field.
+    let fix = fix.filter(|fix| fix.iter().any(|word| !word.is_empty())).unwrap_or_default();
     let grant = match (path.filter(|path| !path.as_os_str().is_empty()), host.filter(|host| !host.is_empty()), access) {
         _ if justification.trim().is_empty() => bail!("the justification is empty; say why the task needs it"),
         _ if !fix.is_empty() => match &fix[..] {
@@ -46,9 +46,11 @@ pub fn request(using: &Using, arguments: Value) -> anyhow::Result<Value> {
             [flag, path] if flag == "--write" => Some(Grant::Write(path.into())),
             [flag, path] if flag == "--write-new" => Some(Grant::WriteNew(path.into())),
             [flag, value] => Grant::from_flag(flag, value),
-            _ => None,
+            _ => bail!("a `fix` is a list of two words, a flag and its value; ask for one at a time"),
         }
-        .context("this `fix` can't be granted while the sandbox runs; the user can start sandpen with it")?,
+        .context(
+            "this `fix` can't be requested; tell it to the user, and the `sandpen allow` line if it came with one",
+        )?,
         (None, Some(host), _) => Grant::Connect(refused_address(sandbox, &host).unwrap_or(host)),
         (Some(path), None, Some(Access::Read)) => Grant::Read(path),
         (Some(path), None, Some(Access::WriteNew)) => Grant::WriteNew(path),

@@ -117,6 +117,11 @@ pub fn job_output(using: &Using, arguments: Value) -> anyhow::Result<Ran> {
 
 pub fn stop_job(using: &Using, arguments: Value) -> anyhow::Result<Ran> {
     let (number, job, grace) = named(using, arguments, GRACE)?;
+    if !job.is_running() {
+        let message =
+            "It had ended, so nothing was stopped. What it left in the background lives on: use `ps` and `kill`.";
+        return Ok(Ran { message: Some(message), ..look(using, number, &job, Duration::ZERO)? });
+    }
     job.control.terminate();
     job.wait(grace, || false);
     job.control.kill();
