@@ -37,6 +37,15 @@ def test_writing_all_before_reading_never_blocks():
         assert process.wait().cut == 2_999_000
 
 
+def test_output_that_was_cut_during_a_write_does_not_pass_for_whole():
+    with Sandbox() as sandbox:
+        process = sandbox.spawn(["cat"], stdin=True, max_output=1000)
+        process.write(bytes(3_000_000))
+        process.close_input()
+        with pytest.raises(SandpenError, match="read while you write"):
+            list(process.output())
+
+
 def test_run_takes_input_which_the_command_need_not_read():
     with Sandbox() as sandbox:
         assert sandbox.run("wc -c", input=bytes(3_000_000)).stdout == b"3000000\n"

@@ -16,6 +16,7 @@ export class Process {
   readonly #abort: AbortSignal | undefined;
   #written: Promise<unknown> = Promise.resolve();
   #wasAborted = false;
+  #isBackground = false;
   #cut = 0;
 
   private constructor(connection: Connection, inbox: Inbox, abort: AbortSignal | undefined) {
@@ -39,6 +40,7 @@ export class Process {
     const held = { max_output: Math.min(maxOutput, Number.MAX_SAFE_INTEGER), when_full: background ? "cut" : "wait" };
     const inbox = connection.open({ ...rest, ...held, type: "spawn", command }, true);
     const child = new Process(connection, inbox, signal);
+    child.#isBackground = Boolean(background);
     await child.#until(() => inbox.reply);
     checked(inbox.reply, "result");
     return child;
@@ -76,7 +78,14 @@ export class Process {
   async *output(): AsyncGenerator<Output> {
     for (;;) {
       if (this.#wasAborted || !this.#inbox.output.length) await this.#fetch(Infinity);
+      const lost = this.#inbox.output[0]?.cut;
       const piece = this.#take();
+      if (lost && !this.#isBackground) {
+        throw new SandpenError(
+          "too_large",
+          `${lost} bytes of output are lost; read while you write, or raise maxOutput`,
+        );
+      }
       if (piece) yield piece;
       // An output that was broken off must not pass for a whole one.
       else if (this.#inbox.end && this.#exit()) return;

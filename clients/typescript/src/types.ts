@@ -1,7 +1,7 @@
 // What goes to a sandbox, and what comes back.
 
 export type Answer = "once" | "sandbox" | "always" | "no";
-export type Access = "read" | "write" | "connect";
+export type Access = "read" | "write" | "write-new" | "connect" | "download" | "request" | "push" | "registry";
 
 export class SandpenError extends Error {
   override readonly name = "SandpenError";
@@ -21,7 +21,7 @@ export class SandpenError extends Error {
 }
 
 export interface Denial {
-  kind: Access;
+  kind: "read" | "write" | "connect" | "request";
   /** The command's own text: escape it before you show it. */
   target: string;
   count: number;

@@ -129,6 +129,23 @@ test("a command waits for its reader, who misses nothing", async (context) => {
   assert.ok(Buffer.concat(pieces).equals(whole) && existsSync("streamed"));
 });
 
+test("output that was cut during a write does not pass for whole", async (context) => {
+  const child = await (await start(context)).spawn(["cat"], { stdin: true, maxOutput: 1000 });
+  await Promise.all([child.write(Buffer.alloc(3_000_000)), child.closeInput()]);
+  await assert.rejects(async () => {
+    for await (const { data } of child.output()) assert.ok(data.every((byte) => byte === 0));
+  }, /read while you write/);
+});
+
+test("each kind of grant can be requested", async (context) => {
+  const sandbox = await start(context, { approver: ({ grant }) => (grant?.access === "push" ? "no" : "sandbox") });
+  assert.equal(await sandbox.requestAccess("write-new", "../fresh", "why"), "sandbox");
+  assert.equal(await sandbox.requestAccess("download", "a.test", "why"), "sandbox");
+  assert.equal(await sandbox.requestAccess("request", "POST https://b.test/c", "why"), "sandbox");
+  assert.equal(await sandbox.requestAccess("registry", "npm", "why"), "sandbox");
+  assert.equal(await sandbox.requestAccess("push", "https://c.test/app.git#main", "why"), "no");
+});
+
 test("run takes input, which the command need not read", async (context) => {
   const sandbox = await start(context);
   assert.equal(`${(await sandbox.run("wc -c", { input: Buffer.alloc(3_000_000) })).stdout}`, "3000000\n");

@@ -5,6 +5,7 @@ from ._connection import BINARY
 from ._process import AsyncProcess
 from ._sandbox import AsyncSandbox
 from ._types import (
+    Access,
     Answer,
     Change,
     Changed,
@@ -28,6 +29,7 @@ from ._types import (
 
 __all__ = [
     "BINARY",
+    "Access",
     "Answer",
     "AsyncProcess",
     "AsyncSandbox",

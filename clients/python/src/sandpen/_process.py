@@ -9,6 +9,7 @@ from ._types import Outcome, Output, PathLike, SandpenError, SpawnOptions, Strea
 
 CHUNK = 1 << 20
 MAX_OUTPUT = 16 << 20
+ADVICE = "read while you write, or raise max_output"
 GRACE = 5
 """The most seconds for which a cancelled call waits to see its command end."""
 
@@ -105,7 +106,10 @@ class AsyncProcess:
     async def _next(self) -> tuple[Stream, bytes] | None:
         while True:
             has_ended = bool(self._inbox.end)
+            cut_before = self._cut
             if piece := self._take():
+                if self._cut > cut_before and not self._is_background:
+                    raise SandpenError("too_large", f"{self._cut - cut_before} bytes of output are lost; {ADVICE}")
                 return piece
             if has_ended:
                 # An output that was broken off must not pass for a whole one.

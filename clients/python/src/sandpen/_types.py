@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, TypedDict
 
 Answer = Literal["once", "sandbox", "always", "no"]
-Access = Literal["read", "write", "connect"]
+Access = Literal["read", "write", "write-new", "connect", "download", "request", "push", "registry"]
 Stream = Literal["stdout", "stderr"]
 PathLike = str | os.PathLike[str]
 
@@ -27,7 +27,7 @@ class SandpenError(Exception):
 
 
 class Denial(TypedDict):
-    kind: Access
+    kind: Literal["read", "write", "connect", "request"]
     target: str
     """The command's own text: escape it before you show it."""
     count: int
