@@ -197,3 +197,32 @@ fn a_failure_gets_a_hint_only_if_a_real_key_could_have_helped() {
     assert!(has_hint("cat .env; false", &["--allow-host", "a.test"]));
     assert!(!has_hint("false", &["--allow-host", "a.test"]) && !has_hint("cat .env; false", &[]));
 }
+
+#[test]
+fn stand_ins_that_the_host_writes_over_the_real_values_can_be_turned_back() {
+    let pen = with_dotenv();
+    pen.put(".env", seen(&pen, "cat .env") + "\n");
+    pen.run("touch .env", &[]).says("has stand-ins in place of its secrets").ok();
+    assert_eq!(pen.read(".env"), real());
+}
+
+#[test]
+fn a_granted_file_gets_its_own_values_back_and_no_others() {
+    let pen = with_dotenv();
+    pen.put(".env.production", "LIVE_KEY=Zw3Nb6Yc5Hd1q7Lm\n");
+    pen.ok("cp .env own && cp .env.production other", &[]);
+    pen.ok("cp own .env", &["--read", ".env"]);
+    assert_eq!(pen.read(".env"), real());
+    pen.run("cat own other > .env", &["--read", ".env"]).says("has stand-ins on the host too").ok();
+    assert_eq!(pen.read(".env"), real() + &pen.read("other"));
+}
+
+#[test]
+fn an_edit_does_not_overwrite_what_the_host_has_added_meanwhile() {
+    let pen = with_dotenv();
+    let mut running = pen.start("exec 3>> .env; echo up; read line; echo A=1 >&3", &[]);
+    pen.host("echo NEW_TOKEN=Zw3Nb6Yc5Hd1q7Lm >> .env");
+    running.send("go");
+    running.finish().says("changed from outside meanwhile");
+    assert_eq!(pen.read(".env"), real() + "NEW_TOKEN=Zw3Nb6Yc5Hd1q7Lm\n");
+}

@@ -21,6 +21,7 @@ pub(super) enum Note {
     File(OsString),
     Set(String),
     Removed(Vec<u8>),
+    Had(String),
     Strayed(Vec<u8>),
 }
 
@@ -32,8 +33,10 @@ pub struct Notes {
     pub files: BTreeSet<PathBuf>,
     /// A digest of each value that a command has set, with its file.
     pub(super) set: HashSet<String>,
-    /// The values that commands took out of a file. A copy with their stand-ins may come back.
+    /// The values that were hidden. Their stand-ins may come back when no file has them any more.
     pub(super) removed: BTreeSet<Vec<u8>>,
+    /// A digest of each of those, with its file.
+    pub(super) had: HashSet<String>,
     /// Those that a command put where they don't look like secrets.
     pub(super) strayed: BTreeSet<Vec<u8>>,
 }
@@ -63,6 +66,7 @@ impl Notes {
             Note::File(path) => self.files.contains(Path::new(path)),
             Note::Set(digest) => self.set.contains(digest),
             Note::Removed(value) => self.removed.contains(value),
+            Note::Had(digest) => self.had.contains(digest),
             Note::Strayed(value) => self.strayed.contains(value),
         }
     }
@@ -72,6 +76,7 @@ impl Notes {
             Note::File(path) => self.files.insert(path.into()),
             Note::Set(digest) => self.set.insert(digest),
             Note::Removed(value) => self.removed.insert(value),
+            Note::Had(digest) => self.had.insert(digest),
             Note::Strayed(value) => self.strayed.insert(value),
         };
     }

@@ -169,28 +169,45 @@ impl StandIns {
         Some(real[place].into())
     }
 
-    /// To be called before a file loses this text, and gets `next`. Its values are kept, since a copy may come back.
-    pub fn keep_values(&mut self, path: &Path, real: &[u8], next: &[u8]) -> io::Result<()> {
-        let (real, next) = (narrow(real), narrow(next));
-        let staying: HashSet<_> = self.hidden(path, &next).into_iter().map(|place| &next[place]).collect();
-        let lost = self.hidden(path, &real).into_iter().map(|place| &real[place]).filter(|it| !staying.contains(it));
-        self.notes.add(lost.map(|value| Note::Removed(value.into())).collect::<Vec<_>>())
+    /// To be called when a file's stand-ins are shown. Whatever has read them may write them back, even from outside.
+    pub fn keep_values(&mut self, path: &Path, real: &[u8]) -> io::Result<()> {
+        let real = narrow(real);
+        let values = self.hidden(path, &real).into_iter().map(|place| &real[place]);
+        self.notes.add(values.flat_map(|value| [Note::Removed(value.into()), Note::Had(set_in(path, value))]))
     }
 
-    /// The real text for what a command has written in place of `shown`. It fails if a value would then come into
-    /// sight, and the note that prevents this can't be stored.
-    pub fn real(&mut self, path: &Path, shown: &[u8], written: &[u8]) -> io::Result<Vec<u8>> {
+    fn recall(&mut self, written: &[u8]) {
         self.notes.catch_up();
         if has_stand_in(written) {
             self.notes.removed.clone().iter().for_each(|value| _ = self.stand_in(value));
         }
-        let text = self.without_unknown(&narrow(shown), &narrow(written));
+    }
+
+    /// Where each known stand-in is, with its value.
+    fn values_for(&self, text: &[u8]) -> Vec<(Range<usize>, Vec<u8>)> {
         let whole = |id: Range<usize>| {
             let (stand_in, value) = self.known.get(&text[id.clone()])?;
             let start = id.start.checked_sub(MARK.len() + prefix_of(value).len())?;
             text[start..].starts_with(stand_in.as_bytes()).then(|| (start..start + stand_in.len(), value.clone()))
         };
-        let (real, placed) = spliced(&text, ids(&text).filter_map(whole).collect());
+        ids(text).filter_map(whole).collect()
+    }
+
+    /// For a file that is shown whole, and so must not get another's values.
+    pub fn with_own_values(&mut self, path: &Path, written: &[u8]) -> Vec<u8> {
+        self.recall(written);
+        let text = narrow(written);
+        let mut values = self.values_for(&text);
+        values.retain(|(_, value)| self.notes.had.contains(&set_in(path, value)));
+        encoded_like(written, spliced(&text, values).0)
+    }
+
+    /// The real text for what a command has written in place of `shown`. It fails if a value would then come into
+    /// sight, and the note that prevents this can't be stored.
+    pub fn real(&mut self, path: &Path, shown: &[u8], written: &[u8]) -> io::Result<Vec<u8>> {
+        self.recall(written);
+        let text = self.without_unknown(&narrow(shown), &narrow(written));
+        let (real, placed) = spliced(&text, self.values_for(&text));
         // What is read as another encoding would not be found again.
         if real.starts_with(UTF_16) && !placed.is_empty() {
             return Err(io::ErrorKind::InvalidData.into());

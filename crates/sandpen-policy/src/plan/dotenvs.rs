@@ -124,7 +124,7 @@ impl Plan {
             let mut stand_ins = self.stand_ins(self.dotenv_notes());
             for path in self.dotenvs.files.clone().iter().map(Path::new) {
                 let real = read_small(path).unwrap_or_default();
-                let _ = stand_ins.notes.add_file(path);
+                let _ = stand_ins.notes.add_file(path).and_then(|()| stand_ins.keep_values(path, &real));
                 self.show_instead(path, stand_ins.shown(path, &real).unwrap_or(real));
             }
         }

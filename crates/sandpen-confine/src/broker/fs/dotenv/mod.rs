@@ -189,6 +189,7 @@ impl Broker<'_> {
             self.tell_once(path, Sign::SecretsInSight(path.into()));
             return Ok(None);
         }
+        let _ = self.dotenvs.stand_ins.keep_values(path, &real);
         Ok(Some((path.clone(), real, shown)))
     }
 
@@ -237,6 +238,7 @@ impl Broker<'_> {
         if real != self.dotenvs.hidden[index].real {
             self.dotenvs.stand_ins.notes.catch_up();
             let shown = self.dotenvs.stand_ins.shown(&place.path, &real).unwrap_or_else(|| real.clone());
+            let _ = self.dotenvs.stand_ins.keep_values(&place.path, &real);
             self.show(index, &shown)?;
             (self.dotenvs.hidden[index].real, self.dotenvs.hidden[index].shown) = (real, shown);
         }

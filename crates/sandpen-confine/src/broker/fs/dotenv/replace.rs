@@ -29,6 +29,7 @@ impl Broker<'_> {
             true => self.dotenvs.stand_ins.notes.add_found(&place.path),
             false => self.dotenvs.stand_ins.notes.add_file(&place.path).map_err(io_errno)?,
         }
+        let _ = self.dotenvs.stand_ins.keep_values(&place.path, &real);
         let is_hidden = !self.dotenvs.has_ended;
         let copy = self.replace(caller, place, &real, is_hidden.then_some(&shown), None)?;
         let path = place.path.clone();
@@ -39,7 +40,7 @@ impl Broker<'_> {
     pub(super) fn disarm(&mut self, caller: Caller, index: usize, place: &Place) -> Result<()> {
         self.settle_copy(index);
         let Hidden { real, shown, .. } = &self.dotenvs.hidden[index];
-        if self.dotenvs.stand_ins.keep_values(&place.path, real, &[]).is_err() {
+        if self.dotenvs.stand_ins.keep_values(&place.path, real).is_err() {
             let why =
                 "its secrets would be lost, since nothing can be stored in sandpen's cache folder; add --read for it";
             return Err(self.deny(caller, Need::Remove, &place.path, Cause::fixed(why)));

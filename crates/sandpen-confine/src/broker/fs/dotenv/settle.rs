@@ -18,6 +18,9 @@ use crate::broker::resolve::Place;
 use crate::paths::by_fd;
 use crate::sys::{has_no_writers, has_writers};
 
+/// The real file is no longer the one that a command began to edit.
+const CHANGED: Errno = Errno::RESTART;
+
 /// Such as an editor's swap file, which would break if a length in it changed.
 fn is_binary(content: &[u8]) -> bool {
     content.contains(&0) && !content.starts_with(b"\xff\xfe")
@@ -35,8 +38,10 @@ impl Broker<'_> {
             }
         }
         let closed: Vec<_> = self.dotenvs.written.extract_if(.., |(_, file)| is_closed(file)).collect();
-        for (caller, file) in closed {
-            path_of(&file).into_iter().for_each(|path| self.settle_file(caller, &path));
+        // Each is closed first, or its lease would hold up the broker's own write.
+        let paths: Vec<_> = closed.into_iter().filter_map(|(caller, file)| Some((caller, path_of(&file)?))).collect();
+        for (caller, path) in paths {
+            self.settle_file(caller, &path);
         }
     }
 
@@ -66,7 +71,11 @@ impl Broker<'_> {
             mirror(&self.dotenvs.hidden[index].copy, &model)
         };
         if let Err(errno) = settle() {
-            let why = if errno == Errno::FBIG { "it is past the limit of 1 MiB".into() } else { errno.to_string() };
+            let why = match errno {
+                Errno::FBIG => "it is past the limit of 1 MiB".into(),
+                Errno::STALE | CHANGED => "it was changed from outside meanwhile; make the edit again".into(),
+                _ => errno.to_string(),
+            };
             self.deny(
                 caller,
                 Need::Create,
@@ -74,6 +83,9 @@ impl Broker<'_> {
                 Cause::fixed(format!("the edit of a .env file was not saved: {why}")),
             );
             let _ = self.show(index, &self.dotenvs.hidden[index].shown.clone());
+            if errno == CHANGED {
+                let _ = Place::at(&path).and_then(|place| self.update(index, &place));
+            }
         }
     }
 
@@ -91,11 +103,10 @@ impl Broker<'_> {
         let (file, stand_ins, hidden) = (real.hold()?, &mut self.dotenvs.stand_ins, &mut self.dotenvs.hidden[index]);
         self.history.record(caller, [&real], |[it]| Act::Write(it), || Ok(()))?;
         if written != hidden.shown || dotenv::has_stand_in(&hidden.real) {
+            let old = Some(content_of(&real)?).filter(|old| *old == hidden.real).ok_or(CHANGED)?;
             let new = stand_ins.real(path, &hidden.shown, written).map_err(io_errno)?;
             (new.len() as u64 <= SIZE_LIMIT).then_some(()).ok_or(Errno::FBIG)?;
-            let old = content_of(&real)?;
-            // History has them too.
-            let _ = stand_ins.keep_values(path, &old, &new);
+            let _ = stand_ins.keep_values(path, &new);
             overwrite(&file, &new).inspect_err(|_| _ = overwrite(&file, &old))?;
             (hidden.real, hidden.shown) = (new, written.into());
         }
@@ -108,6 +119,18 @@ impl Broker<'_> {
         Ok(())
     }
 
+    /// A command may write back what it read before the file was granted. True if no stand-in is left.
+    fn mend_granted(&mut self, caller: Caller, place: &Place, written: &[u8]) -> Result<bool> {
+        let new = self.dotenvs.stand_ins.with_own_values(&place.path, written);
+        if new != written && new.len() as u64 <= SIZE_LIMIT {
+            let real = self.real_place(place)?;
+            self.history.record(caller, [&real], |[it]| Act::Write(it), || Ok(()))?;
+            overwrite(&real.hold()?, &new)?;
+            return Ok(!dotenv::has_stand_in(&new));
+        }
+        Ok(false)
+    }
+
     fn settle_file(&mut self, caller: Caller, path: &Path) {
         let Some(place) = self.dotenvs.may_be_at(path).then(|| Place::at(path).ok()).flatten() else { return };
         let is_plain = self.dotenvs.position(&place).is_none() && self.checker.verdict(Access::Write, path).allowed;
@@ -116,7 +139,12 @@ impl Broker<'_> {
         if !has_stand_in && self.dotenvs.stand_ins.shown(path, &written).is_none() {
             return;
         }
-        // A file that is shown whole must not get another's values.
+        if has_stand_in && dotenv::is_granted(self.plan, path) {
+            if self.mend_granted(caller, &place, &written) != Ok(true) {
+                self.notice(caller, Sign::StandInsLeft(path.into()));
+            }
+            return;
+        }
         let is_ours =
             dotenv::is_hideable(self.plan, path) && self.is_untracked(&mut Tracking::default(), path, &written);
         let real = is_ours.then(|| self.dotenvs.stand_ins.real(path, &[], &written).ok()).flatten();
