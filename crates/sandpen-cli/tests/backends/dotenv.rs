@@ -226,3 +226,17 @@ fn an_edit_does_not_overwrite_what_the_host_has_added_meanwhile() {
     running.finish().says("changed from outside meanwhile");
     assert_eq!(pen.read(".env"), real() + "NEW_TOKEN=Zw3Nb6Yc5Hd1q7Lm\n");
 }
+
+#[test]
+fn deep_packages_worktrees_a_builds_copy_and_granted_projects_are_covered() {
+    let pen = Pen::with_repo();
+    (0..80).for_each(|number| _ = pen.put(&format!("src/{number}/a.js"), ""));
+    let marks = ["tools/a/b/package.json", "backend/site/conf/settings.py", "infra/a/b/.env.example"];
+    marks.iter().for_each(|mark| _ = pen.put(mark, ""));
+    pen.host("git add . && git init -q ../other");
+    let files = "tools/a/b/.env.test backend/site/conf/.env infra/a/b/.env .claude/worktrees/a/apps/b/.env \
+        .next/standalone/.env .env_old ../other/apps/a/.env";
+    files.split(' ').for_each(|file| _ = pen.put(file, real()));
+    let shown = pen.ok(&format!("grep API_KEY {files}"), &["--read", "../other"]);
+    assert_eq!(shown.matches("=\"sandpen").count(), 7, "{shown}");
+}

@@ -16,16 +16,17 @@ pub use self::tracking::Tracking;
 use crate::catalog::DOTENV_TEMPLATES;
 use crate::{Access, Effect, Plan, Reason};
 
-/// Whether this is `.env`, an editor's backup of it, or `.env.*`, and no template.
+/// Whether this is `.env`, an editor's backup of it, `.env.*`, `.env-*` or `.env_*`, and no template.
 pub fn is_named(path: &Path) -> bool {
     // The broker asks for each file, so the path is not taken apart.
     let name = path.as_os_str().as_encoded_bytes().rsplit(|&byte| std::path::is_separator(byte.into())).next();
     let Some((start, rest)) = name.and_then(|name| name.split_at_checked(4)) else { return false };
-    start.eq_ignore_ascii_case(b".env") && matches!(rest, [] | [b'~'] | [b'.', ..]) && !is_template(path)
+    start.eq_ignore_ascii_case(b".env") && matches!(rest, [] | [b'~'] | [b'.' | b'-' | b'_', ..]) && !is_template(path)
 }
 
 fn is_template(path: &Path) -> bool {
-    path.extension().is_some_and(|word| DOTENV_TEMPLATES.iter().any(|known| word.eq_ignore_ascii_case(known)))
+    let last = path.as_os_str().as_encoded_bytes().rsplit(|byte| b".-_".contains(byte)).next().unwrap_or_default();
+    DOTENV_TEMPLATES.iter().any(|known| last.eq_ignore_ascii_case(known.as_bytes()))
 }
 
 /// Whether a layer grants this very file, which is then shown whole.

@@ -15,8 +15,16 @@ fn shown(text: &str) -> Option<String> {
 
 #[test]
 fn only_dotenv_files_that_are_no_templates_count() {
-    assert!([".env", "a/.env.local", ".ENV", ".env.example.bak"].iter().all(|name| is_named(name.as_ref())));
-    assert!(![".envrc", "a.env", ".env/a", ".env.example", ".env.test.sample"].iter().any(|it| is_named(it.as_ref())));
+    assert!(
+        [".env", "a/.env.local", ".ENV", ".env.example.bak", ".env_old", ".env-prod"]
+            .iter()
+            .all(|name| is_named(name.as_ref()))
+    );
+    assert!(
+        ![".envrc", "a.env", ".env/a", ".env.example", ".env.test.sample", ".env-example"]
+            .iter()
+            .any(|it| is_named(it.as_ref()))
+    );
 }
 
 /// The secret is between `«` and `»`.
