@@ -5,14 +5,18 @@ use std::ops::Range;
 
 use super::syntax::{Assignment, LINE_ENDS, assignments};
 use crate::catalog::{
-    DOTENV_ORDINARY_NAMES, DOTENV_PUBLIC_WORDS, DOTENV_SECRET_WORDS, DOTENV_SETTING_WORDS, DOTENV_TOKEN_PREFIXES,
-    PLACEHOLDERS, PLAIN_WORDS, SECRET_FRAGMENTS, SETTING_WORDS,
+    DOTENV_ID_WORDS, DOTENV_KEYED_URLS, DOTENV_ORDINARY_NAMES, DOTENV_PUBLIC_NAMES, DOTENV_PUBLIC_WORDS,
+    DOTENV_SECRET_WORDS, DOTENV_SETTING_WORDS, DOTENV_TOKEN_PREFIXES, PLACEHOLDERS, PLAIN_WORDS, SECRET_FRAGMENTS,
+    SETTING_WORDS,
 };
 use crate::pattern::wildcard;
 use crate::secrecy::{
-    could_be_token, is_count, joined, key_prefix, login_length, names_the_secret_itself, secret_name,
+    could_be_token, is_count, joined, key_prefix, login_length, looks_random, names_the_secret_itself, secret_name,
     starts_like_a_token, without_logins,
 };
+
+/// What makes a signed link a key.
+const SIGNATURE: &str = "sig";
 
 /// Sorted, and apart from each other. `text` comes from `syntax::ascii`.
 pub fn secrets(text: &str) -> Vec<Range<usize>> {
@@ -22,12 +26,13 @@ pub fn secrets(text: &str) -> Vec<Range<usize>> {
     let is_in_public = |token: &str| {
         let at = place(text, token).start;
         let around = all.get(all.partition_point(|it| it.value.end <= at)).filter(|it| it.value.start <= at);
-        around.is_some_and(|it| has_word(&text[it.name.clone()], DOTENV_PUBLIC_WORDS))
+        around.is_some_and(|it| is_public(&text[it.name.clone()]))
     };
     let is_name = |word: &str| names.contains(&place(text, word).end);
     found.extend(tokens(text).filter(|it| !is_name(it) && (key_prefix(it).is_some() || !is_in_public(it))));
     found.extend(text.split(LINE_ENDS).flat_map(|line| line.split("://").skip(1)).filter_map(password));
-    found.extend(inner_pairs(text).filter(|(name, value)| !is_name(name) && is_secret(name, value)).map(|it| it.1));
+    let is_inner_secret = |name, value| !is_name(name) && (name == SIGNATURE || is_secret(name, value));
+    found.extend(inner_pairs(text).filter(|&(name, value)| is_inner_secret(name, value)).map(|it| it.1));
     let mut found: Vec<_> = found.into_iter().flat_map(literal_parts).filter(|part| !is_placeholder(part)).collect();
     found.extend(private_keys(text));
     merged(found.into_iter().map(|part| place(text, part)).collect())
@@ -67,9 +72,9 @@ fn by_name<'t>(text: &'t str, assignment: &Assignment) -> Vec<&'t str> {
     if is_url(value) {
         // A webhook's address is its key.
         let steps = value.split(['?', '#']).take(1).flat_map(|address| address.split('/').skip(3));
-        let is_hook = joined(name).contains("hook") || value.contains("hooks");
-        steps.filter(|step| is_hook && step.len() >= 20 && is_jumbled(step)).collect()
-    } else if is_secret(name, value) {
+        let is_keyed = DOTENV_KEYED_URLS.iter().any(|word| joined(name).contains(word) || value.contains(word));
+        steps.filter(|step| is_keyed && step.len() >= 20 && is_jumbled(step)).collect()
+    } else if is_secret(name, value) || is_random_key(name, value) {
         if is_prose { value.split(' ').filter(|word| is_jumbled(word)).collect() } else { vec![value] }
     } else {
         let has_login = |word: &&str| word.contains("@tcp(") || !word.contains("://") && without_logins(word) != *word;
@@ -86,12 +91,35 @@ fn is_url(value: &str) -> bool {
     value.split_once("://").is_some_and(|(scheme, _)| scheme.chars().all(is_in_scheme))
 }
 
+fn is_public(name: &str) -> bool {
+    (has_word(name, DOTENV_PUBLIC_WORDS) || fits(DOTENV_PUBLIC_NAMES, name))
+        && !["secret", "secretkey", "password", "privatekey"].iter().any(|end| joined(name).ends_with(end))
+}
+
+fn is_setting_word(word: &str) -> bool {
+    is_among(SETTING_WORDS, word) || is_among(DOTENV_SETTING_WORDS, word)
+}
+
+/// For a name that says nothing, or that a setting could have too. Hosts, UUIDs and wallets' addresses are no keys.
+fn is_random_key(name: &str, value: &str) -> bool {
+    let is_one_word = value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/=_-:".contains(&byte));
+    let is_id = || {
+        has_word(name, DOTENV_ID_WORDS)
+            || value.split('-').map(str::len).eq([8, 4, 4, 4, 12]) && !secret_name(name)
+            || value.starts_with("0x") && value.len() == 42
+            || value.matches(':').count() > 1
+    };
+    let (stem, last) = name.rsplit_once('_').unwrap_or(("", name));
+    let is_setting = || is_setting_word(last) && !names_the_secret_itself(stem);
+    is_one_word && looks_random(name, value) && !(is_id() || is_setting() || is_public(name))
+}
+
 fn is_secret(name: &str, value: &str) -> bool {
     let last = words(name).next_back().unwrap_or_default();
     let is_setting = || {
-        is_among(SETTING_WORDS, last)
-            || is_among(DOTENV_SETTING_WORDS, last)
-            || has_word(name, DOTENV_PUBLIC_WORDS) && !joined(name).ends_with("secret")
+        is_setting_word(last)
+            || is_public(name)
+            || has_word(name, &["max", "min"]) && value.parse::<u64>().is_ok()
             || fits(DOTENV_ORDINARY_NAMES, name)
     };
     if !(secret_name(name) || has_word(name, DOTENV_SECRET_WORDS)) || is_setting() || is_count(name, value) {
@@ -109,7 +137,8 @@ fn is_secret(name: &str, value: &str) -> bool {
 }
 
 fn is_path(value: &str) -> bool {
-    let has_ending = [".json", ".pem", ".key", ".p12", ".p8", ".jks"].iter().any(|ending| value.ends_with(ending));
+    let has_ending =
+        [".json", ".pem", ".key", ".crt", ".p12", ".p8", ".jks"].iter().any(|ending| value.ends_with(ending));
     let has_start = ["./", "../", "~/"].iter().any(|start| value.starts_with(start));
     has_ending || has_start || value.starts_with('/') && value[1..].contains('/') && !is_jumbled(value)
 }
@@ -182,7 +211,7 @@ fn inner_pairs(text: &str) -> impl Iterator<Item = (&str, &str)> {
         let (before, after) = (text[..at].trim_end_matches(QUOTES), &text[at + 1..]);
         let name = &before[before.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || "_-.".contains(c)).len()..];
         // Looking for the end of each value would take long in a text of nothing but such names.
-        if sign == ":" && before.len() == at || !secret_name(name) || at < reached {
+        if sign == ":" && before.len() == at || !(secret_name(name) || name == SIGNATURE) || at < reached {
             return None;
         }
         let after = if sign == ":" { after.trim_start_matches(' ') } else { after };

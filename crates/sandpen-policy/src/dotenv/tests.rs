@@ -47,6 +47,13 @@ fn a_secret_gives_way_to_its_stand_in_and_all_else_stays() {
         "PORT=1 # TOKEN=«V»",
         "# the old one was «ghp_V»",
         "ANYTHING=«sk_live_V»",
+        "NEWS_API=«V»",
+        "AZURE_STORAGE_KEY=«V»",
+        "ACTIVE_RECORD_ENCRYPTION_PRIMARY_KEY=«V»",
+        "JWT_SECRET_EMAIL=«V»",
+        "PUBLIC_API_PRIVATE_KEY=«V»",
+        "RPC_URL=https://a.test/v2/«V»",
+        "BLOBS=https://a.test/b?sv=1&sig=«V»",
         "NEXT_PUBLIC_MODEL=«sk-V»",
         "HEADER_AUTH=Bearer «V»",
         "DATABASE_URL=postgres://me:«p@ss/w0rd»@db.test:5432/app?ssl=1",
@@ -77,6 +84,9 @@ fn settings_references_and_placeholders_stay() {
         SMTP_AUTH=login SORT_KEY=created_at OAUTH_CLIENT_ID=q7Lm2Xv9Rt4Kp8Zw3Nb6Yc APP_CREDENTIALS=./key.json \
         PRIVATE_KEY=/run/secrets/key NEXT_PUBLIC_ANON_KEY=eyJq7Lm2Xv9Rt4Kp8Zw3Nb6Yc PASSWORD=${OTHER} PASSWORD=$OTHER \
         DATABASE_URL=postgres://${USER}:${PASSWORD}@db/app DATABASE_URL=postgres://postgres:postgres@localhost/app \
+        VITE_MAPS_API_KEY=AIzaq7Lm2Xv9Rt4Kp8Zw3Nb6Yc REFRESH_TOKEN_VALIDITY=2592000 MAX_TOKENS_OUT=128000 \
+        STRIPE_PRICE_PRO=price_q7Lm2Xv9Rt4Kp8Zw3Nb6Yc CACHE=q7Lm2Xv9Rt4Kp8Zw3Nb6Yc.a.test PASSWORD_HASHER=argon2 \
+        CAPTCHA_SITE_KEY=q7Lm2Xv9Rt4Kp8Zw3Nb6Yc SPACE=9f86d081-884c-7d65-9a2f-eaa0c55ad015 S3_BUCKET=q7Lm2Xv9Rt4Kp8Zw3Nb6Yc \
         TOKENIZER=cl100k_base MAIL_FROM=me@a.test REGION=ASIA_PACIFIC_SOUTH_EAST IMAGE=app:1@sha256:ab";
     for line in text.split(' ').chain(["# Token: ask the team for it"]) {
         assert_eq!(shown(line), None, "{line}");
