@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use sandpen_policy::{Access, Plan};
+use sandpen_policy::{Access, Effect, Plan, Reason};
 
 use crate::{Hint, HintKind};
 
@@ -19,9 +19,10 @@ pub fn stand_ins_left(path: &Path) -> Hint {
     Hint::new(HintKind::Write, name, text)
 }
 
-/// For a command that failed for no known reason. A real key would have helped only if it could reach a host.
+/// For a command that failed for no known reason. A real key would have helped only if it could reach a server.
 pub fn read_stand_ins(plan: &Plan, has_read: impl Fn(&Path) -> bool) -> Option<Hint> {
-    let has_network = plan.open_network || !plan.egress.hosts.is_empty();
+    let has_socket = plan.rules.literal().any(|rule| rule.effect == Effect::Socket && rule.reason == Reason::Asked);
+    let has_network = plan.open_network || !plan.egress.hosts.is_empty() || has_socket;
     let is_in_use = !plan.dotenvs.values.is_empty();
     let read: Vec<_> =
         plan.dotenvs.files.iter().map(Path::new).filter(|it| has_network && !is_in_use && has_read(it)).collect();
