@@ -178,6 +178,8 @@ pub enum Event {
 /// What the broker has judged, and only a process outside the sandbox can do.
 #[derive(Serialize, Deserialize)]
 pub enum Errand {
+    /// Nothing is done. The answer shows that the events before it were heard.
+    CatchUp,
     /// With the file. The group is that of a second file, if there is one.
     SetGroup(u32),
     /// These three come with the file.
@@ -308,6 +310,8 @@ pub enum Wanted {
     Spawner,
     /// Nothing; it comes once the `.env` files are hidden.
     HiddenDotenvs,
+    /// Nothing; it comes once the edits of `.env` files are carried over, and what went wrong is told.
+    SettledDotenvs,
     /// Nothing; it fails unless a command has read this `.env` file's stand-ins.
     ReadDotenv(OsString),
 }

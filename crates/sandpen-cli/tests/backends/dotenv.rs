@@ -242,3 +242,10 @@ fn deep_packages_worktrees_a_builds_copy_and_granted_projects_are_covered() {
     let shown = pen.ok(&format!("grep API_KEY {files}"), &["--read", "../other"]);
     assert_eq!(shown.matches("=\"sandpen").count(), 7, "{shown}");
 }
+
+#[test]
+fn stand_ins_that_a_commands_last_act_leaves_on_the_host_are_told() {
+    let pen = with_dotenv();
+    pen.host("touch .env.test && git add -f .env.test");
+    pen.run("exec cp .env .env.test", &[]).says("has stand-ins on the host too").ok();
+}

@@ -153,6 +153,12 @@ impl<'a> Broker<'a> {
         broker.history.end(command);
     }
 
+    pub fn settle_dotenvs(broker: &Mutex<Self>) {
+        let mut broker = lock(broker);
+        broker.tend_dotenvs(true);
+        let _ = broker.send_on(crate::protocol::Errand::CatchUp, &[]);
+    }
+
     pub fn has_read(broker: &Mutex<Self>, dotenv: &std::path::Path) -> bool {
         lock(broker).was_dotenv_read(dotenv)
     }

@@ -26,6 +26,13 @@ pub struct Dotenvs {
     pub values: BTreeMap<String, String>,
 }
 
+impl Dotenvs {
+    /// Whether a command can have stand-ins to write.
+    pub fn are_in_use(&self) -> bool {
+        self.has_past || !self.files.is_empty()
+    }
+}
+
 /// How the broker makes commands read its copy of a file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Hiding {

@@ -49,6 +49,7 @@ fn run(errand: Errand, fds: &[OwnedFd], opened: &mut Option<OwnedFd>) -> Result<
             let [asked, hosts] = [folder, &found].map(|it| rustix::fs::fstat(it).map(|it| (it.st_dev, it.st_ino)));
             *opened = Some((asked? == hosts?).then_some(found).ok_or(Errno::STALE)?);
         }
+        (Errand::CatchUp, []) => {}
         (Errand::Cover(covers), [mounts]) => sandpen_confine::sys::cover::cover(mounts, &covers)?,
         (Errand::Unstage { from, to }, [stage, folder])
             if from.as_bytes().starts_with(STAGED.as_bytes())

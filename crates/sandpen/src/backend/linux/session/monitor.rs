@@ -219,13 +219,21 @@ impl Shared {
                 self.deny_cores(&self.journal.plan.cwd, Some(command.entry));
             }
             let (shared, entry, news, told) = (self.clone(), command.entry, command.news.clone(), progress.clone());
-            // Apart, since the broker may be waiting for this thread. One command's steps end with its sandbox.
-            let end_steps = move || {
-                shared.end_steps(Some(entry));
+            // One command's steps end with its sandbox. But what became of its last edit must be told with its exit.
+            let (plan, has_steps) = (&self.journal.plan, command.has_steps && !self.is_for_one_command);
+            let has_dotenvs = plan.dotenvs.are_in_use() && plan.broker && plan.backend != Backend::Microvm;
+            // Apart, since the broker may be waiting for this thread.
+            let conclude = move || {
+                if has_dotenvs {
+                    let _ = shared.ask(&Wanted::SettledDotenvs);
+                }
+                if has_steps {
+                    shared.end_steps(Some(entry));
+                }
                 news.send(told)
             };
-            let has_steps = command.has_steps && !self.is_for_one_command && matches!(progress, Progress::Ended { .. });
-            if !has_steps || std::thread::Builder::new().spawn(end_steps).is_err() {
+            let is_due = (has_steps || has_dotenvs) && matches!(progress, Progress::Ended { .. });
+            if !is_due || std::thread::Builder::new().spawn(conclude).is_err() {
                 let _ = command.news.send(progress.clone());
             }
             match progress {
