@@ -80,7 +80,8 @@ def use(on: Machine, sandpen: Command) -> None:
 
 
 def by_archive(on: Machine) -> Iterator[Command]:
-    for target in that_run_here():
+    # A partial release may lack one of Linux's two.
+    for target in [each for each in that_run_here() if (on.release / each.archive).exists()] or that_run_here():
         if WINDOWS:
             shutil.unpack_archive(on.release / target.archive, on.home)
         else:
@@ -90,8 +91,8 @@ def by_archive(on: Machine) -> Iterator[Command]:
 
 def by_script(on: Machine) -> Iterator[Command]:
     changed = on.home / "changed"
-    for target in that_run_here():
-        put(changed / target.archive, (on.release / target.archive).read_bytes() + b"\0")
+    for archive in on.release.glob("*.tar.gz"):
+        put(changed / archive.name, archive.read_bytes() + b"\0")
     with serving(changed) as url:
         status, said = on.attempt("sh", on.release / "install.sh", SANDPEN_DOWNLOADS=url)
     expect(status and "checksum" in said and not os.listdir(on.home / ".local"), f"it took a changed archive:\n{said}")
