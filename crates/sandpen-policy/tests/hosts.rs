@@ -52,7 +52,7 @@ fn a_bad_entry_is_refused_with_its_cause() {
         ("a.test\0.b.test", "only letters"),
         ("a.test:0", "port"),
         ("a.test:65536", "port"),
-        ("a.test/path", "paths"),
+        ("a.test/path", "a whole URL"),
         ("0x7f.1", "decimal"),
         ("2130706433", "decimal"),
         ("0177.0.0.1", "decimal"),
