@@ -3,12 +3,12 @@
 import gzip
 import json
 import os
-import resource
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 
 import files
 from common import Argv, Stage, medians, show, stage
@@ -51,11 +51,15 @@ def server(on: Stage) -> Iterator[None]:
 
 
 def processor_time(on: Stage, argv: Argv) -> float:
-    """Of the command and of sandpen, but not of the server."""
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    """Of the whole machine, and so of the server too. A sandbox's processes are no children that could be asked."""
+
+    def busy() -> float:
+        ticks = [int(field) for field in Path("/proc/stat").read_text().split()[1:8]]
+        return (sum(ticks) - ticks[3] - ticks[4]) / os.sysconf("SC_CLK_TCK")
+
+    before = busy()
     on.run(argv)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    return busy() - before
 
 
 def large(on: Stage, url: str, ways: dict[str, str]) -> None:
@@ -84,7 +88,7 @@ def install(on: Stage) -> None:
 
     def cold(prefix: Argv) -> float:
         on.shell(f"rm -rf node_modules package-lock.json ~/.npm/_cacache/*; {on.binary} cache clear; sync")
-        return on.run([*prefix, "npm", "install"])
+        return on.run([*prefix, "npm", "install", "--fetch-retries=0"])
 
     trials: dict[str, Callable[[], float]] = {
         "native": partial(cold, []),
@@ -107,7 +111,7 @@ def main(binary: str) -> None:
     with stage(binary) as on, server(on):
         # Before the bundle is named, so that the system's larger one is copied.
         start_up(on)
-        on.env |= dict.fromkeys(["CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"], str(on.home / "cert.pem"))
+        on.env |= dict.fromkeys(["CURL_CA_BUNDLE", "npm_config_cafile"], str(on.home / "cert.pem"))
         large(on, PLAIN, {"a tunnel": "--allow-host"})
         large(on, TLS, {"a tunnel": "--allow-host", "a rule for requests": "--allow-download"})
         install(on)
