@@ -53,6 +53,12 @@ def test_only_a_plain_fetch_passes_for_one(pen, site):
     assert site.seen() == ["POST /app/git-upload-pack"] and len(report["denials"]) == len(tricks)
 
 
+def test_a_client_that_is_still_sending_gets_the_fix(pen, site):
+    (pen.ws / "large").write_bytes(bytes(3 << 20))
+    done = pen.run(f"curl -s --http2 -T large '{site.url}/[1-10]'", *PINS, f"--allow-download={site.url}")
+    assert done.stdout.count("--allow-request 'PUT") == 10 and site.seen() == []
+
+
 def test_a_path_holds_against_every_way_to_name_another(pen, site):
     tricks = ["/you", "/me/../you", "/me/%2e%2e/you", "/me/..%2fyou", "//me/a", "/me/a -H X-Original-URL:/you"]
     tricks += ["/me/a -H Host:b.test", "/me/a --request-target https://b.test/me/a", "/me/a --request-target /you"]

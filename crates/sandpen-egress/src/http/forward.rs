@@ -11,6 +11,7 @@ use hyper::{Request, Response, StatusCode, Version};
 use hyper_util::rt::TokioIo;
 
 use super::ask_registries::ask_registries;
+use super::drain::Drained;
 use super::hops::{Hops, announce_upgrade};
 use super::link::Origin;
 use super::reply::Reply;
@@ -31,7 +32,11 @@ pub(super) async fn forward(
     let destination = &origin.destination;
     let mut upgrade = request.headers().get(header::UPGRADE).cloned();
     let client_upgrade = upgrade.is_some().then(|| hyper::upgrade::on(&mut request));
-    let mut request = request.map(|body| body.map_err(io::Error::other).boxed_unsync());
+    let is_h2 = request.version() == Version::HTTP_2;
+    let mut request = request.map(|body| match is_h2 {
+        true => Drained::from(body).map_err(io::Error::other).boxed_unsync(),
+        false => body.map_err(io::Error::other).boxed_unsync(),
+    });
     let (late_refusal, mut described) = (LateRefusal::default(), None);
     if context.judges_requests_to(destination) {
         // In any other protocol, more requests could follow unseen.

@@ -1,6 +1,7 @@
 //! Serves HTTP to the sandbox request by request, so that each is held to the rules and gets its secrets.
 
 mod ask_registries;
+mod drain;
 mod forward;
 mod hops;
 mod link;
