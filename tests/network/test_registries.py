@@ -156,6 +156,12 @@ def test_a_command_cannot_write_the_next_answer_about_the_default(pen):
     pen.ok(line, "--mode=assistant")
 
 
+def test_npm_trusts_the_gateway_though_its_settings_name_other_roots(pen, web, authority):
+    server = web(serving(npm_pages(pen, "")), authority)
+    save(pen.home / ".npmrc", f"cafile=~/ca.pem\nregistry={server.url}/\n")
+    assert pen.ok("npm view inner@1.0.0 version --fetch-retries=0", *PINS, f"--allow-download={server.url}") == "1.0.0"
+
+
 def test_a_program_in_the_workspace_is_not_asked_for_the_default(pen):
     for folder, host in [(pen.ws / "bin", "planted.test"), (pen.home / "bin", "own.test")]:
         save(folder / "npm", f"#!/bin/sh\ncat .npmrc; echo https://{host}/")

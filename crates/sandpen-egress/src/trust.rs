@@ -10,6 +10,7 @@ use base64::prelude::BASE64_STANDARD;
 use rustls::ClientConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
+use sandpen_policy::formats::npm;
 use sandpen_policy::hosts::Host;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -28,6 +29,7 @@ const FOLDERS: &str = "SSL_CERT_DIR";
 const NODE: &str = "NODE_EXTRA_CA_CERTS";
 pub(crate) const NPM: &str = "npm_config_cafile";
 pub(crate) const NPM_SETTINGS: &str = "npm_config_userconfig";
+const NPM_SYSTEM_SETTINGS: [&str; 3] = ["/usr/local/etc/npmrc", "/usr/etc/npmrc", "/etc/npmrc"];
 pub(crate) const PIP: &str = "PIP_CERT";
 pub(crate) const CARGO: &str = "CARGO_HTTP_CAINFO";
 const BUNDLE_VARIABLES: &[&str] = &[
@@ -69,12 +71,15 @@ pub struct Trust {
     /// The certificates in the other folders of `SSL_CERT_DIR`, by their hashed names.
     folder_files: BTreeMap<PathBuf, String>,
     notices: Vec<String>,
+    /// The user's `.npmrc`.
+    npm_settings: Option<PathBuf>,
     client: OnceLock<Result<ClientConfig, rustls::Error>>,
 }
 
 impl Trust {
     pub fn new(launcher: &Variables) -> Self {
-        let mut trust = Self::default();
+        let npm_settings = first_set(launcher, &["HOME"]).map(|home| Path::new(home).join(".npmrc"));
+        let mut trust = Self { npm_settings, ..Self::default() };
         for variable in BUNDLE_VARIABLES {
             if let Some(path) = first_set(launcher, &[variable, &variable.to_ascii_uppercase()]) {
                 trust.add_bundle(variable, Path::new(path));
@@ -147,6 +152,14 @@ impl Trust {
             let of = |variable: &str| inside.files.get(inside.path_variables.get(variable)?).cloned();
             let both = [of(MAIN), of(NODE)].into_iter().flatten().flatten().collect();
             inside.add_file(NPM, "npm_config_cafile.pem", both);
+        } else if let Some(named) = self.npm_bundle().filter(|_| !self.bundles.contains_key(NPM)) {
+            match SYSTEM_BUNDLES.iter().any(|system| named == **system) && !self.bundles.contains_key(MAIN) {
+                true => _ = inside.path_variables.insert(NPM.into(), MAIN_FILE.into()),
+                false => {
+                    let roots = certificates_in(&read_text(&named).unwrap_or_default());
+                    inside.add_file(NPM, "npm_config_cafile.pem", (roots + own).into());
+                }
+            }
         }
         for variable in BUNDLE_VARIABLES.iter().filter(|variable| **variable != NPM) {
             inside.path_variables.entry((*variable).to_owned()).or_insert_with(|| MAIN_FILE.into());
@@ -165,6 +178,15 @@ impl Trust {
         let for_java = format!("{quote}-Djavax.net.ssl.trustStore={}{quote}", store.display());
         inside.options.insert("JAVA_TOOL_OPTIONS".into(), for_java);
         inside.options.insert("DART_VM_OPTIONS".into(), format!("--root-certs-file={}", bundle.display()));
+    }
+
+    /// The `cafile` in the user's or the system's settings.
+    fn npm_bundle(&self) -> Option<PathBuf> {
+        let files = self.npm_settings.iter().map(PathBuf::as_path).chain(NPM_SYSTEM_SETTINGS.map(Path::new));
+        let mut settings = files.flat_map(read_text).flat_map(|text| npm::parse(&text).into_iter().rev());
+        let (_, named) = settings.find(|(key, _)| key == "cafile")?;
+        let in_home = named.strip_prefix("~/").zip(self.npm_settings.as_ref());
+        Some(in_home.map_or_else(|| PathBuf::from(&named), |(rest, settings)| settings.with_file_name(rest)))
     }
 
     /// For programs that no variable leads to the authority.
