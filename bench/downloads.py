@@ -40,7 +40,7 @@ require("https").createServer(keys, answer).listen(8443, process.argv[1], () => 
 def server(on: Stage) -> Iterator[None]:
     on.shell(
         "cd && mkdir served && openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=bench "
-        f"-addext subjectAltName=IP:{ADDRESS} -keyout key.pem -out cert.pem"
+        f"-addext subjectAltName=IP:{ADDRESS},DNS:localhost -keyout key.pem -out cert.pem"
     )
     with subprocess.Popen(["node", "-e", SERVER, ADDRESS], cwd=on.home, env=on.env, stdout=subprocess.PIPE) as process:
         assert process.stdout and process.stdout.readline()

@@ -237,4 +237,16 @@ mod tests {
             seeds.iter().for_each(|seed| target(&std::fs::read(seed).unwrap()));
         }
     }
+
+    #[test]
+    fn every_short_path_of_odd_pieces_passes_the_requests_target() {
+        let pieces = ["/", "me", "%6De", ".", "%2e", "%252e", "%2f", "%252f", ";", "%3b", "%3f", "\\", "*", "%20"];
+        let mut paths = vec![String::new()];
+        for _ in 0..4 {
+            paths = paths.iter().flat_map(|path| pieces.map(|piece| format!("{path}{piece}"))).collect();
+            for path in paths.iter().flat_map(|path| [format!("/{path}/me"), format!("/me{path}")]) {
+                super::requests(format!("GET https://a.test/me/**\nPUT https://a.test{path}").as_bytes());
+            }
+        }
+    }
 }

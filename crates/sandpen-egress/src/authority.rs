@@ -34,6 +34,8 @@ impl Authority {
     pub(crate) fn server_config(&self, host: &Host) -> io::Result<ServerConfig> {
         let names = match host.is_localhost() {
             true => ["localhost", "127.0.0.1", "::1"].map(String::from).to_vec(),
+            // Through a proxy, npm checks an address's certificate for this name.
+            false if matches!(host, Host::Address(_)) => vec![host.bare(), "localhost".into()],
             false => vec![host.bare()],
         };
         let mut params = params(names, "sandpen gateway").map_err(io::Error::other)?;
