@@ -106,7 +106,10 @@ fn requests(input: &[u8]) {
         // Every server decodes the names themselves.
         let is_inside =
             served.first().is_some_and(|first| decode((*first).into(), 0) == "me" && decodings < 2 || *first == "me");
-        assert!(fit == Fit::Perhaps || is_inside == (fit == Fit::Surely), "{fit:?}, but served as {served:?}");
+        assert!(
+            fit == Fit::Perhaps || is_inside == (fit == Fit::Surely),
+            "{request}: {fit:?}, but served as {served:?}"
+        );
     }
 }
 

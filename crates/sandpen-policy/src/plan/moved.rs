@@ -3,7 +3,7 @@
 use std::path::{Component, Path, PathBuf};
 
 use super::builder::Builder;
-use crate::catalog::{CONTAINERS, PROJECT_SETTINGS, TOOLCHAINS, Toolchain};
+use crate::catalog::{BUNDLE_KEYS, CONTAINERS, PROJECT_SETTINGS, TOOLCHAINS, Toolchain};
 use crate::files::read_small;
 use crate::formats::Format;
 use crate::secrecy::{joined, looks_random, secret_name, secret_value};
@@ -51,6 +51,13 @@ impl Builder<'_> {
                 if let Some(found) = folder.filter(|found| self.may_be_a_cache(&found.path)) {
                     self.plan.link_caches.retain(|link_cache| link_cache.variable != toolchain.lead_variable());
                     self.known_toolchain(toolchain, found);
+                }
+            }
+            if BUNDLE_KEYS.contains(&&**key) {
+                let bundle = self.machine.expand(value.as_ref());
+                let text = read_small(&bundle).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+                if text.is_ok_and(|text| text.contains("BEGIN CERTIFICATE") && !text.contains("PRIVATE KEY")) {
+                    self.show(&bundle, Reason::Toolchain);
                 }
             }
         }

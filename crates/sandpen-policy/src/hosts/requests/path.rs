@@ -7,14 +7,16 @@ use percent_encoding::percent_decode_str;
 
 use crate::pattern::wildcard;
 
-/// `%2F` parts segments, and what follows `%3F` or `%23` is no longer path.
+/// `%2F` parts segments.
 const DECODES_FIRST: usize = 1;
 /// A proxy decodes, and so does the server behind it.
 const DECODES_TWICE: usize = 2;
 /// `;name=value` at a segment's end, and on Windows its last dots and spaces.
 const DROPS_ENDINGS: usize = 4;
 const JOINS_SLASHES: usize = 8;
-const READINGS: usize = 16;
+/// What follows `%3F` or `%23` is no longer path.
+const FINDS_QUERY: usize = 16;
+const READINGS: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fit {
@@ -101,7 +103,7 @@ fn read(text: &str, way: usize) -> Option<Vec<Segment>> {
             decoded = decode(&decoded)?;
         }
         let splits = way & DECODES_FIRST != 0;
-        let end = decoded.find(['?', '#']).filter(|_| splits);
+        let end = decoded.find(['?', '#']).filter(|_| way & FINDS_QUERY != 0);
         for part in decoded[..end.unwrap_or(decoded.len())].split(|c| splits && c == '/') {
             let named = part.split(';').next().unwrap_or(part);
             let trimmed = named.trim_end_matches(['.', ' ']);
