@@ -86,6 +86,8 @@ fn temp_files_and_processes_last_until_it_is_stopped() {
 #[test]
 fn a_command_that_joins_is_like_any_run() {
     let pen = Named::new();
+    // Without a checkout, `sub` would be another workspace, with a sandbox of its own.
+    pen.host("git init -q");
     pen.ok("mkdir sub", DEV);
     let line = "sh -c 'cat; echo $TZ ${MY_TOKEN-hidden} ${PWD##*/}; umask; exit 7'";
     let run = format!("cd sub; umask 027; echo in | TZ=now MY_TOKEN=x {} {line}", pen.run_words(DEV));
