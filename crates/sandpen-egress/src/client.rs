@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::header::{AUTHORIZATION, HOST, RETRY_AFTER};
 use hyper::{Request, Uri};
 use sandpen_policy::hosts::Destination;
 
-use crate::http::sender::{Body, Sender, handshake};
+use crate::http::sender::{Body, Sender, body_of, handshake};
 use crate::outbound::tcp::{connect, resolve};
 use crate::outbound::upstream::{Purpose, Upstream};
 use crate::{Trust, Variables, block_sigpipe};
@@ -135,5 +135,5 @@ fn request(Post { to, headers, body, is_h2 }: Post) -> hyper::http::Result<Reque
         request = request.header(AUTHORIZATION, format!("Basic {}", BASE64_STANDARD.encode(login)));
     }
     let request = headers.into_iter().fold(request, |request, (name, value)| request.header(name, value));
-    request.body(Full::from(body).map_err(|never| match never {}).boxed_unsync())
+    request.body(body_of(body))
 }

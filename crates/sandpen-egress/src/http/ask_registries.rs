@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http_body_util::{BodyExt, Empty, Limited};
+use http_body_util::{BodyExt, Limited};
 use hyper::Request;
 use hyper::header::{ACCEPT, AUTHORIZATION};
 use sandpen_policy::hosts::HostRules;
@@ -12,6 +12,7 @@ use tokio::time::timeout;
 
 use super::link::{Links, Origin};
 use super::send::{Sent, send};
+use super::sender::body_of;
 use crate::context::Context;
 use crate::registry::{Index, Page, anchors};
 use crate::{limits, lock};
@@ -62,7 +63,7 @@ async fn get(context: &Arc<Context>, index: &Index, path: &str) -> Option<Vec<u8
     let site = site.strip_suffix(if origin.is_tls { ":443" } else { ":80" }).unwrap_or(&site);
     let request = Request::get(path).header("host", site).header(ACCEPT, "*/*").header("user-agent", "sandpen");
     let request = index.authorization.iter().fold(request, |request, login| request.header(AUTHORIZATION, login));
-    let request = request.body(Empty::new().map_err(|never| match never {}).boxed_unsync()).ok()?;
+    let request = request.body(body_of("")).ok()?;
     let Sent { response, .. } = send(context, &Links::new(None), &origin, request, None).await.ok()?;
     let body =
         response.status().is_success().then(|| Limited::new(response.into_body(), limits::FILE_BYTES as usize))?;

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use http_body_util::{BodyExt, Full};
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::header;
 use hyper::upgrade::OnUpgrade;
@@ -16,6 +16,7 @@ use super::hops::{Hops, announce_upgrade};
 use super::link::Origin;
 use super::reply::Reply;
 use super::send::{Sent, is_fit_for_secrets, send};
+use super::sender::body_of;
 use super::{Body, Connection};
 use crate::context::Refusal;
 use crate::keys::{self, Screened};
@@ -59,8 +60,7 @@ pub(super) async fn forward(
         if !is_fit_for_secrets(&origin) {
             screened.went_without_login();
         }
-        let again = |bytes| Full::new(bytes).map_err(|never| match never {}).boxed_unsync();
-        repeat = whole.map(|bytes| Request::from_parts(head.clone(), again(bytes)));
+        repeat = whole.map(|bytes| Request::from_parts(head.clone(), body_of(bytes)));
         (request, exchange) = (Request::from_parts(head, body), Some(screened));
     }
 

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http_body_util::{BodyExt, Full, Limited};
+use http_body_util::{BodyExt, Limited};
 use hyper::header::{CONTENT_TYPE, HOST, HeaderValue, USER_AGENT};
 use hyper::{Request, Response, StatusCode};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -16,6 +16,7 @@ use super::Body;
 use super::link::{Links, Origin};
 use super::reply::Reply;
 use super::send::is_fit_for_secrets;
+use super::sender::body_of;
 use crate::context::Context;
 use crate::limits;
 use crate::secret::{Login, Masks};
@@ -53,7 +54,7 @@ pub(super) async fn renew(
     let failed =
         |cause| Reply::new(StatusCode::BAD_GATEWAY, format!("can't renew the login at {destination}: {cause}"));
     let (status, answer) = done.map_err(io::Error::other).flatten().map_err(failed)?;
-    let mut response = Response::new(whole(answer));
+    let mut response = Response::new(body_of(answer));
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(JSON));
     Ok(response)
@@ -122,7 +123,7 @@ async fn ask(
     let site = origin.destination.to_string();
     let request = Request::post(&renewal.path).header(HOST, site.trim_end_matches(":443")).header(CONTENT_TYPE, kind);
     let request = asked.user_agent.iter().fold(request, |request, name| request.header(USER_AGENT, name));
-    let request = request.body(whole(body.into())).map_err(io::Error::other)?;
+    let request = request.body(body_of(body)).map_err(io::Error::other)?;
     let mut link = Links::new(None).take(context, origin, false).await?;
     let (head, body) = link.sender.send(request).await.map_err(io::Error::other)?.into_parts();
     let body = Limited::new(body, limits::HEAD_BYTES).collect().await.map_err(io::Error::other)?;
@@ -131,8 +132,4 @@ async fn ask(
 
 fn in_form(value: &str) -> String {
     utf8_percent_encode(value, NON_ALPHANUMERIC).to_string()
-}
-
-fn whole(bytes: Vec<u8>) -> Body {
-    Full::from(bytes).map_err(|never| match never {}).boxed_unsync()
 }

@@ -3,14 +3,13 @@
 use std::io;
 use std::time::Duration;
 
-use http_body_util::{BodyExt, Full};
 use hyper::header::{CONTENT_TYPE, HeaderValue, PROXY_AUTHENTICATE};
 use hyper::{Response, StatusCode};
 use sandpen_policy::hosts::HostError;
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 
-use super::Body;
+use super::sender::{Body, body_of};
 use crate::context::Refusal;
 use crate::inbound::Client;
 
@@ -34,8 +33,7 @@ impl Reply {
     }
 
     pub fn into_response(self) -> Response<Body> {
-        let body = Full::from(self.message + "\n").map_err(|never| match never {});
-        let mut response = Response::new(body.boxed_unsync());
+        let mut response = Response::new(body_of(self.message + "\n"));
         *response.status_mut() = self.status;
         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(PLAIN_TEXT));
         if self.status == StatusCode::PROXY_AUTHENTICATION_REQUIRED {

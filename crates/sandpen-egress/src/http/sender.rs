@@ -4,6 +4,7 @@ use std::io;
 
 use bytes::Bytes;
 use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
 use hyper::{Request, Response};
@@ -14,6 +15,10 @@ use tokio::sync::OwnedSemaphorePermit;
 use crate::limits;
 
 pub(crate) type Body = UnsyncBoxBody<Bytes, io::Error>;
+
+pub(crate) fn body_of(bytes: impl Into<Bytes>) -> Body {
+    Full::new(bytes.into()).map_err(|never| match never {}).boxed_unsync()
+}
 
 pub(crate) enum Sender {
     One(http1::SendRequest<Body>),
