@@ -51,15 +51,19 @@ impl Egress {
         let authority = plan.egress.has_authority.then(Authority::new).transpose()?;
         let certificate = authority.as_ref().map(Authority::certificate);
         trust.show(certificate.as_deref(), &mut inside);
-        let without_authority = variables_of(&inside, plan, context, &folder);
+        let without_authority =
+            (certificate.is_some() && !ends_tls).then(|| variables_of(&inside, plan, context, &folder));
         if let Some(own) = &certificate {
             trust.lead_to_authority(own, &folder, &mut inside);
             if needs_system_bundle(plan, context) {
                 Trust::add_to_system_bundle(own, &mut inside);
             }
         }
-        let mut held_back = if ends_tls { Environment::new() } else { variables_of(&inside, plan, context, &folder) };
-        held_back.retain(|name, _| !without_authority.contains_key(name));
+        let mut held_back = Environment::new();
+        if let Some(before) = without_authority {
+            held_back = variables_of(&inside, plan, context, &folder);
+            held_back.retain(|name, _| !before.contains_key(name));
+        }
 
         let is_needed = !plan.open_network && (has_hosts || !plan.egress.published.is_empty());
         let state = if plan.open_network {
