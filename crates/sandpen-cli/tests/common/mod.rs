@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-pub use self::process::{Done, Finish, PATIENCE, Running, eventually};
+pub use self::process::{Done, Finish, Running, eventually};
 
 /// What the made-up user's private files and variables hold.
 pub const SECRET: &str = "made-up-secret-5d1c08e4";

@@ -6,15 +6,17 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
-/// Long enough for an emulated machine. Only a failing test waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+/// Only a failing test waits this long. An emulated machine sets more seconds.
+fn patience() -> Duration {
+    Duration::from_secs(std::env::var("SANDPEN_TEST_PATIENCE").map_or(90, |seconds| seconds.parse().unwrap()))
+}
 
 /// Whether the check came true in time.
 #[must_use]
 pub fn eventually(mut check: impl FnMut() -> bool) -> bool {
     let start = Instant::now();
     while !check() {
-        if start.elapsed() > PATIENCE {
+        if start.elapsed() > patience() {
             return false;
         }
         thread::sleep(Duration::from_millis(3));
@@ -71,7 +73,7 @@ impl Running {
     /// The next line of its output, without the line's end.
     #[track_caller]
     pub fn line(&mut self) -> String {
-        match self.stdout.recv_timeout(PATIENCE) {
+        match self.stdout.recv_timeout(patience()) {
             Ok(line) => line.trim_end_matches(['\r', '\n']).into(),
             Err(_) => {
                 let _ = self.child.kill();
@@ -89,7 +91,7 @@ impl Running {
     #[track_caller]
     pub fn finish(&mut self) -> Done {
         self.child.stdin = None;
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + patience();
         let mut streams = [String::new(), String::new()];
         for (index, stream) in [&self.stdout, &self.stderr].into_iter().enumerate() {
             loop {
