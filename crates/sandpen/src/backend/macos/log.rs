@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use sandpen_policy::catalog::{MACOS_HARMLESS, MACOS_TEMP, MACOS_WAYS_OUT};
+use sandpen_policy::catalog::{MACOS_HARMLESS, MACOS_PARENT_LISTERS, MACOS_TEMP, MACOS_WAYS_OUT};
 use sandpen_policy::pattern::wildcard;
 use sandpen_policy::{Access, Cause, Checker, FileDenial, Need, is_service_name};
 use serde::Deserialize;
@@ -24,7 +24,15 @@ pub fn note(journal: &Journal, tag: &str, line: &[u8]) {
     let Some(Line { message, .. }) = serde_json::from_slice::<Line>(line).ok().filter(|line| line.process == 0) else {
         return;
     };
-    let Some((operation, target)) = parts(&message, tag) else { return };
+    let Some((program, operation, target)) = parts(&message, tag) else { return };
+    let is_lister = MACOS_PARENT_LISTERS.contains(&program.trim_end_matches(".exe"));
+    if is_lister && operation == "file-read-data" && journal.plan.workspace.starts_with(target) {
+        let text = format!(
+            "{program} must list the folders above the project, which is allowed only if it is installed outside the \
+             project and on your PATH; install it so"
+        );
+        return journal.suspect(&Hint::new(HintKind::Program, program, text));
+    }
     let need = match operation {
         "file-write-create" => Need::Create,
         "file-write-unlink" => Need::Remove,
@@ -62,9 +70,10 @@ pub fn note(journal: &Journal, tag: &str, line: &[u8]) {
 }
 
 /// A message reads `Sandbox: NAME(PID) deny(1) OPERATION TARGET`, and has the tag on its last line.
-fn parts<'a>(message: &'a str, tag: &str) -> Option<(&'a str, &'a str)> {
-    let (_, denial) = message.strip_suffix(tag)?.strip_suffix('\n')?.split_once(") deny(")?;
-    denial.split_once(") ")?.1.split_once(' ')
+fn parts<'a>(message: &'a str, tag: &str) -> Option<(&'a str, &'a str, &'a str)> {
+    let (process, denial) = message.strip_suffix(tag)?.strip_suffix('\n')?.split_once(") deny(")?;
+    let program = process.rsplit_once('(')?.0.rsplit(' ').next()?;
+    denial.split_once(") ")?.1.split_once(' ').map(|(operation, target)| (program, operation, target))
 }
 
 fn call_denied(journal: &Journal, operation: &str, name: &str) {

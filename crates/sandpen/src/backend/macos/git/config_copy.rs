@@ -56,8 +56,8 @@ fn on_a_copy(git: &Git, call: &Call, common: &Path, hooks: &Path) -> io::Result<
     problems.pop().map_or(Ok(status), |problem| Err(io::Error::other(problem)))
 }
 
-/// A hook that runs git elsewhere, as a project's tests do, must not inherit the variable. And nothing may go on in the
-/// background, since the copy is about to go.
+/// A hook that runs git elsewhere, as a project's tests do, must not inherit the variable. And git must not tidy up: it
+/// could move every branch into a new `packed-refs` in the copy, which is lost if the command is interrupted.
 fn settings(hooks: &Path, wrappers: &Path) -> io::Result<Vec<u8>> {
     fs::create_dir(wrappers)?;
     let runs = |hook: &&&str| rustix::fs::access(hooks.join(hook), rustix::fs::Access::EXEC_OK).is_ok();
@@ -68,8 +68,8 @@ fn settings(hooks: &Path, wrappers: &Path) -> io::Result<Vec<u8>> {
     }
     let settings = [
         ("core.hookspath", wrappers.as_os_str().as_encoded_bytes()),
-        ("gc.autodetach", b"false"),
-        ("maintenance.autodetach", b"false"),
+        ("gc.auto", b"0"),
+        ("maintenance.auto", b"false"),
     ];
     let entries = settings.map(|(name, value)| Entry { name: name.into(), value: Some(value.into()) });
     Ok(config::write(&entries))

@@ -9,4 +9,5 @@ mod config_copy;
 pub(super) mod errand;
 mod new_checkout;
 pub(super) mod real;
+mod refusal;
 pub mod stand_in;

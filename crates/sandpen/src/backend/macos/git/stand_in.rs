@@ -7,7 +7,7 @@ use sandpen_policy::catalog::{GIT_CONFIG_WRITERS, GIT_PLAIN_VERBS};
 
 use super::arguments::Call;
 use super::real::Git;
-use super::{config_copy, new_checkout};
+use super::{config_copy, new_checkout, refusal};
 
 /// The exit status, if this process was started by that name in a sandbox that has a clerk.
 #[cfg(target_os = "macos")]
@@ -41,6 +41,9 @@ pub fn help(git: &Git, arguments: &[OsString]) -> Option<io::Result<u8>> {
     let verb = call.verb.to_str()?;
     if matches!(verb, "init" | "clone") {
         return new_checkout::make(git, &call);
+    }
+    if let Some(refusal) = refusal::of(git, &call) {
+        return Some(Err(refusal));
     }
     let writes = |verb: &str| GIT_CONFIG_WRITERS.contains(&verb);
     let is_alias_of_one = || {

@@ -62,6 +62,10 @@ impl Mac {
 
     /// Returns the exit status.
     fn git(&self, line: &str) -> u8 {
+        self.attempt(line).unwrap_or(1)
+    }
+
+    fn attempt(&self, line: &str) -> std::io::Result<u8> {
         let arguments: Vec<_> =
             line.split(' ').map(|word| OsString::from(word.replace('~', self.home.to_str().unwrap()))).collect();
         let (clerk, log) = (self.home.join("clerk"), self.home.join("tmp/log"));
@@ -79,7 +83,7 @@ impl Mac {
         let status = stand_in::help(&git, &arguments).unwrap_or_else(|| finish(&mut git.with(&arguments)));
         assert!(!log.exists(), "Seatbelt would have stopped `git {line}`");
         assert_eq!(children(&git.temp), [] as [PathBuf; 0]);
-        status.unwrap_or(1)
+        status
     }
 
     fn ok(&self, lines: &[&str]) {
@@ -140,6 +144,35 @@ fn a_clone_is_like_gits_own_with_its_submodules() {
     );
     assert_ne!(mac.git("clone -q ~/missing.git"), 0);
     assert!(!mac.workspace.join("missing").exists());
+}
+
+#[test]
+fn what_the_guard_would_stop_halfway_is_refused_before_it_changes_anything() {
+    let prepare = "git clone -q ~/remote.git .; git worktree add -q old; git submodule -q add ~/remote.git in
+                   git commit -qm in; git submodule -q deinit in; git clone -q ~/remote.git plain
+                   git -C plain sparse-checkout set x";
+    let mac = Mac::new(prepare, "");
+    let state = || mac.host("find . -type f ! -name index | sort | xargs cksum");
+    let before = state();
+    for line in [
+        "worktree add -b topic new",
+        "worktree remove old",
+        "submodule --quiet update --init",
+        "-C plain submodule add ~/remote.git in",
+        "sparse-checkout set a",
+        "-C plain sparse-checkout disable",
+    ] {
+        let said = mac.attempt(line).unwrap_err().to_string();
+        assert!(said.contains("was not run") && said.contains("run it outside"), "{said}");
+    }
+    assert_eq!(state(), before);
+    mac.ok(&[
+        "worktree list",
+        "submodule status",
+        "-C plain submodule update --init",
+        "-C plain sparse-checkout set b",
+    ]);
+    mac.ok(&["-C ~/first worktree add -q ~/second"]);
 }
 
 #[test]

@@ -59,6 +59,16 @@ fn the_folders_above_the_project_are_listed_only_for_an_installed_bun() {
 }
 
 #[test]
+fn a_bun_of_the_projects_own_is_told_why_it_fails() {
+    for (program, expected) in [("bun.exe", 1), ("ls", 0)] {
+        let journal = Journal::new(plan(""));
+        let message = format!("Sandbox: {program}(812) deny(1) file-read-data {}\n{TAG}", journal.plan.home.display());
+        log::note(&journal, TAG, serde_json::json!({ "eventMessage": message, "processID": 0 }).to_string().as_bytes());
+        assert_eq!(journal.whole().suspects.iter().filter(|hint| hint.text.contains("PATH")).count(), expected);
+    }
+}
+
+#[test]
 fn a_config_that_git_includes_and_may_not_read_seems_to_be_missing() {
     let (_top, home, workspace) = machine("project");
     fs::write(home.join(".gitconfig"), "[include]\npath = ~/.ssh/more\npath = ~/.plain\n").unwrap();
