@@ -22,11 +22,15 @@ function start(program: string, words: string[]): void {
   const child = spawn(program, words, { stdio: "inherit" });
   // A terminal sends these to the binary too, and twice would mean more than once.
   const typed = [0, 1, 2].some(isatty) ? ["SIGINT", "SIGQUIT"] : [];
-  for (const signal of ["SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2"] as const) {
+  for (const signal of ["SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM"] as const) {
     if (signal in constants.signals) process.on(signal, () => typed.includes(signal) || child.kill(signal));
   }
   child.on("error", fail);
-  child.on("exit", (code, signal) => process.exit(signal ? 128 + constants.signals[signal] : (code ?? FAILED)));
+  child.on("exit", (code, signal) => {
+    // A shell goes on with its script after Ctrl-C, unless the program has died of that.
+    if (signal === "SIGINT") process.removeAllListeners(signal).kill(process.pid, signal);
+    process.exit(signal ? 128 + constants.signals[signal] : (code ?? FAILED));
+  });
 }
 
 try {

@@ -17,9 +17,15 @@ impl Builder {
     }
 }
 
-/// To be called last, if the command died of SIGINT. On Linux, where a shell script runs this process at a terminal,
-/// the process dies of that signal too: only then does bash end the script.
+/// To be called last, if the command died of SIGINT. Where a shell script runs this process at a terminal, the process
+/// dies of that signal too: only then does bash end the script. One that leads its job is in no script.
 pub fn pass_on_interrupt() {
-    #[cfg(target_os = "linux")]
-    crate::backend::linux::die_of_interrupt();
+    #[cfg(unix)]
+    {
+        use rustix::process::{Signal, getpgrp, getpid, kill_process};
+        let streams = [rustix::stdio::stdin(), rustix::stdio::stdout()];
+        if getpgrp() != getpid() && streams.iter().any(|fd| rustix::termios::tcgetpgrp(fd) == Ok(getpgrp())) {
+            let _ = kill_process(getpid(), Signal::INT);
+        }
+    }
 }

@@ -194,15 +194,6 @@ impl Foreground {
     }
 }
 
-/// After a Ctrl-C, bash ends a script only if its command died of that signal. A launcher that leads its job is in no
-/// script, and keeps its exit status.
-pub fn die_of_interrupt() {
-    let in_script = getpgrp() != rustix::process::getpid();
-    if in_script && [rustix::stdio::stdin(), rustix::stdio::stdout()].iter().any(|fd| tcgetpgrp(fd) == Ok(getpgrp())) {
-        let _ = signals::send(std::process::id() as i32, SIGINT);
-    }
-}
-
 impl Drop for Foreground {
     fn drop(&mut self) {
         self.relay.iter().for_each(|relay| _ = relay.end());

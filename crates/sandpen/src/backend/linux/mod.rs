@@ -41,7 +41,6 @@ pub use sandpen_confine::sys::process::use_one_heap;
 use sandpen_policy::{Backend, Plan};
 
 use self::fit::Fitted;
-pub use self::foreground::die_of_interrupt;
 use super::{Context, Running, Unavailable};
 use crate::Error;
 
