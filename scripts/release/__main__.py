@@ -12,7 +12,7 @@ import client_packages
 import crate_source
 import packages
 import trial
-from project import Refusal, public_url
+from project import Refusal, public_url, put
 from targets import LINKED_ONLY, TARGETS
 
 
@@ -22,8 +22,10 @@ def parser() -> argparse.ArgumentParser:
 
     build = steps.add_parser("build", help="build each target's binary into BINARIES/TARGET")
     build.add_argument("binaries", type=Path)
-    build.add_argument("targets", nargs="+", choices=[*TARGETS, *LINKED_ONLY])
-    build.add_argument("--debug", action="store_true", help="don't optimise: only to see that it links")
+    build.add_argument("targets", nargs="+", choices=TARGETS)
+
+    link = steps.add_parser("link", help="only see that each target links, without optimising")
+    link.add_argument("targets", nargs="+", choices=[*TARGETS, *LINKED_ONLY])
 
     pack = steps.add_parser("pack", help="on Linux, make every package from the binaries, in a new folder")
     pack.add_argument("binaries", type=Path)
@@ -49,8 +51,12 @@ def main() -> None:
     os.umask(0o022)
     match given.step:
         case "build":
-            for target in given.targets:
-                binaries.build((TARGETS | LINKED_ONLY)[target], given.binaries, given.debug)
+            for target in (TARGETS[name] for name in given.targets):
+                built = binaries.build(target, "release")
+                put(given.binaries / target.rust / target.program, built.read_bytes(), 0o755)
+        case "link":
+            for name in given.targets:
+                print(binaries.build((TARGETS | LINKED_ONLY)[name], "dev"))
         case "pack":
             packages.pack(binaries.find(given.binaries, given.partial), public_url(), given.release.resolve())
         case "crates":

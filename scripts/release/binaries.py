@@ -22,7 +22,7 @@ def metadata(*flags: str) -> Any:
     return json.loads(run("cargo", "metadata", "--locked", "--format-version=1", *flags))
 
 
-def build(target: Target, binaries: Path, debug: bool) -> None:
+def build(target: Target, profile: str) -> Path:
     env = os.environ | {"MACOSX_DEPLOYMENT_TARGET": f"{MACOS}.0"}
     last: list[str] = []
     if sys.platform != "linux":
@@ -41,11 +41,11 @@ def build(target: Target, binaries: Path, debug: bool) -> None:
     if sys.platform == "linux" and target.os == "darwin" and "SDKROOT" not in env:
         describe_frameworks(built / "frameworks", target)
         last = ["-L", f"framework={built / 'frameworks'}"]
-    command += ["--locked", "--package=sandpen-cli", "--bin=sandpen", *([] if debug else ["--release"])]
+    command += ["--locked", "--package=sandpen-cli", "--bin=sandpen", f"--profile={profile}"]
     run(*command, "--", *last, env=env)
-    binary = built / ("debug" if debug else "release") / target.program
+    binary = built / ("debug" if profile == "dev" else profile) / target.program
     check(binary, target)
-    put(binaries / target.rust / target.program, binary.read_bytes(), 0o755)
+    return binary
 
 
 def describe_frameworks(folder: Path, target: Target) -> None:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -77,6 +78,19 @@ def use(on: Machine, sandpen: Command) -> None:
     on.run(*sandpen, "undo")
     expect(os.listdir(on.project) == ["hello.c"], f"the undo left {os.listdir(on.project)}")
     (on.project / "hello.c").unlink()
+
+
+def signal_through(on: Machine, sandpen: Command) -> None:
+    """Whatever stands between the caller and the binary must not show."""
+    status, said = on.attempt(*sandpen, "run", "-c", "exit 7")
+    expect(status == 7, f"a command's status 7 came as {status}:\n{said}")
+    line = "trap 'exit 8' TERM; trap 'exit 9' HUP; echo; while :; do sleep 0.1; done"
+    for number, expected in [(signal.SIGTERM, 8), (signal.SIGHUP, 9), (signal.SIGINT, 130)]:
+        argv, none = [*sandpen, "run", "--timeout", "60s", "-c", line], subprocess.DEVNULL
+        with subprocess.Popen(argv, cwd=on.project, env=on.env, stdin=none, stdout=subprocess.PIPE, stderr=none) as run:
+            expect(run.stdout and run.stdout.readline(), "the command did not start")
+            run.send_signal(number)
+            expect(run.wait() == expected, f"after {number.name} it ended with {run.returncode}")
 
 
 def by_archive(on: Machine) -> Iterator[Command]:
@@ -189,6 +203,9 @@ def try_release(release: Path, only: list[str] | None) -> None:
             try:
                 for sandpen in WAYS[name](on):
                     use(on, sandpen)
+                    # What npx does with signals is its own affair.
+                    if not WINDOWS and name != "npx":
+                        signal_through(on, sandpen)
                 print(f"{name}: works", flush=True)
             except (Refusal, OSError) as error:
                 failed += 1
