@@ -1,15 +1,20 @@
 """The same sandbox and process, with calls that block."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable, Coroutine, Iterator, Sequence
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ._process import AsyncProcess
 from ._sandbox import AsyncSandbox
 from ._types import PathLike, SandboxOptions, SpawnOptions, Stream
 from ._waiting import block
 
-P = ParamSpec("P")
+if TYPE_CHECKING:
+    from typing import Concatenate, ParamSpec, Self, Unpack
+
+    P = ParamSpec("P")
 T = TypeVar("T")
 
 

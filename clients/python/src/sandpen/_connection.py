@@ -1,5 +1,7 @@
 """The `sandpen serve` process, and the matching of replies to requests."""
 
+from __future__ import annotations
+
 import contextlib
 import itertools
 import json

@@ -1,5 +1,7 @@
 """A running command."""
 
+from __future__ import annotations
+
 import base64
 from collections.abc import AsyncIterator, Coroutine, Iterator, Sequence
 from typing import Any

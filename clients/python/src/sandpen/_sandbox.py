@@ -1,8 +1,11 @@
 """A long-lived sandbox."""
 
+from __future__ import annotations
+
 import base64
+import warnings
 from collections.abc import Generator, Sequence
-from typing import Any, Self, Unpack, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from ._callbacks import Callbacks
 from ._connection import BINARY, Connection, Event, fill
@@ -22,6 +25,9 @@ from ._types import (
     Step,
     Undone,
 )
+
+if TYPE_CHECKING:
+    from typing import Self, Unpack
 
 LARGEST_FILE = 64 << 20
 
@@ -123,6 +129,10 @@ class AsyncSandbox:
         ready = await self._connection.ready()
         self.backend, self.workspace = ready["backend"], ready["workspace"]
         self.unenforced, self.notices = ready["unenforced"], ready["notices"]
+        if self.backend == "windows":
+            # One of them is that reads and the network are open.
+            for notice in self.notices:
+                warnings.warn(notice, RuntimeWarning, stacklevel=2)
         return self
 
     async def __aexit__(self, *_: object) -> None:

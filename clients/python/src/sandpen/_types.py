@@ -1,14 +1,16 @@
 """What goes to a sandbox, and what comes back."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypedDict
+from typing import Literal, TypedDict, Union
 
 Answer = Literal["once", "sandbox", "always", "no"]
 Access = Literal["read", "write", "write-new", "connect", "download", "request", "push", "registry"]
 Stream = Literal["stdout", "stderr"]
-PathLike = str | os.PathLike[str]
+PathLike = Union[str, os.PathLike[str]]
 
 
 class SandpenError(Exception):
@@ -17,7 +19,7 @@ class SandpenError(Exception):
     For a file operation that is "denied", `denials` and `hints` have the fix.
     """
 
-    def __init__(self, kind: str, message: str, denials: Sequence["Denial"] = (), hints: Sequence["Hint"] = ()) -> None:
+    def __init__(self, kind: str, message: str, denials: Sequence[Denial] = (), hints: Sequence[Hint] = ()) -> None:
         super().__init__(message)
         self.kind, self.denials, self.hints = kind, list(denials), list(hints)
 

@@ -1,5 +1,7 @@
 """Waiting that blocks the thread or yields to asyncio, so that each operation is written once, as a coroutine."""
 
+from __future__ import annotations
+
 import asyncio
 import contextlib
 import functools
@@ -55,11 +57,18 @@ class Bell:
                 left = None if deadline is None else max(deadline - time.monotonic(), 0)
                 if isinstance(rung, SimpleQueue):
                     rung.get(timeout=left)
+                elif left == 0:
+                    # So that a caller who polls in a loop lets other tasks run.
+                    return await asyncio.sleep(0)
                 else:
-                    async with asyncio.timeout(left):
+                    alarm = None if left is None else asyncio.get_running_loop().call_later(left, rung.set)
+                    try:
                         await rung.wait()
+                    finally:
+                        if alarm:
+                            alarm.cancel()
                     rung.clear()
-        except (Empty, TimeoutError):
+        except Empty:
             # A signal handler of the program's may raise one too.
             if deadline is None or time.monotonic() < deadline - 0.05:
                 raise

@@ -3,10 +3,12 @@
 # The linter runs without the framework.
 # mypy: disable-error-code="import-not-found", allow-subclassing-any, allow-untyped-decorators, warn-return-any=False
 
+from __future__ import annotations
+
 import asyncio
 import uuid
 from collections.abc import Sequence
-from typing import Unpack
+from typing import TYPE_CHECKING
 
 from agents.sandbox.manifest import Manifest
 from agents.sandbox.session import BaseSandboxClient, Dependencies, Instrumentation, SandboxSession, SandboxSessionState
@@ -16,6 +18,9 @@ from agents.sandbox.snapshot_defaults import default_local_snapshot_base_dir
 from ..._types import PathLike, SandboxOptions
 from .._common import new_workspace, remove_workspace
 from ._session import SandpenSession, SandpenState
+
+if TYPE_CHECKING:
+    from typing import Unpack
 
 __all__ = ["SandpenClient", "SandpenSession", "SandpenState"]
 

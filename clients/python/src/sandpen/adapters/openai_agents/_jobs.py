@@ -40,7 +40,7 @@ class Jobs:
             # The SDK knows this error by its words.
             raise RuntimeError("stdin is not available for this process")
         # If it has ended or doesn't read, the update shows that.
-        with contextlib.suppress(SandpenError, TimeoutError):
+        with contextlib.suppress(SandpenError, asyncio.TimeoutError):
             await asyncio.wait_for(job.write(text), pty_types.PTY_YIELD_TIME_MS_MAX / 1000)
         return await self._update(number, job, time, tokens)
 
@@ -54,7 +54,7 @@ class Jobs:
     async def _update(self, number: int, job: AsyncProcess, milliseconds: int, tokens: int | None) -> PtyExecUpdate:
         try:
             outcome = await asyncio.wait_for(job.wait(), milliseconds / 1000)
-        except TimeoutError:
+        except asyncio.TimeoutError:
             new = await job.read()
             output, code = new.stdout + new.stderr, None
         else:
