@@ -99,3 +99,11 @@ def test_each_failure_is_an_error_that_names_its_cause():
     for late in [process.wait, sandbox.describe]:
         with pytest.raises(SandpenError, match="ended"):
             late()
+
+
+def test_on_windows_the_notices_are_warnings(home):
+    ready = '{"version":1,"type":"ready","backend":"windows","workspace":"","unenforced":[],"notices":["only writes"]}'
+    (home / "server").write_text(f"#!/bin/sh\necho '{ready}'; read close")
+    (home / "server").chmod(0o755)
+    with pytest.warns(RuntimeWarning, match="only writes"):
+        Sandbox(binary=home / "server").close()

@@ -37,6 +37,8 @@ export class Sandbox {
     this.workspace = ready.workspace;
     this.unenforced = ready.unenforced;
     this.notices = ready.notices;
+    // One of them is that reads and the network are open.
+    if (this.backend === "windows") for (const notice of this.notices) process.emitWarning(notice);
   }
 
   static async start(options: SandboxOptions = {}): Promise<Sandbox> {

@@ -194,3 +194,11 @@ test("a secret reaches its host, and commands see a stand-in", async (context) =
   assert.deepEqual(heard, ["Bearer real-value"]);
   assert.ok(stdout.includes("API_KEY=") && !stdout.includes("real-value"));
 });
+
+test("on Windows the notices are warnings", async (context) => {
+  const ready = { version: 1, type: "ready", backend: "windows", workspace: "", unenforced: [], notices: ["open"] };
+  writeFileSync(`${home}/server`, `#!/bin/sh\necho '${JSON.stringify(ready)}'; read close`, { mode: 0o755 });
+  const warned = once(process, "warning");
+  await start(context, { binary: `${home}/server` });
+  assert.equal((await warned)[0].message, "open");
+});

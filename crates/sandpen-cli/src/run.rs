@@ -121,7 +121,8 @@ pub fn confined_with(
 ) -> u8 {
     let run = |sandbox: Sandbox, report: &mut Report| {
         (report.backend, report.unenforced) = (Some(sandbox.backend()), sandbox.unenforced());
-        sandbox.notices().iter().filter(|_| !quiet).for_each(say);
+        // That reads and the network are open is said on every way in.
+        sandbox.notices().iter().filter(|_| !quiet || cfg!(windows)).for_each(say);
         ready(&sandbox);
         let child = sandbox.command(&argv[0]).args(&argv[1..]).foreground(true).spawn();
         report.started = child.is_ok();

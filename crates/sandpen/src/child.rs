@@ -180,6 +180,7 @@ impl Child {
         if !status.success() && !was_stopped {
             page.hints.append(&mut page.suspects);
             page.hints.extend(guess(&self.entry.0, &self.begun, &page.denials, &page.hints));
+            page.hints.extend(cfg!(windows).then(|| explain::broken_on_windows(&self.begun.argv)).flatten());
         }
         page.hints.extend(page.left_running.filter(|_| self.is_last && !was_stopped));
         let journal = &self.entry.0.journal;

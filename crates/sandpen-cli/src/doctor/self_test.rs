@@ -47,6 +47,9 @@ impl Findings {
             lines.extend(guarantees.iter().map(|(guarantee, verdict)| row(guarantee.name(), "holds", verdict)));
             lines.push("\nEveryday jobs".into());
             lines.extend(jobs.iter().map(|(job, verdict)| row(job, "works", verdict)));
+            let way_out =
+                "\nOnly writes are confined here. For every guarantee use WSL2, to which `sandpen doctor` leads.";
+            lines.extend((*backend == Backend::Windows).then(|| way_out.into()));
         }
         lines.extend(self.problem.clone());
         lines.push(match self.passed {

@@ -44,6 +44,8 @@ impl Serve {
                 return Ok(crate::FAILED);
             }
         };
+        // A client may pass over the notices, and one of them is that reads and the network are open.
+        sandbox.notices().iter().filter(|_| cfg!(windows)).for_each(crate::output::say);
         let workspace = sandbox.workspace().display().to_string();
         Event::Ready {
             backend: sandbox.backend(),

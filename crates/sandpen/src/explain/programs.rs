@@ -1,10 +1,10 @@
 //! Hints about programs that can't work in a sandbox, or that end with it.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use sandpen_policy::Plan;
-use sandpen_policy::catalog::{CALL_ADVICE, HARMLESS_CALLS, HARMLESS_DAEMONS, PRIVILEGED_PROGRAMS};
+use sandpen_policy::catalog::{CALL_ADVICE, HARMLESS_CALLS, HARMLESS_DAEMONS, PRIVILEGED_PROGRAMS, WINDOWS_BREAKS};
 use sandpen_policy::pattern::wildcard;
 use sandpen_policy::words::Simple;
 
@@ -45,6 +45,15 @@ pub fn privileged_among(commands: &[Simple], plan: &Plan, cwd: &Path) -> Option<
         command.program().is_some_and(|name| PRIVILEGED_PROGRAMS.contains(&name)) && exists(&command.call()[0])
     });
     installed.filter_map(Simple::program).next().map(no_privileges)
+}
+
+/// Windows reports no denials, so this goes by the command line alone.
+pub fn broken_on_windows(argv: &[OsString]) -> Option<Hint> {
+    let line = crate::shell::line_of(argv).map_or_else(|| argv.join(" ".as_ref()), OsStr::to_owned);
+    let line = line.to_string_lossy().to_ascii_lowercase();
+    let (cause, _) = WINDOWS_BREAKS.iter().find(|(_, lines)| is_among(lines, &line))?;
+    let text = format!("{cause} in a sandbox on Windows; run that step outside, or run sandpen in WSL2");
+    Some(Hint::new(HintKind::Program, line.split(' ').next()?, text))
 }
 
 /// Each line has a NUL between its arguments.

@@ -37,3 +37,14 @@ fn tools_are_led_past_schannel_and_the_stores_programs() {
     let value = |name| plan.env[OsStr::new(name)].to_str().unwrap();
     assert_eq!([value("PATH"), value("GIT_CONFIG_PARAMETERS")], [r"C:\Windows", "'http.sslBackend=openssl' 'a.b=c'"]);
 }
+
+#[test]
+fn a_program_that_the_token_may_have_broken_gets_the_cause_and_the_way_out() {
+    let told = |line: &str| crate::explain::broken_on_windows(&crate::shell::argv(line.as_ref())).map(|hint| hint.text);
+    for (line, cause) in
+        [("python -m pytest", "temp folder"), ("CURL.EXE https://a.test", "TLS"), ("npm test", "pipes")]
+    {
+        assert!(told(line).is_some_and(|text| text.contains(cause) && text.contains("WSL2")), "{line}");
+    }
+    assert_eq!(told("cargo test"), None);
+}
