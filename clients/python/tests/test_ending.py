@@ -77,7 +77,7 @@ def test_cancelling_ends_a_command_that_is_starting_but_not_a_job():
             await asyncio.wait([task])
             assert task.cancelled() and (await sandbox.run(UNTIL_FREE)).exit_code == 0
             job = await sandbox.spawn("read; echo alive", background=True, stdin=True)
-            with pytest.raises(TimeoutError):
+            with pytest.raises(asyncio.TimeoutError):
                 await asyncio.wait_for(job.wait(), 0.01)
             await job.write("\n")
             assert (await job.wait()).stdout == b"alive\n"
