@@ -30,6 +30,7 @@ mod telling;
 mod trust;
 mod why;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
@@ -102,25 +103,34 @@ enum Cli {
     Completions { shell: clap_complete::Shell },
 }
 
-/// Setting up every subcommand's flags would cost each `run` more than parsing its own.
+/// Setting up every subcommand's flags would cost each command of an agent's more than parsing its own.
 #[derive(Parser)]
-enum OnlyRun {
+enum Frequent {
     Run(run::Run),
+    Hook(setup::Hook),
     /// What `run --name` starts to hold a new sandbox
     Keep(run::Run),
 }
 
+fn parse_usual(arguments: &[OsString]) -> Option<Cli> {
+    match arguments {
+        [_, verb, words @ ..] if verb == "run" => run::Run::without_flags(words).map(Cli::Run),
+        [_, verb, words @ ..] if verb == "hook" => setup::Hook::without_flags(words).map(Cli::Hook),
+        _ => None,
+    }
+}
+
+fn parse_frequent(arguments: &[OsString]) -> Option<Cli> {
+    Some(match Frequent::try_parse_from(arguments).ok()? {
+        Frequent::Run(run) => Cli::Run(run),
+        Frequent::Hook(hook) => Cli::Hook(hook),
+        Frequent::Keep(run) => Cli::Run(run.into_keeper()),
+    })
+}
+
 fn parse() -> Result<Cli, clap::Error> {
     let arguments = srt::arguments();
-    if let Some(run) = arguments.get(1..).and_then(run::Run::without_flags) {
-        return Ok(Cli::Run(run));
-    }
-    OnlyRun::try_parse_from(&arguments)
-        .map(|only| match only {
-            OnlyRun::Run(run) => Cli::Run(run),
-            OnlyRun::Keep(run) => Cli::Run(run.into_keeper()),
-        })
-        .or_else(|_| Cli::try_parse_from(&arguments))
+    parse_usual(&arguments).or_else(|| parse_frequent(&arguments)).map_or_else(|| Cli::try_parse_from(&arguments), Ok)
 }
 
 fn main() -> ExitCode {
@@ -186,13 +196,25 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_run_without_flags_means_what_the_parser_makes_of_it() {
-        let forms: [&[&str]; 5] =
-            [&["--"], &["--", "ls", "-l"], &["--", "--", "--quiet"], &["-c", "ls -l"], &["-c", ""]];
+    fn the_usual_forms_mean_what_the_parser_makes_of_them() {
+        let forms: [&[&str]; 9] = [
+            &["run", "--"],
+            &["run", "--", "ls", "-l"],
+            &["run", "--", "--", "--quiet"],
+            &["run", "-c", "ls -l"],
+            &["run", "-c", ""],
+            &["run", "--name", "a", "-c", "ls"],
+            &["run", "--name", "a", "--", "--name", "b"],
+            &["hook", "/launcher", "pi", "--"],
+            &["hook", "/launcher", "pi", "--", "-c", "--", "ls"],
+        ];
         for form in forms {
-            let words: Vec<_> = ["sandpen", "run"].iter().chain(form).map(std::ffi::OsString::from).collect();
-            let (OnlyRun::Run(parsed) | OnlyRun::Keep(parsed)) = OnlyRun::parse_from(&words);
-            assert!(run::Run::without_flags(&words[1..]) == Some(parsed), "{form:?}");
+            let words: Vec<_> = ["sandpen"].iter().chain(form).map(OsString::from).collect();
+            match (parse_usual(&words), parse_frequent(&words)) {
+                (Some(Cli::Run(short)), Some(Cli::Run(parsed))) => assert!(short == parsed, "{form:?}"),
+                (Some(Cli::Hook(short)), Some(Cli::Hook(parsed))) => assert!(short == parsed, "{form:?}"),
+                _ => panic!("{form:?}"),
+            }
         }
     }
 }

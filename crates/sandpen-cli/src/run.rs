@@ -41,14 +41,17 @@ pub struct Run {
 }
 
 impl Run {
-    /// The usual forms, `run -- PROGRAM…` and `run -c LINE`, need no parser.
+    /// The usual forms, `-- PROGRAM…` and `-c LINE` with or without a name, need no parser.
     pub fn without_flags(words: &[OsString]) -> Option<Self> {
+        let is_value = |word: &OsString| !word.as_encoded_bytes().starts_with(b"-");
+        let (name, words) = match words {
+            [flag, name, rest @ ..] if flag == "--name" && is_value(name) => (Some(name.to_str()?.into()), rest),
+            _ => (None, words),
+        };
         match words {
-            [run, dashes, program @ ..] if run == "run" && dashes == "--" => {
-                Some(Self { program: program.into(), ..Self::default() })
-            }
-            [run, flag, line] if run == "run" && flag == "-c" && !line.as_encoded_bytes().starts_with(b"-") => {
-                Some(Self { line: Some(line.clone()), ..Self::default() })
+            [dashes, program @ ..] if dashes == "--" => Some(Self { name, program: program.into(), ..Self::default() }),
+            [flag, line] if flag == "-c" && is_value(line) => {
+                Some(Self { name, line: Some(line.clone()), ..Self::default() })
             }
             _ => None,
         }

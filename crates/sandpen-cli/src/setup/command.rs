@@ -36,7 +36,7 @@ pub struct Setup {
     options: Options,
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, PartialEq)]
 pub struct Hook {
     launcher: String,
     agent: String,
@@ -59,6 +59,14 @@ fn find(name: &str) -> anyhow::Result<&'static dyn Agent> {
 }
 
 impl Hook {
+    /// A launcher that has no options needs no parser.
+    pub fn without_flags(words: &[OsString]) -> Option<Self> {
+        let [launcher, agent, dashes, words @ ..] = words else { return None };
+        let value = |word: &OsString| word.to_str().filter(|word| !word.starts_with('-')).map(String::from);
+        let (launcher, agent) = value(launcher).zip(value(agent)).filter(|_| dashes == "--")?;
+        Some(Self { launcher, agent, words: words.into(), options: Options::default() })
+    }
+
     pub fn run(self) -> anyhow::Result<u8> {
         let mut flags: Vec<_> = std::env::args_os().skip(4).collect();
         flags.truncate(flags.len().saturating_sub(self.words.len() + 1));
