@@ -44,11 +44,12 @@ impl<'a> Caches<'a> {
         Self { plan, store, layers, scratch: None, home: None, overlays: 0, cold: Vec::new() }
     }
 
-    /// Mounts the home's overlay, if these caches can use it. That fails if anything is mounted in the home, and another
-    /// run's layer can't lie below it, since it lies in the home.
+    /// Mounts the home's overlay, if these caches can use it. That fails if anything is mounted in the home. Another
+    /// run's changes can't lie below it, since they lie in the home.
     pub fn prepare(&mut self, caches: &[&Path]) {
         let home = &self.plan.home;
-        if caches.iter().any(|path| path.starts_with(home)) && self.layers.as_ref().is_some_and(Layers::is_alone) {
+        let is_alone = |layers: &Layers| caches.iter().all(|cache| layers.others(cache).is_empty());
+        if caches.iter().any(|path| path.starts_with(home)) && self.layers.as_ref().is_some_and(is_alone) {
             self.home = self.overlay_of(home).ok();
         }
     }
@@ -75,6 +76,7 @@ impl<'a> Caches<'a> {
     fn overlay_of(&mut self, path: &Path) -> Result<OwnedFd> {
         let number = self.overlays;
         let (others, (upper, work)) = match &self.layers {
+            Some(layers) if path == self.plan.home => (Vec::new(), layers.own(path, number)?),
             Some(layers) => (layers.others(path), layers.own(path, number)?),
             None => {
                 let scratch = self.scratch()?;

@@ -86,10 +86,6 @@ impl<'a> Layers<'a> {
         Ok(Self { store, own, lock, others })
     }
 
-    pub fn is_alone(&self) -> bool {
-        self.others.is_empty()
-    }
-
     /// Where this run's changes to `path` go, and the folder in which that overlay may work.
     pub fn own(&self, path: &Path, overlay: usize) -> Result<(OwnedFd, OwnedFd)> {
         let work = folder_in(self.store, Path::new(&format!("/{}/{overlay}", name("work", self.own))), true)?;
