@@ -9,6 +9,8 @@ use super::{check, new_fd};
 
 const LISTENER: libc::c_ulong = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
 const WAIT_KILLABLE: libc::c_ulong = libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+/// Since Linux 7.4: a signal that comes before the broker has received a call restarts it, and never fails it.
+const RESTART_BEFORE_RECEIVED: libc::c_ulong = 1 << 6;
 
 fn set_filter(program: *const libc::sock_fprog, flags: libc::c_ulong) -> libc::c_long {
     // Without SPEC_ALLOW, older kernels slow the whole command with speculation barriers.
@@ -40,7 +42,8 @@ pub fn install(filter: &[sock_filter]) -> Result<(), Errno> {
 pub fn install_with_listener(filter: &[sock_filter], killable: bool) -> Result<OwnedFd, Errno> {
     let flags = LISTENER | if killable { WAIT_KILLABLE } else { 0 };
     // SAFETY: with NEW_LISTENER the call returns a new descriptor.
-    unsafe { new_fd(set_filter(&program(filter), flags)) }
+    let install = |flags| unsafe { new_fd(set_filter(&program(filter), flags)) };
+    install(flags | RESTART_BEFORE_RECEIVED).or_else(|_| install(flags))
 }
 
 pub struct Listener(OwnedFd);
