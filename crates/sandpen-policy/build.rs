@@ -1,5 +1,7 @@
 //! Turns `catalog/*.toml` into constants, so that no run pays for parsing them.
 
+#![allow(clippy::disallowed_methods, reason = "no plan is made here")]
+
 use std::error::Error;
 use std::fmt::Write;
 use std::path::Path;

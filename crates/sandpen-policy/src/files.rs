@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
+use crate::sources::Consult;
+
 /// The most that is read of a policy, a dotfile or a git config.
 pub const SIZE_LIMIT: u64 = 1 << 20;
 const NAME_DIGITS: usize = 24;
@@ -31,7 +33,7 @@ pub fn open_to_change(path: &Path) -> io::Result<File> {
 }
 
 fn open(path: &Path, options: &mut OpenOptions, follows: bool) -> io::Result<File> {
-    if !follows && path.is_symlink() {
+    if !follows && path.consult().is_symlink() {
         return Err(io::Error::other("it is a link"));
     }
     #[cfg(unix)]
@@ -40,7 +42,7 @@ fn open(path: &Path, options: &mut OpenOptions, follows: bool) -> io::Result<Fil
         let flags = OFlags::NONBLOCK | OFlags::NOCTTY | if follows { OFlags::empty() } else { OFlags::NOFOLLOW };
         std::os::unix::fs::OpenOptionsExt::custom_flags(options, flags.bits() as i32);
     }
-    let file = options.open(path)?;
+    let file = path.consult().open_with(options)?;
     if !file.metadata()?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
@@ -111,11 +113,11 @@ pub fn append_whole(mut file: &File, bytes: &[u8]) -> io::Result<()> {
 pub(crate) fn names_if_few(folder: &Path) -> Option<Vec<OsString>> {
     const MOST: usize = 1000;
     const MOST_BYTES: u64 = 32 * 1024;
-    let entry = match folder.metadata() {
+    let entry = match folder.consult().metadata() {
         Err(error) => return (error.kind() == io::ErrorKind::NotFound).then(Vec::new),
         Ok(entry) => entry,
     };
-    let entries = (entry.len() <= MOST_BYTES).then(|| folder.read_dir().ok())??;
+    let entries = (entry.len() <= MOST_BYTES).then(|| folder.consult().read_dir().ok())??;
     let names: Vec<_> = entries.take(MOST + 1).map(|entry| Some(entry.ok()?.file_name())).collect::<Option<_>>()?;
     (names.len() <= MOST).then_some(names)
 }
@@ -123,12 +125,13 @@ pub(crate) fn names_if_few(folder: &Path) -> Option<Vec<OsString>> {
 /// Whether there is an entry of this name. One that can't be checked counts as present.
 pub fn present(path: &Path) -> bool {
     use io::ErrorKind::{NotADirectory, NotFound};
-    !path.symlink_metadata().is_err_and(|error| matches!(error.kind(), NotFound | NotADirectory))
+    !path.consult().symlink_metadata().is_err_and(|error| matches!(error.kind(), NotFound | NotADirectory))
 }
 
 /// The paths in a folder, sorted; none if it can't be listed.
 pub fn children(folder: &Path) -> Vec<PathBuf> {
-    let mut paths: Vec<_> = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    let mut paths: Vec<_> =
+        folder.consult().read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
     paths.sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
     paths
 }
@@ -144,7 +147,7 @@ pub fn private_folder() -> fs::DirBuilder {
 
 /// Removes a folder, also where what is in it was made read-only, as Go's modules and overlay work folders are.
 pub fn remove_tree(top: &Path) -> io::Result<()> {
-    let Ok(_entry) = top.symlink_metadata() else { return Ok(()) };
+    let Ok(_entry) = top.consult().symlink_metadata() else { return Ok(()) };
     // In a shared temp folder, another user can take a name once it is free.
     #[cfg(unix)]
     if std::os::unix::fs::MetadataExt::uid(&_entry) != rustix::process::geteuid().as_raw() {
@@ -158,7 +161,9 @@ pub fn remove_tree(top: &Path) -> io::Result<()> {
         #[cfg(unix)]
         let _ = fs::set_permissions(&folder, std::os::unix::fs::PermissionsExt::from_mode(0o700));
         pending.extend(
-            children(&folder).into_iter().filter(|path| path.symlink_metadata().is_ok_and(|entry| entry.is_dir())),
+            children(&folder)
+                .into_iter()
+                .filter(|path| path.consult().symlink_metadata().is_ok_and(|entry| entry.is_dir())),
         );
     }
     fs::remove_dir_all(top)

@@ -1,6 +1,7 @@
 //! Policy layers, the resolved plan and its verdicts. This crate is internal to sandpen: use the `sandpen` crate.
 
 #![forbid(unsafe_code)]
+#![cfg_attr(test, allow(clippy::disallowed_methods, reason = "tests look at files of their own"))]
 
 mod access;
 pub mod catalog;
@@ -29,6 +30,7 @@ mod resolve;
 mod rules;
 pub mod secrecy;
 pub mod settings;
+pub mod sources;
 mod stuck;
 pub mod text;
 mod trust;

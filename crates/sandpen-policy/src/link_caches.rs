@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use rustix::fs::{CWD, Mode};
 
 use crate::files::children;
+use crate::sources::Consult;
 use crate::{Access, Plan, Rules};
 
 /// Start-up looks for news from the host this deep, and in no more folders than this.
@@ -27,8 +28,8 @@ pub fn refresh(plan: &Plan) {
         let mut pending = std::collections::VecDeque::from([(link_cache.path.clone(), link_cache.source.clone(), 0)]);
         for _ in 0..REFRESH_FOLDERS {
             let Some((folder, source, depth)) = pending.pop_front() else { break };
-            let changed = |path: &Path| path.metadata().and_then(|entry| entry.modified()).ok();
-            let list = || folder.read_dir().into_iter().flatten().flatten().collect::<Vec<_>>();
+            let changed = |path: &Path| path.consult().metadata().and_then(|entry| entry.modified()).ok();
+            let list = || folder.consult().read_dir().into_iter().flatten().flatten().collect::<Vec<_>>();
             let mut entries = list();
             // A command may have left a link here, but this process is confined by now, or has removed it.
             let is_there = || !entries.is_empty() || fs::create_dir_all(&folder).is_ok();
@@ -42,9 +43,13 @@ pub fn refresh(plan: &Plan) {
                     continue;
                 }
                 // Without the broker nothing opens a link later, so the levels that tools add to are opened now.
-                let opened =
-                    || (!plan.broker || link_cache.resolved) && depth < 2 && source.is_dir() && open_up(plan, &path);
-                if (entry.file_type().is_ok_and(|kind| kind.is_dir()) || opened()) && source.is_dir() {
+                let opened = || {
+                    (!plan.broker || link_cache.resolved)
+                        && depth < 2
+                        && source.consult().is_dir()
+                        && open_up(plan, &path)
+                };
+                if (entry.file_type().is_ok_and(|kind| kind.is_dir()) || opened()) && source.consult().is_dir() {
                     pending.push_back((path, source, depth + 1));
                 }
             }
@@ -81,14 +86,14 @@ pub fn open_up(plan: &Plan, link: &Path) -> bool {
             && plan.rules.allows(Access::Read, target)
             && crate::resolve(target).path == *target
     };
-    let source = fs::read_link(link).ok().filter(is_moved).or(in_place);
-    let is_ours = |source: &PathBuf| fs::read_link(link).is_ok_and(|target| target == *source);
+    let source = link.consult().read_link().ok().filter(is_moved).or(in_place);
+    let is_ours = |source: &PathBuf| link.consult().read_link().is_ok_and(|target| target == *source);
     // What the command may write is meant to change on the host, or has an overlay.
     let Some(source) = source.filter(is_ours).filter(|source| !plan.rules.allows(Access::Write, source)) else {
         return false;
     };
     // Another sandbox of this workspace may be at the same link, and its version must not be swapped out again.
-    let turn = fs::File::open(plan.link_cache_folder()).ok().filter(lock_soon);
+    let turn = plan.link_cache_folder().consult().open().ok().filter(lock_soon);
     turn.is_some() && (!is_ours(&source) || replace(plan, link, &source).is_ok())
 }
 
@@ -108,7 +113,7 @@ pub fn lock_soon(file: &fs::File) -> bool {
 fn replace(plan: &Plan, link: &Path, source: &Path) -> io::Result<()> {
     let aside = tempfile::tempdir_in(link.parent().unwrap_or(link))?;
     let draft = aside.path().join("new");
-    if source.is_dir() {
+    if source.consult().is_dir() {
         fs::create_dir(&draft)?;
         fill(&plan.rules, &draft, source, &HashSet::new());
     } else if plan.rules.allows(Access::Read, source) && !plan.shown_files.iter().any(|file| file.path == source) {

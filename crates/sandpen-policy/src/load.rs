@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::files::read_small;
 use crate::layers::{FLAGS, Layer, PROJECT_FILE, Source};
+use crate::sources::Consult;
 use crate::{Error, Machine, Policy, Request, Result, Settings, locks, trust, workspace};
 
 impl Policy {
@@ -43,7 +44,7 @@ impl Policy {
     fn read_projects_around(&mut self, machine: &Machine) -> Result<()> {
         let home = crate::resolve(&machine.home).path;
         let folders = self.workspace.ancestors().skip(1).take_while(|folder| !home.starts_with(folder));
-        let is_users = |file: &PathBuf| machine.owns(file) && !file.is_symlink();
+        let is_users = |file: &PathBuf| machine.owns(file) && !file.consult().is_symlink();
         let files: Vec<_> = folders.map(|folder| folder.join(PROJECT_FILE)).filter(is_users).collect();
         for file in files.into_iter().rev() {
             let bytes = read_small(&file).map_err(Error::io("read the policy", &file))?;
@@ -58,7 +59,7 @@ impl Policy {
     fn read(&mut self, machine: &Machine, source: Source, file: &Path) -> Result<()> {
         let read = match source {
             // The caller named it, so it may be a pipe.
-            Source::File => std::fs::File::open(file).and_then(|file| crate::files::read_limited(&file)),
+            Source::File => file.consult().open().and_then(|file| crate::files::read_limited(&file)),
             _ => read_small(file),
         };
         let bytes = match read {

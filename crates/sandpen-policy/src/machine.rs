@@ -6,6 +6,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
+use crate::sources::Consult;
 use crate::{Error, Result};
 
 const XDG: [(&str, &str); 4] = [
@@ -152,7 +153,7 @@ impl Machine {
     }
 
     pub(crate) fn owns(&self, path: &Path) -> bool {
-        fs::symlink_metadata(path).is_ok_and(|found| owner(&found) == self.user)
+        path.consult().symlink_metadata().is_ok_and(|found| owner(&found) == self.user)
     }
 }
 

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::files::{names_if_few, present, read_small};
 use crate::layers::{PROJECT_FILE, Source};
+use crate::sources::Consult;
 use crate::text::is_invisible;
 use crate::{Error, Machine, Policy, Result, resolve};
 
@@ -50,7 +51,7 @@ impl Policy {
         }
         for (path, is_toml) in candidates {
             let is_named = || self.files.iter().any(|read| resolve(read).path == resolve(&path).path);
-            if path.is_file() && !is_named() && (is_toml || has_policy_keys(&path)) {
+            if path.consult().is_file() && !is_named() && (is_toml || has_policy_keys(&path)) {
                 let format = if is_toml { "" } else { ", as TOML" };
                 let problem = format!(
                     "sandpen reads no policy under this name, so its rules would not hold; put them in {}{format}, \
@@ -67,7 +68,7 @@ impl Policy {
     pub(crate) fn mention_inner_file(&mut self, machine: &Machine) {
         let inner = machine.cwd.join(PROJECT_FILE);
         let is_named = || self.files.iter().any(|read| resolve(read).path == inner);
-        if machine.cwd != self.workspace && inner.is_file() && !is_named() {
+        if machine.cwd != self.workspace && inner.consult().is_file() && !is_named() {
             let (inner, top) = (inner.display(), self.workspace.display());
             self.notices
                 .push(format!("{inner} is not read, since the workspace is {top}; to use it, add --workspace ."));

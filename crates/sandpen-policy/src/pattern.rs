@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::sources::Consult;
+
 /// A pattern with more `**` next to other text than this is cut short at the next one.
 const SPLITS: usize = 3;
 
@@ -136,9 +138,9 @@ impl Progress<'_> {
     pub fn search(&self, folder: &Path, found: &mut dyn FnMut(PathBuf) -> bool) -> bool {
         let mut pending = vec![(folder.to_owned(), self.clone())];
         while let Some((folder, progress)) = pending.pop() {
-            let entries = match folder.read_dir() {
+            let entries = match folder.consult().read_dir() {
                 Ok(entries) => entries,
-                Err(_) if !folder.is_dir() => continue,
+                Err(_) if !folder.consult().is_dir() => continue,
                 Err(_) if found(folder.clone()) => return true,
                 Err(_) => continue,
             };

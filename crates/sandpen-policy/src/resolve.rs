@@ -1,13 +1,13 @@
 //! The real path that a name leads to, with the links on the way. The path need not exist.
 
 use std::ffi::{OsStr, OsString};
-use std::fs;
 use std::path::{Component, Path, PathBuf, Prefix};
 
 use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 use crate::files::{names_if_few, raw_path};
+use crate::sources::Consult;
 use crate::stuck::Mounts;
 
 const MOST_LINKS: usize = 40;
@@ -119,7 +119,7 @@ fn step(at: &mut Resolved, part: Component, mounts: &mut Mounts) {
         Component::RootDir => at.path.push(part),
         Component::ParentDir => {
             at.path.pop();
-            at.found = if !mounts.stuck.iter().any(|stuck| at.path.starts_with(stuck)) && at.path.is_dir() {
+            at.found = if !mounts.stuck.iter().any(|stuck| at.path.starts_with(stuck)) && at.path.consult().is_dir() {
                 Found::Folder
             } else {
                 Found::Nothing
@@ -128,12 +128,12 @@ fn step(at: &mut Resolved, part: Component, mounts: &mut Mounts) {
         Component::Normal(name) => {
             at.path.push(name);
             // `PROGRA~1` is a second name of a folder.
-            if cfg!(windows) && name.as_encoded_bytes().contains(&b'~') && !at.path.is_symlink() {
-                let long = fs::canonicalize(&at.path).unwrap_or_default();
+            if cfg!(windows) && name.as_encoded_bytes().contains(&b'~') && !at.path.consult().is_symlink() {
+                let long = at.path.consult().canonicalize().unwrap_or_default();
                 long.file_name().inspect(|long| at.path.set_file_name(long));
             }
             let may_look = at.found == Found::Folder && !mounts.is_stuck(&at.path);
-            let entry = may_look.then(|| fs::symlink_metadata(&at.path).ok()).flatten();
+            let entry = may_look.then(|| at.path.consult().symlink_metadata().ok()).flatten();
             at.found = match entry {
                 Some(entry) if entry.is_symlink() => return follow(at, mounts),
                 Some(entry) if entry.is_dir() => Found::Folder,
@@ -158,7 +158,7 @@ fn plain(prefix: Prefix) -> Option<OsString> {
 }
 
 fn follow(at: &mut Resolved, mounts: &mut Mounts) {
-    match fs::read_link(&at.path) {
+    match at.path.consult().read_link() {
         Ok(target) if at.links.len() < MOST_LINKS => {
             at.links.push(Link { path: at.path.clone(), target: target.clone() });
             at.path.pop();

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::files::{present, raw_path};
 use crate::pattern::{Pattern, Progress};
 use crate::resolve::Found;
+use crate::sources::Consult;
 
 pub const BUILT_IN: &str = "built-in";
 
@@ -320,6 +321,6 @@ pub(crate) fn link_on_the_way(content: &Path, path: &Path, depth: usize) -> bool
     let mut at = content.to_owned();
     path.components().skip(depth).any(|name| {
         at.push(name);
-        at.is_symlink()
+        at.consult().is_symlink()
     })
 }

@@ -51,6 +51,7 @@ impl Mounts {
             return false;
         }
         self.untried.retain(|mount| mount != path);
+        crate::sources::note_unknown();
         let is_stuck = !answers(path);
         self.stuck.extend(is_stuck.then(|| path.into()));
         is_stuck

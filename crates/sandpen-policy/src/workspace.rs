@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::files::present;
+use crate::sources::Consult;
 use crate::{Error, Found, Link, Machine, Mode, Policy, Request, Result, git, resolve};
 
 /// Folders that the system or many programs share.
@@ -32,7 +33,7 @@ pub fn output_path(machine: &Machine, request: &Request, named: &Path) -> Result
     let Ok(workspace) = workspace(machine, request) else { return Ok(path) };
     let home = resolve(&machine.home).path;
     let planted = |link: &Link| link.path.starts_with(&workspace) && !home.starts_with(&workspace);
-    if !path.starts_with("/dev") && (path.is_symlink() || resolve(&path).links.iter().any(planted)) {
+    if !path.starts_with("/dev") && (path.consult().is_symlink() || resolve(&path).links.iter().any(planted)) {
         return Err(Error::invalid(named.display(), "a link, which a command may have made; name the real path"));
     }
     Ok(path)
@@ -81,15 +82,15 @@ fn is_shared(folder: &Path) -> bool {
 #[cfg(unix)]
 fn is_everyones(folder: &Path) -> bool {
     use std::os::unix::fs::MetadataExt;
-    let is_volume = |device| folder.join("..").metadata().is_ok_and(|around| around.dev() != device);
-    folder.metadata().is_ok_and(|entry| entry.mode() & 0o1002 == 0o1002 && !is_volume(entry.dev()))
+    let is_volume = |device| folder.join("..").consult().metadata().is_ok_and(|around| around.dev() != device);
+    folder.consult().metadata().is_ok_and(|entry| entry.mode() & 0o1002 == 0o1002 && !is_volume(entry.dev()))
 }
 
 /// A bind mount, or another letter case, gives a folder a second real path.
 #[cfg(unix)]
 fn same_folder(a: &Path, b: &Path) -> bool {
     use std::os::unix::fs::MetadataExt;
-    let identity = |path: &Path| path.metadata().ok().map(|entry| (entry.dev(), entry.ino()));
+    let identity = |path: &Path| path.consult().metadata().ok().map(|entry| (entry.dev(), entry.ino()));
     identity(a).is_some_and(|a| Some(a) == identity(b))
 }
 

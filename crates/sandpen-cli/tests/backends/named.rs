@@ -278,6 +278,33 @@ fn what_a_new_sandbox_would_guard_is_guarded() {
 }
 
 #[test]
+fn a_plan_that_has_served_for_a_while_is_never_wider_than_a_new_one() {
+    let token = format!("git remote add origin https://me:{SECRET}@git.test/app");
+    let changes = [
+        // Its size and its time of modification stay.
+        (
+            "touch -r sandpen.toml when; echo \"files.hide = ['file']\" > sandpen.toml; touch -r when sandpen.toml",
+            "file",
+        ),
+        ("mkdir -p ~/.config/sandpen; echo \"files.hide = ['$PWD/file']\" > ~/.config/sandpen/policy.toml", "file"),
+        ("echo \"files.hide = ['$PWD/file']\" > ../sandpen.toml", "file"),
+        (&token, ".git/config"),
+    ];
+    for (change, file) in changes {
+        let pen = Named(Pen::with_repo());
+        pen.put("file", SECRET);
+        pen.put("sandpen.toml", "files.hide = ['none']\n");
+        for _ in 0..3 {
+            // Files that have only just changed are not relied on.
+            std::thread::sleep(std::time::Duration::from_millis(30));
+            assert_eq!(pen.ok("cat file", DEV), SECRET);
+        }
+        pen.host(change);
+        assert!(!pen.run(&format!("cat {file}"), DEV).says("new one").shows(SECRET), "{change}");
+    }
+}
+
+#[test]
 fn ordinary_work_keeps_the_sandbox() {
     let pen = Named::new();
     for line in [

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use crate::resolve::Resolver;
+use crate::sources::Consult;
 use crate::stuck::Mounts;
 use crate::words::pieces;
 use crate::{Access, Backend, Effect, Link, Plan, Resolved, resolve};
@@ -68,8 +69,8 @@ impl Plan {
 
 /// Dotfiles are often links, and nobody works by way of those.
 fn links_to_folders(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let is_small = folder.metadata().is_ok_and(|entry| entry.len() <= MOST_BYTES_LISTED);
-    let entries = is_small.then(|| folder.read_dir().ok()).flatten().into_iter().flatten().flatten();
+    let is_small = folder.consult().metadata().is_ok_and(|entry| entry.len() <= MOST_BYTES_LISTED);
+    let entries = is_small.then(|| folder.consult().read_dir().ok()).flatten().into_iter().flatten().flatten();
     let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
     links.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b".")).map(|entry| entry.path())
 }

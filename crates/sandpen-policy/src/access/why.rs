@@ -8,6 +8,7 @@ use serde::Serialize;
 use crate::catalog::SYSTEM_SECRETS;
 use crate::files::present;
 use crate::pattern::wildcard;
+use crate::sources::Consult;
 use crate::{Access, BUILT_IN, Backend, Cause, Checker, Effect, Plan, Reason, Rule};
 
 #[derive(Clone, Debug, Serialize)]
@@ -60,7 +61,10 @@ impl Plan {
         };
         if let Some(way) = by_absent_link.as_ref().filter(|_| verdict.allowed) {
             let cause = Cause { grantable: true, ..Cause::fixed("the sandbox doesn't have a link on the way") };
-            let fix = way.ancestors().find(|at| at.exists()).and_then(|at| self.fix(&cause, Access::Read, at, false));
+            let fix = way
+                .ancestors()
+                .find(|at| at.consult().exists())
+                .and_then(|at| self.fix(&cause, Access::Read, at, false));
             return Answer::new(false, cause.rule, cause.layer, fix);
         }
         if access == Access::Read && verdict.allowed && self.shows_stand_ins_in(&path) {
@@ -83,6 +87,6 @@ impl Plan {
 /// These have no rule where their own permissions keep the user out.
 fn is_system_secret(path: &Path) -> bool {
     let fits = |at: &Path, entry: &str| wildcard(entry.as_bytes(), at.as_os_str().as_encoded_bytes(), false);
-    let is_closed = || std::fs::File::open(path).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
+    let is_closed = || path.consult().open().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
     path.ancestors().any(|at| SYSTEM_SECRETS.iter().any(|entry| fits(at, entry))) && is_closed()
 }

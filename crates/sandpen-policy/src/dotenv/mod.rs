@@ -14,6 +14,7 @@ pub use self::search::{Search, search};
 pub use self::stand_ins::{Key, StandIns, has_stand_in};
 pub use self::tracking::Tracking;
 use crate::catalog::DOTENV_TEMPLATES;
+use crate::sources::Consult;
 use crate::{Access, Effect, Plan, Reason};
 
 /// Whether this is `.env`, an editor's backup of it, `.env.*`, `.env-*` or `.env_*`, and no template.
@@ -43,7 +44,7 @@ pub fn is_hideable(plan: &Plan, path: &Path) -> bool {
 
 /// A file that has no other name. A link would let a command choose what is read.
 fn read_own(path: &Path) -> Option<Vec<u8>> {
-    let entry = path.symlink_metadata().ok().filter(std::fs::Metadata::is_file)?;
+    let entry = path.consult().symlink_metadata().ok().filter(std::fs::Metadata::is_file)?;
     let file = crate::files::open_regular(path).ok()?;
     #[cfg(unix)]
     {

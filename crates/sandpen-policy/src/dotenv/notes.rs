@@ -12,6 +12,7 @@ use super::is_hideable;
 use crate::Plan;
 use crate::files::{append_whole, open_regular, present};
 use crate::guard::moved;
+use crate::sources::Consult;
 
 /// The kernel opens none that is much longer.
 const LONGEST_PATH: usize = 3800;
@@ -92,8 +93,12 @@ impl Notes {
         for note in &new {
             lines.extend(serde_json::to_vec(note)?.into_iter().chain([b'\n']));
         }
-        let file =
-            File::options().append(true).create(true).open(self.file.as_ref().ok_or(io::ErrorKind::NotFound)?)?;
+        let file = self
+            .file
+            .as_ref()
+            .ok_or(io::ErrorKind::NotFound)?
+            .consult()
+            .open_with(File::options().append(true).create(true))?;
         // A broker has its last caller's umask.
         #[cfg(unix)]
         file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o600))?;

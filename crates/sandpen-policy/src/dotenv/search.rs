@@ -11,6 +11,7 @@ use crate::catalog::{
 use crate::files::open_regular;
 use crate::git::{Checkout, index};
 use crate::pattern::wildcard;
+use crate::sources::Consult;
 use crate::{Found, Plan, Reason, resolve};
 
 const MOST_PACKAGES: usize = 3000;
@@ -54,7 +55,7 @@ pub fn search(plan: &Plan, notes: &Notes) -> Search {
         };
         let (is_group, mut is_package, mut count) = (PACKAGE_GROUPS.iter().any(fits), false, 0);
         let most = if is_group { MOST_PACKAGES } else { MOST_ENTRIES };
-        for entry in folder.read_dir().into_iter().flatten().flatten().take(most) {
+        for entry in folder.consult().read_dir().into_iter().flatten().flatten().take(most) {
             let name = entry.file_name();
             let is_among = |names: &[&str]| names.iter().any(|known| name == *known);
             count += 1;
@@ -95,7 +96,7 @@ fn is_real_folder(path: &Path) -> bool {
 fn granted_checkouts(plan: &Plan) -> impl Iterator<Item = PathBuf> {
     let asked = plan.rules.literal().filter(|rule| rule.reason == Reason::Asked && rule.found == Found::Folder);
     let outside = asked.filter(|rule| !rule.effect.denies() && !rule.path.starts_with(&plan.workspace));
-    outside.filter(|rule| rule.path.join(".git").exists()).map(|rule| rule.path.clone())
+    outside.filter(|rule| rule.path.join(".git").consult().exists()).map(|rule| rule.path.clone())
 }
 
 /// Git's index tells where the packages are, without a walk. The nearest come first.
@@ -116,12 +117,16 @@ fn tracked_packages(workspace: &Path, seen: &HashSet<PathBuf>) -> Vec<PathBuf> {
 
 impl Search {
     fn glance_at(&mut self, folder: &Path) {
-        USUAL.iter().map(|name| folder.join(name)).filter(|file| file.exists()).for_each(|file| self.add(file));
+        USUAL
+            .iter()
+            .map(|name| folder.join(name))
+            .filter(|file| file.consult().exists())
+            .for_each(|file| self.add(file));
     }
 
     /// A link stands for the file that it leads to, unless that may be git's or a tool's own.
     pub fn add(&mut self, path: PathBuf) {
-        if !path.is_symlink() {
+        if !path.consult().is_symlink() {
             self.files.insert(path);
             return;
         }

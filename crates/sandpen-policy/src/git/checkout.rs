@@ -5,26 +5,27 @@ use std::path::{Path, PathBuf};
 use super::config;
 use crate::catalog::HOOK_WRAPPERS;
 use crate::files::{children, from_bytes, present, read_small};
+use crate::sources::Consult;
 use crate::{Machine, resolve};
 
 /// The user's own checkout around a folder. The search stops below the home.
 pub fn checkout_around(machine: &Machine, folder: &Path) -> Option<PathBuf> {
     let home = resolve(&machine.home).path;
     let mut folders = folder.ancestors().take_while(|folder| !home.starts_with(folder));
-    let top = folders.find(|folder| folder.join(".git").exists())?;
+    let top = folders.find(|folder| folder.join(".git").consult().exists())?;
     (machine.owns(top) && machine.owns(&top.join(".git"))).then(|| top.to_owned())
 }
 
 /// Those with a git folder of their own that can be found without a search: right in `top`, or named as submodules.
 pub fn checkouts_in(top: &Path) -> impl Iterator<Item = Checkout> {
     const MOST_ENTRIES: usize = 300;
-    let entries = top.read_dir().into_iter().flatten().flatten().take(MOST_ENTRIES);
+    let entries = top.consult().read_dir().into_iter().flatten().flatten().take(MOST_ENTRIES);
     let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path());
     let modules = read_small(&top.join(".gitmodules")).ok().and_then(|text| config::parse(&text)).unwrap_or_default();
     let named = modules.into_iter().filter(|entry| matches!(entry.parts(), (b"submodule", _, b"path")));
     let named = named.filter_map(|entry| Some(resolve(&top.join(from_bytes(&entry.value?))).path));
     let tops = folders.chain(named.filter(move |path| path.starts_with(top)));
-    let has_own = |top: &PathBuf| top.join(".git").symlink_metadata().is_ok_and(|entry| entry.is_dir());
+    let has_own = |top: &PathBuf| top.join(".git").consult().symlink_metadata().is_ok_and(|entry| entry.is_dir());
     tops.filter(has_own).filter_map(|top| Checkout::at(&top))
 }
 
@@ -67,10 +68,10 @@ pub struct Checkout {
 impl Checkout {
     pub fn at(top: &Path) -> Option<Self> {
         let entry = top.join(".git");
-        let kind = entry.symlink_metadata().ok()?;
+        let kind = entry.consult().symlink_metadata().ok()?;
         let git = match kind {
             _ if kind.is_dir() => entry,
-            _ if entry.is_dir() => resolve(&entry).path,
+            _ if entry.consult().is_dir() => resolve(&entry).path,
             _ => follow(&entry, "gitdir: ")?,
         };
         Some(Self::new(top, git))
@@ -111,7 +112,7 @@ impl Checkout {
     /// What its `.git` names, if that is a file or a link.
     pub fn pointer(&self) -> Option<PathBuf> {
         let entry = self.top.join(".git");
-        let linked = entry.read_link().ok().map(|target| self.top.join(target));
+        let linked = entry.consult().read_link().ok().map(|target| self.top.join(target));
         linked.or_else(|| pointed_at(&self.top, &read_small(&entry).ok()?, "gitdir: "))
     }
 
@@ -146,7 +147,7 @@ impl Checkout {
         let mut paths: Vec<_> = wrappers.filter_map(|folder| Some(folder.parent()?.to_owned())).collect();
         let hooks = folders.iter().cloned().chain([self.common.join("hooks")]);
         let linked = hooks.flat_map(|folder| [vec![folder.clone()], links_in(&folder)].concat());
-        paths.extend(linked.chain(configs.clone()).filter(|path| path.is_symlink()));
+        paths.extend(linked.chain(configs.clone()).filter(|path| path.consult().is_symlink()));
         paths.extend(folders.into_iter().filter(|folder| !folder.starts_with("/dev")));
         // This one hook has a key of its own. Without a slash it is a switch, or a program on PATH.
         let watchers = config::paths(&files, "core.fsmonitor", home).filter(|path| path.iter().count() > 1);
@@ -160,7 +161,9 @@ impl Checkout {
         let mut pending = vec![self.common.join("modules"), self.common.join("worktrees")];
         let mut found = Vec::new();
         while let Some(folder) = pending.pop() {
-            for child in children(&folder).into_iter().filter(|child| child.is_dir() && !child.is_symlink()) {
+            for child in
+                children(&folder).into_iter().filter(|child| child.consult().is_dir() && !child.consult().is_symlink())
+            {
                 if is_git_folder(&child) {
                     pending.push(child.join("modules"));
                     found.push(child);
@@ -174,6 +177,6 @@ impl Checkout {
 }
 
 fn links_in(folder: &Path) -> Vec<PathBuf> {
-    let entries = folder.read_dir().into_iter().flatten().flatten();
+    let entries = folder.consult().read_dir().into_iter().flatten().flatten();
     entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink())).map(|entry| entry.path()).collect()
 }

@@ -12,6 +12,7 @@ pub use store::Store;
 use crate::catalog::SYSTEM_SECRETS;
 use crate::layers::{Layer, Source};
 use crate::pattern::wildcard;
+use crate::sources::Consult;
 use crate::text::printable;
 use crate::{Access, Backend, Cause, Checker, Effect, Error, Found, Plan, Policy, Reason, Result, Rule, Settings};
 
@@ -153,12 +154,12 @@ impl Plan {
         if access == Access::Write && checker.guard.classify(&path, &around).is_some() {
             return Err("it is hidden or guarded on purpose: what it says runs outside the sandbox".into());
         }
-        let is_plain = path.metadata().is_ok_and(|entry| entry.is_dir() || entry.is_file());
+        let is_plain = path.consult().metadata().is_ok_and(|entry| entry.is_dir() || entry.is_file());
         if path.parent().is_none() || ["/proc", "/dev"].iter().any(|own| path.starts_with(own)) || path == *"/tmp" {
             Err("only a flag at the start grants that".into())
         } else if found == Found::Nothing {
-            let nearest = path.ancestors().find(|folder| folder.exists()).unwrap_or(&path);
-            let can_be_made = access == Access::Write && Some(nearest) == path.parent() && nearest.is_dir();
+            let nearest = path.ancestors().find(|folder| folder.consult().exists()).unwrap_or(&path);
+            let can_be_made = access == Access::Write && Some(nearest) == path.parent() && nearest.consult().is_dir();
             if can_be_made && may_be_new && path.to_str().is_some() {
                 return Ok(Some(path));
             }

@@ -15,6 +15,7 @@ use crate::git::config::{self, Entry};
 use crate::git::{Checkout, Steps, hidden_tokens, is_dot_git, is_git_folder, pointed_at, shaped, steps, unsafe_change};
 use crate::pattern::wildcard;
 use crate::rules::link_on_the_way;
+use crate::sources::Consult;
 use crate::{Access, resolve};
 
 /// The host may change a checkout's config during a run, so what was read of it is soon read again.
@@ -59,7 +60,8 @@ pub fn completes_git_folder(path: &Path) -> Option<&Path> {
 /// `commondir` would then lead to a folder that nothing has judged.
 pub(super) fn strands_worktree(place: &Path, content: &Path) -> bool {
     let is_linked = |folder: &Path| present(&folder.join("commondir")) && is_git_folder(folder);
-    let holds_linked = || content.read_dir().is_err() || children(content).iter().any(|child| is_linked(child));
+    let holds_linked =
+        || content.consult().read_dir().is_err() || children(content).iter().any(|child| is_linked(child));
     let was_nest = content.file_name().is_some_and(|name| is_one_of(name, &["worktrees"]));
     is_linked(content) && !place.parent().is_some_and(|folder| folder.ends_with("worktrees"))
         || was_nest && !place.ends_with("worktrees") && holds_linked()
@@ -95,7 +97,9 @@ impl Guard<'_> {
         }
         let part = match name {
             _ if is_one_of(name, &[ASIDE]) => Part::Runs { original: None },
-            _ if is_dot_git(path) && !path.symlink_metadata().is_ok_and(|entry| entry.is_dir()) => Part::Pointer,
+            _ if is_dot_git(path) && !path.consult().symlink_metadata().is_ok_and(|entry| entry.is_dir()) => {
+                Part::Pointer
+            }
             _ if is_one_of(name, &["config", "config.worktree"]) && is_git_folder(folder) => Part::Config,
             _ if is_one_of(name, &["commondir"]) && (is_git_folder(folder) || present(&folder.join("HEAD"))) => {
                 Part::CommonDir
@@ -111,7 +115,7 @@ impl Guard<'_> {
     pub fn template_of(&self, hook: &Path) -> Option<PathBuf> {
         let name = hook.file_name().filter(|_| !is_sample(hook))?;
         let mut found = self.plan.git_templates().map(|folder| resolve(&folder.join("hooks").join(name)).path);
-        found.find(|file| file.is_file() && !self.plan.rules.allows(Access::Write, file))
+        found.find(|file| file.consult().is_file() && !self.plan.rules.allows(Access::Write, file))
     }
 
     pub(super) fn runs_around(&mut self, folder: &Path) -> Runs {
@@ -207,11 +211,11 @@ impl Guard<'_> {
     /// What is wrong with the folder now at `content` becoming the git folder `place`, if anything.
     pub fn refuses_folder(&self, place: &Path, content: &Path) -> Option<String> {
         let hooks = content.join("hooks");
-        let listable = !present(&hooks) || !hooks.is_symlink() && hooks.read_dir().is_ok();
+        let listable = !present(&hooks) || !hooks.consult().is_symlink() && hooks.consult().read_dir().is_ok();
         let is_copy = |hook: &Path| {
             let template = self.template_of(hook).and_then(|file| read_small(&file).ok());
             let is_known = |text: Vec<u8>| stock::is_stock(hook, &text) || Some(text) == template;
-            !hook.is_symlink() && read_small(hook).is_ok_and(is_known)
+            !hook.consult().is_symlink() && read_small(hook).is_ok_and(is_known)
         };
         // The hooks of a push are looked for from the git folder.
         let is_waiting = |named: &PathBuf| {
@@ -226,8 +230,11 @@ impl Guard<'_> {
         {
             return Some("a repository with hooks".into());
         }
-        let is_filled = |name: &&str| content.join(name).is_symlink() || !children(&content.join(name)).is_empty();
-        if KEPT_EMPTY[1..].iter().any(is_filled) || steps::FOLDERS.iter().any(|name| content.join(name).is_symlink()) {
+        let is_filled =
+            |name: &&str| content.join(name).consult().is_symlink() || !children(&content.join(name)).is_empty();
+        if KEPT_EMPTY[1..].iter().any(is_filled)
+            || steps::FOLDERS.iter().any(|name| content.join(name).consult().is_symlink())
+        {
             return Some("a repository with remotes or steps that can't be checked".into());
         }
         let refused =
@@ -235,7 +242,7 @@ impl Guard<'_> {
                 &content.join(name),
             )
             .ok()
-            .filter(|_| !content.join(name).is_symlink())
+            .filter(|_| !content.join(name).consult().is_symlink())
             {
                 Some(text) => match self.accept_for_git(&part, &place.join(name), b"", &text) {
                     Ok(safe) if safe != text && part != Part::CommonDir => {

@@ -24,6 +24,7 @@ use self::settings::Settings;
 use self::survey::Survey;
 use crate::files::read_small;
 use crate::git::{Checkout, Steps, is_dot_git};
+use crate::sources::Consult;
 use crate::{Access, Cause, Effect, Plan, Rule};
 
 /// What a guarded path is.
@@ -148,7 +149,10 @@ impl<'a> Guard<'a> {
         let found = crate::resolve(&path.with_file_name(target));
         let is_guarded = found.path.starts_with(&settings.project)
             && (!found.exists() || settings::around(&found.path, &settings.project).is_some());
-        is_guarded && self.originals(settings, path).any(|original| original.read_link().is_ok_and(|it| it == target))
+        is_guarded
+            && self
+                .originals(settings, path)
+                .any(|original| original.consult().read_link().is_ok_and(|it| it == target))
     }
 
     /// The user's own settings that `path` may be a copy of: those at its place in the checkout that its own came from.

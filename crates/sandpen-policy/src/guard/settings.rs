@@ -12,6 +12,7 @@ use crate::catalog::{
 };
 use crate::files::{children, present, read_small};
 use crate::pattern::wildcard;
+use crate::sources::Consult;
 
 /// Settings, and the folder that they are for.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -116,7 +117,10 @@ fn paths_of(folder: &Path, entry: &[&str]) -> Vec<PathBuf> {
         true => children(folder).into_iter().filter(|child| ends(child, first)).collect(),
         false => Some(folder.join(first)).into_iter().filter(|path| present(path)).collect::<Vec<_>>(),
     };
-    found.into_iter().flat_map(|path| if path.is_symlink() { vec![path] } else { paths_of(&path, rest) }).collect()
+    found
+        .into_iter()
+        .flat_map(|path| if path.consult().is_symlink() { vec![path] } else { paths_of(&path, rest) })
+        .collect()
 }
 
 pub fn may_start_with(name: &OsStr) -> bool {
@@ -133,16 +137,16 @@ pub fn leading_elsewhere(project: &Path) -> Vec<PathBuf> {
     let (mut pending, mut found) = (Vec::new(), Vec::new());
     for top in tops {
         for rest in GUARDED.iter().filter(|entry| ends(&top, entry[0])).map(|entry| &entry[1..]) {
-            match top.is_symlink() {
+            match top.consult().is_symlink() {
                 // Behind a link to a folder of other things, only the settings are guarded.
                 true if !rest.iter().any(|name| name.contains('*')) => found.push(top.join(rest.join("/"))),
-                true if !top.is_dir() => {}
+                true if !top.consult().is_dir() => {}
                 _ => pending.extend(paths_of(&top, rest)),
             }
         }
     }
     while let Some(path) = pending.pop() {
-        if path.ancestors().take_while(|at| *at != project).any(Path::is_symlink) {
+        if path.ancestors().take_while(|at| *at != project).any(|at| at.consult().is_symlink()) {
             found.push(path);
         } else if SETTINGS_WITH_INCLUDES.iter().any(|entry| ends(&path, entry)) {
             let text = String::from_utf8_lossy(&read_small(&path).unwrap_or_default()).into_owned();

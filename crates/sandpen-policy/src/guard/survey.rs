@@ -12,6 +12,7 @@ use super::references::References;
 use super::settings::{is_filled_by_tools, may_start_with};
 use crate::catalog::GIT_HOOKS;
 use crate::files::{Existing, name_for, read_small, write_whole};
+use crate::sources::Consult;
 use crate::{Access, Effect, Found, Plan, Reason};
 
 /// A search goes level by level, and stops after this time.
@@ -83,7 +84,7 @@ impl<'a> Survey<'a> {
     /// Takes in what other sandboxes of this workspace have found or made.
     pub fn catch_up(&mut self) {
         let Some(file) = &self.file else { return };
-        let written = file.metadata().and_then(|file| file.modified()).ok();
+        let written = file.consult().metadata().and_then(|file| file.modified()).ok();
         if std::mem::replace(&mut self.written, written) == written {
             return;
         }
@@ -133,7 +134,7 @@ impl<'a> Survey<'a> {
         let mut pending: VecDeque<PathBuf> = self.roots.iter().map(Into::into).collect();
         while let Some(folder) = pending.pop_front().filter(|_| began.elapsed() < LONGEST_SEARCH) {
             let mut may_refer = false;
-            for entry in folder.read_dir().into_iter().flatten().flatten() {
+            for entry in folder.consult().read_dir().into_iter().flatten().flatten() {
                 let name = entry.file_name();
                 may_refer |= name == ".git" || name == "HEAD" || may_start_with(&name);
                 if entry.file_type().is_ok_and(|kind| kind.is_dir()) && !is_filled_by_tools(name.as_ref()) {
@@ -160,7 +161,7 @@ impl<'a> Survey<'a> {
         let Some((file, search)) = self.file.as_ref().zip(self.search) else { return };
         let record = Record { version: 1, search, folders: self.known.keys().map(Into::into).collect() };
         if serde_json::to_vec(&record).is_ok_and(|bytes| write_whole(file, &bytes, Existing::Refresh).is_ok()) {
-            self.written = file.metadata().and_then(|file| file.modified()).ok();
+            self.written = file.consult().metadata().and_then(|file| file.modified()).ok();
         }
     }
 }

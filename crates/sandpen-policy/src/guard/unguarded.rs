@@ -7,6 +7,8 @@ use std::collections::VecDeque;
 use std::ffi::OsStr;
 use std::path::{Component, Path, PathBuf};
 
+use crate::sources::Consult;
+
 /// The folder, among a workspace's caches, that holds what is not guarded.
 pub const UNGUARDED: &str = "sandpen-unguarded";
 /// With ten hexadecimal digits, the name of the folder that holds a sandbox's temp files where there are no mounts.
@@ -54,7 +56,8 @@ pub fn way_along(path: &Path) -> Vec<PathBuf> {
                     at.extend(pending.drain(..));
                 }
                 way.push(at.clone());
-                let target = (links < MOST_LINKS && !at.starts_with("/proc")).then(|| at.read_link().ok()).flatten();
+                let target =
+                    (links < MOST_LINKS && !at.starts_with("/proc")).then(|| at.consult().read_link().ok()).flatten();
                 if let Some(target) = target {
                     links += 1;
                     at.pop();

@@ -1,8 +1,10 @@
 //! The TCP servers in this process's network, as Linux lists them. Asking costs them no connection.
 
-use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
+
+use crate::sources::Consult;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Listening {
@@ -16,7 +18,9 @@ impl Listening {
 
     /// None on other systems.
     pub fn all() -> Vec<Self> {
-        let tables = ["/proc/self/net/tcp", "/proc/self/net/tcp6"].into_iter().flat_map(File::open);
+        let tables = ["/proc/self/net/tcp", "/proc/self/net/tcp6"]
+            .into_iter()
+            .flat_map(|table| Path::new(table).consult().open());
         // Servers come first, and the connections after them may be very many.
         let servers = |table| BufReader::new(table).lines().skip(1).map_while(|line| Self::parse(&line.ok()?));
         tables.flat_map(servers).collect()

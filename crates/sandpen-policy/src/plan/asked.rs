@@ -9,6 +9,7 @@ use crate::files::{children, present};
 use crate::layers::{Layer, Source};
 use crate::pattern::{Pattern, spread};
 use crate::resolve::Resolved;
+use crate::sources::Consult;
 use crate::text::other_spellings;
 use crate::{Effect, Error, Found, Mode, Reason, Result, Rule, Rules};
 
@@ -144,7 +145,8 @@ impl Builder<'_> {
                 vec![self.machine.cwd.join(value.trim_start_matches("unix://")).join(rest)]
             }
             None if effect == Effect::Device && path == Path::new("gpu") => {
-                let found: Vec<_> = GPU.iter().flat_map(|entry| matching(entry)).filter(|path| path.exists()).collect();
+                let found: Vec<_> =
+                    GPU.iter().flat_map(|entry| matching(entry)).filter(|path| path.consult().exists()).collect();
                 self.plan.notices.extend(found.is_empty().then(|| "this host has no GPU device to grant".into()));
                 found
             }
@@ -170,7 +172,7 @@ impl Builder<'_> {
         if is_folder
             && !is_writable
             && !self.through_hostile_link(&found)
-            && found.path.parent().is_some_and(Path::is_dir)
+            && found.path.parent().is_some_and(|folder| folder.consult().is_dir())
         {
             self.plan.new_folders.push(found.path.into());
         }
@@ -191,7 +193,7 @@ impl Builder<'_> {
         if found.path.parent().is_none() {
             // The sandbox keeps its own /proc, /dev and /tmp.
             let own = |child: &PathBuf| ["/proc", "/dev", "/tmp"].iter().any(|own| child == Path::new(own));
-            for child in children(&found.path).into_iter().filter(|child| !own(child) && child.exists()) {
+            for child in children(&found.path).into_iter().filter(|child| !own(child) && child.consult().exists()) {
                 let found = self.resolve(&child);
                 self.keep_links(&found);
                 if found.links.is_empty() && firm.around(&child).all(|rule| !denies(&rule)) {

@@ -6,6 +6,7 @@ use super::system::System;
 use crate::files::children;
 use crate::pattern::wildcard;
 use crate::resolve::{Resolved, Resolver};
+use crate::sources::Consult;
 use crate::stuck::Mounts;
 use crate::{Access, Backend, Effect, Found, Machine, Mode, Plan, Policy, Reason, Rule, Rules};
 
@@ -147,7 +148,7 @@ pub(super) fn ignores_case(workspace: &Path, backend: Backend) -> bool {
 #[cfg(unix)]
 fn same_entry(a: &Path, b: &Path) -> bool {
     use std::os::unix::fs::MetadataExt;
-    let identity = |path: &Path| path.symlink_metadata().ok().map(|entry| (entry.dev(), entry.ino()));
+    let identity = |path: &Path| path.consult().symlink_metadata().ok().map(|entry| (entry.dev(), entry.ino()));
     identity(b).is_some_and(|b| Some(b) == identity(a))
 }
 

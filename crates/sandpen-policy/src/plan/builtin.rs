@@ -7,6 +7,7 @@ use super::system::System;
 use crate::catalog::{AUTOSTART, CREDENTIALS, STARTUP, SYSTEM, SYSTEM_SECRETS, SYSTEM_STATE};
 use crate::files::children;
 use crate::machine::{CACHE_DIR, CONFIG_DIR, STATE_DIR};
+use crate::sources::Consult;
 use crate::{Access, Effect, Error, Found, Mode, Reason, Request, Result, Rule};
 
 const DEVICES: [&str; 8] =
@@ -101,7 +102,7 @@ impl Builder<'_> {
             .next()
             .is_some_and(|rule| rule.reason == Reason::Asked && !rule.effect.denies());
         // Standing in a guarded folder is no grant of it. A worktree that an agent keeps among its settings is a project.
-        let is_checkout = found.path.join(".git").exists();
+        let is_checkout = found.path.join(".git").consult().exists();
         let denial = denial.filter(|rule| {
             !granted && (firm || rule.reason != Reason::Asked && !(rule.reason == Reason::Autostart && is_checkout))
         });
@@ -156,7 +157,7 @@ impl Builder<'_> {
     fn temp_folders(&mut self) {
         for path in self.system.lists().temp.iter().map(Path::new) {
             let taken = self.plan.rules.around(path).any(|rule| rule.reason != Reason::Assistant && rule.path == path);
-            if taken || path.is_symlink() {
+            if taken || path.consult().is_symlink() {
                 continue;
             }
             // A folder that only leads to a grant or the home is not temp: a write there must fail, not vanish.
@@ -170,7 +171,8 @@ impl Builder<'_> {
                     .is_some_and(|rule| rule.reason == Reason::Asked && rule.effect == Effect::Read);
                 let effect =
                     if is_granted && self.plan.home.starts_with(&folder) { Effect::Read } else { Effect::Closed };
-                let found = if folder.exists() && !folder.is_dir() { Found::File } else { Found::Folder };
+                let found =
+                    if folder.consult().exists() && !folder.consult().is_dir() { Found::File } else { Found::Folder };
                 self.plan.rules.add(Rule::built_in(folder, found, effect, Reason::System));
             }
             self.plan.rules.add(Rule::built_in(path.into(), Found::Folder, Effect::Temp, Reason::Private));
@@ -184,7 +186,7 @@ impl Builder<'_> {
         }
         for path in SYSTEM_SECRETS.iter().flat_map(|entry| matching(entry)) {
             let needed = self.machine.user == Some(0) || !path.starts_with("/etc") || is_privileged_read(&path);
-            if needed && self.plan.rules.allows(Access::Read, &path) && path.exists() {
+            if needed && self.plan.rules.allows(Access::Read, &path) && path.consult().exists() {
                 self.guard(&path, Effect::Hide, Reason::Credentials);
             }
         }
@@ -196,7 +198,7 @@ impl Builder<'_> {
 fn is_privileged_read(path: &Path) -> bool {
     use std::os::unix::fs::MetadataExt;
     let opens = |access| rustix::fs::access(path, access).is_ok();
-    path.metadata().is_ok_and(|file| {
+    path.consult().metadata().is_ok_and(|file| {
         file.mode() & 0o004 == 0
             && opens(if file.is_dir() { rustix::fs::Access::EXEC_OK } else { rustix::fs::Access::READ_OK })
     })

@@ -12,6 +12,7 @@ use super::logins::is_safe_part;
 use crate::catalog::{AGENT_FOLDERS, CONTAINERS, SCRIPT_ENDINGS};
 use crate::files::{children, present, read_small};
 use crate::profiles::named::{commands, has_token, words};
+use crate::sources::Consult;
 use crate::text::shell_words;
 use crate::{Effect, Found, Reason};
 
@@ -207,7 +208,7 @@ fn is_program(path: &Path) -> bool {
     let mut start = [0; 4];
     let marks: [&[u8]; 5] = [b"#!", b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"MZ\x90"];
     let is_marked = |start: [u8; 4]| marks.iter().any(|mark| start.starts_with(mark));
-    path.is_file()
+    path.consult().is_file()
         && (path.extension().is_some_and(|ending| SCRIPT_ENDINGS.iter().any(|known| ending == *known))
             || crate::files::open_regular(path)
                 .is_ok_and(|mut file| file.read_exact(&mut start).is_ok() && is_marked(start)))

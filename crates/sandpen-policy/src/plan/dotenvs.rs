@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::system::System;
 use crate::dotenv::{self, Key, Notes, StandIns, Tracking};
 use crate::files::{digest, read_small};
+use crate::sources::Consult;
 use crate::text::{printable, shell_words};
 use crate::{Backend, Effect, Found, Machine, Plan, Reason, Rule};
 
@@ -52,7 +53,7 @@ fn grant(path: &Path) -> String {
 #[cfg(unix)]
 fn is_closed(file: &Path) -> bool {
     use std::os::unix::fs::MetadataExt;
-    let lacks = |path: &Path, bit| path.metadata().is_ok_and(|entry| entry.mode() & bit == 0);
+    let lacks = |path: &Path, bit| path.consult().metadata().is_ok_and(|entry| entry.mode() & bit == 0);
     lacks(file, 0o400) || file.ancestors().skip(1).any(|folder| lacks(folder, 0o100))
 }
 
@@ -75,7 +76,7 @@ impl Plan {
         let (mut stand_ins, mut tracking) = (self.stand_ins(self.dotenv_notes()), Tracking::default());
         self.dotenvs.has_past = !stand_ins.notes.files.is_empty();
         for path in dotenv::search(self, &stand_ins.notes).files {
-            let real = match path.symlink_metadata().map(|entry| entry.is_file()) {
+            let real = match path.consult().symlink_metadata().map(|entry| entry.is_file()) {
                 Ok(true) if is_closed(&path) => Err(ErrorKind::PermissionDenied.into()),
                 Ok(true) if crate::resolve(&path).path == path => read_small(&path),
                 Err(cause) if cause.kind() == ErrorKind::PermissionDenied => Err(cause),
@@ -96,7 +97,10 @@ impl Plan {
                     self.dotenvs.files.extend(has_secrets.then(|| path.into()));
                 }
                 Err(cause) if cause.kind() == ErrorKind::NotFound => {}
-                Err(cause) if cause.kind() == ErrorKind::PermissionDenied && path.exists() && !machine.owns(&path) => {}
+                Err(cause)
+                    if cause.kind() == ErrorKind::PermissionDenied
+                        && path.consult().exists()
+                        && !machine.owns(&path) => {}
                 // A command could make it readable.
                 Err(cause) => {
                     let fix = grant(&path);

@@ -11,6 +11,7 @@ use crate::formats::{Cleaned, is_suspect_comment};
 use crate::git::config::{self, Entry, File};
 use crate::git::{Checkout, unsafe_change, without_token};
 use crate::secrecy::has_known_token;
+use crate::sources::Consult;
 use crate::text::shell_words;
 use crate::{Access, Effect, Found, Plan, Reason};
 
@@ -110,7 +111,7 @@ impl Builder<'_> {
         } else if found.found == Found::Folder {
             // In a folder of authorities, OpenSSL reads only `HASH.N`.
             let is_hashed = |file: &PathBuf| {
-                file.is_file()
+                file.consult().is_file()
                     && file.file_stem().is_some_and(|stem| {
                         stem.len() == 8 && stem.as_encoded_bytes().iter().all(u8::is_ascii_hexdigit)
                     })
@@ -228,6 +229,6 @@ fn alternates(objects: &Path, depth: usize) -> Vec<PathBuf> {
     let text = read_small(&objects.join("info/alternates")).ok().filter(|_| depth < ALTERNATES_DEPTH);
     let text = String::from_utf8_lossy(text.as_deref().unwrap_or_default());
     let named = text.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).map(|line| objects.join(line));
-    let stores = named.filter(|store| store.join("pack").is_dir()).take(MOST);
+    let stores = named.filter(|store| store.join("pack").consult().is_dir()).take(MOST);
     stores.flat_map(|store| [vec![store.clone()], alternates(&store, depth + 1)].concat()).collect()
 }

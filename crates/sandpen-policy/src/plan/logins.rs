@@ -6,6 +6,7 @@ use super::builder::{Builder, matching};
 use crate::catalog::{AGENT_FILES, AGENT_FOLDERS, AGENT_PART_SECRETS, AGENT_PARTS};
 use crate::files::children;
 use crate::resolve::Resolved;
+use crate::sources::Consult;
 use crate::text::shell_words;
 use crate::{Effect, Error, Found, Reason, Result};
 
@@ -55,7 +56,7 @@ impl Builder<'_> {
             }
         }
         // People keep their settings in a folder of dotfiles, and link to them.
-        for link in children(&folder.path).iter().filter(|child| child.is_symlink() && !is_safe_part(child)) {
+        for link in children(&folder.path).iter().filter(|child| child.consult().is_symlink() && !is_safe_part(child)) {
             let target = self.resolve(link);
             let is_own = self.plan.rules.around(&target.path).next().is_some_and(|rule| rule.path == target.path);
             if target.found == Found::File && !self.in_project(&target.path) && !is_own {
@@ -81,7 +82,7 @@ impl Builder<'_> {
             AGENT_PART_SECRETS.iter().filter_map(|name| name.split_once("/*/")).filter(|(name, _)| part.ends_with(name))
         {
             let files = children(part).into_iter().map(|child| child.join(file));
-            files.filter(|file| file.is_file()).for_each(|file| self.hide_login(&file));
+            files.filter(|file| file.consult().is_file()).for_each(|file| self.hide_login(&file));
         }
     }
 

@@ -42,6 +42,7 @@ pub use self::system_folders::is_service_name;
 pub use self::unmounted::TEMP;
 pub use self::withheld::withheld_notice;
 use crate::files::{name_for, raw_path};
+use crate::sources::Consult;
 use crate::{Access, Backend, Effect, Error, Guarantee, Link, Machine, Mode, Policy, Request, Result, Rules};
 
 /// In sandpen's own folder inside: where `sandpen` there asks about its sandbox.
@@ -268,7 +269,8 @@ impl Plan {
             Some(named) => {
                 let found = crate::resolve(&machine.cwd.join(machine.expand(named)));
                 let is_temp = self.temp_folders().any(|temp| *temp == found.path);
-                if !(is_temp || found.path.parent().is_none() || visible(&found.path) && found.path.is_dir()) {
+                if !(is_temp || found.path.parent().is_none() || visible(&found.path) && found.path.consult().is_dir())
+                {
                     let problem = "the sandbox has no such folder to start in; --cwd grants nothing, so add --read";
                     return Err(Error::invalid(named.display(), problem));
                 }

@@ -55,8 +55,10 @@ impl Builder<'_> {
             }
             if BUNDLE_KEYS.contains(&&**key) {
                 let bundle = self.machine.expand(value.as_ref());
-                let text = read_small(&bundle).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-                if text.is_ok_and(|text| text.contains("BEGIN CERTIFICATE") && !text.contains("PRIVATE KEY")) {
+                let is_public = |text: &str| text.contains("BEGIN CERTIFICATE") && !text.contains("PRIVATE KEY");
+                let real = self.resolve(&bundle).path;
+                // The system's own is large, and needs only its links.
+                if self.is_shown(&real) || read_small(&real).is_ok_and(|it| is_public(&String::from_utf8_lossy(&it))) {
                     self.show(&bundle, Reason::Toolchain);
                 }
             }

@@ -8,6 +8,7 @@ use super::system::System;
 use crate::files::{name_for, present};
 use crate::guard::unguarded::UNGUARDED;
 use crate::resolve::Resolved;
+use crate::sources::Consult;
 use crate::{Effect, Found, Plan, Reason, Rule};
 
 impl Builder<'_> {
@@ -19,9 +20,9 @@ impl Builder<'_> {
         });
         let is_placeholder = |entry: &Resolved| {
             present(&self.plan.placeholder_record(&entry.path))
-                && match entry.path.read_link() {
+                && match entry.path.consult().read_link() {
                     Ok(target) => target.ends_with(Plan::cache_link_name(&entry.path)),
-                    Err(_) => entry.path.read_dir().is_ok_and(|mut entries| entries.next().is_none()),
+                    Err(_) => entry.path.consult().read_dir().is_ok_and(|mut entries| entries.next().is_none()),
                 }
         };
         entry.filter(is_placeholder).unwrap_or_else(|| self.resolve(path))

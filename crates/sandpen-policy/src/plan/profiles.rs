@@ -10,6 +10,7 @@ use crate::files::{children, name_for, present, read_small};
 use crate::layers::Layer;
 use crate::pattern::wildcard;
 use crate::profiles::{Entry, State, StateFolder, copy, is_name};
+use crate::sources::Consult;
 use crate::{Effect, Error, Found, Reason, Result, Rule};
 
 impl Builder<'_> {
@@ -32,7 +33,7 @@ impl Builder<'_> {
         let paths = path.to_str().map_or_else(|| vec![path.clone()], matching);
         // A private folder can be made, though not inside one of the host's.
         let made = effect == Effect::Cache && program.is_none();
-        paths.into_iter().filter(|path| made || path.exists()).collect()
+        paths.into_iter().filter(|path| made || path.consult().exists()).collect()
     }
 
     /// The real folder of a program on PATH, leaving out any that a command can have put there.
@@ -110,7 +111,7 @@ impl Builder<'_> {
             let source = host.join(if is_inside { name.into() } else { self.machine.expand(named) });
             let overrides = state.overrides.iter().find(|(files, _)| fits(files.as_ref(), name)).map(|(_, set)| set);
             let brought = match self.bringable(&source) {
-                Some(real) if real.is_dir() => {
+                Some(real) if real.consult().is_dir() => {
                     self.show_for_agent(&source);
                     self.hide_secrets_of_part(&real);
                     read.extend(if name == Path::new("hooks") { settings_in(&real) } else { Vec::new() });
@@ -127,10 +128,13 @@ impl Builder<'_> {
                         Some(Entry::Copy(copy.content))
                     })
                 }
-                None if present(&source) && !self.is_hidden(&crate::resolve(&source).path) && source.exists() => {
+                None if present(&source)
+                    && !self.is_hidden(&crate::resolve(&source).path)
+                    && source.consult().exists() =>
+                {
                     Err(std::io::Error::other("a command could have made the link to it; grant its target with --read"))
                 }
-                None if overrides.is_none() && is_login(named) && source.exists() => {
+                None if overrides.is_none() && is_login(named) && source.consult().exists() => {
                     Err(std::io::Error::other("it holds keys; export those that the agent needs"))
                 }
                 None => Ok(None),
@@ -200,8 +204,9 @@ fn settings_in(folder: &Path) -> Vec<(PathBuf, serde_json::Value)> {
         Some((file, settings))
     };
     let is_settings = |file: &PathBuf| file.extension().is_some_and(|end| end == "json" || end == "toml");
-    let files =
-        children(folder).into_iter().filter(|file| is_settings(file) && !file.is_symlink() && !folder.is_symlink());
+    let files = children(folder)
+        .into_iter()
+        .filter(|file| is_settings(file) && !file.consult().is_symlink() && !folder.consult().is_symlink());
     files.take(32).filter_map(parsed).collect()
 }
 

@@ -5,6 +5,7 @@ use super::system::System;
 use crate::catalog::GIT_HOOKS;
 use crate::files::children;
 use crate::git::{Checkout, checkout_around, checkouts_in, config, hidden_tokens};
+use crate::sources::Consult;
 use crate::text::shell_words;
 use crate::{Effect, Mode, Reason};
 
@@ -106,7 +107,9 @@ impl Builder<'_> {
     /// Git can't see the worktrees that lie outside the sandbox, and would prune them as gone.
     fn other_worktrees(&mut self, checkout: &Checkout) {
         for git in children(&checkout.common.join("worktrees")).into_iter().filter(|git| *git != checkout.git) {
-            if Checkout::owner_of(&git).is_some_and(|top| top.exists() && !self.plan.rules.writes_through(&top)) {
+            if Checkout::owner_of(&git)
+                .is_some_and(|top| top.consult().exists() && !self.plan.rules.writes_through(&top))
+            {
                 self.guard(&git, Effect::Protect, Reason::OtherWorktree);
             }
         }
@@ -115,7 +118,8 @@ impl Builder<'_> {
     /// With the broker these are guarded at the moment of access, like every other git folder.
     fn inner_git_folders(&mut self, checkout: &Checkout) {
         for git in checkout.inner_git_folders() {
-            let pointer = Checkout::owner_of(&git).map(|top| top.join(".git")).filter(|pointer| pointer.is_file());
+            let pointer =
+                Checkout::owner_of(&git).map(|top| top.join(".git")).filter(|pointer| pointer.consult().is_file());
             let parts = ["hooks", "config", "config.worktree", "commondir"].map(|name| git.join(name));
             parts.iter().chain(&pointer).for_each(|path| self.guard(path, Effect::Protect, Reason::GitHooks));
         }

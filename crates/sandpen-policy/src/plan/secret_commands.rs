@@ -10,6 +10,7 @@ use super::builder::Builder;
 use super::toolchains::is_program;
 use crate::catalog::PROGRAM_FOLDERS;
 use crate::layers::{Layer, Source};
+use crate::sources::Consult;
 use crate::{Effect, Error, Found, Machine, Plan, Reason, Result};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -80,7 +81,7 @@ impl Builder<'_> {
         }
         let file = format!("{named}{}", std::env::consts::EXE_SUFFIX);
         let mut places = PROGRAM_FOLDERS.iter().map(|folder| self.machine.place(folder).join(&file));
-        places.find(|path| path.is_absolute() && path.is_file()).ok_or_else(|| {
+        places.find(|path| path.is_absolute() && path.consult().is_file()).ok_or_else(|| {
             format!("{named:?} is in none of the usual folders, and PATH is not searched; give its whole path")
         })
     }
@@ -107,7 +108,7 @@ fn parts_of(word: &str) -> impl Iterator<Item = &str> {
 fn first_line(file: &Path) -> String {
     use std::io::Read;
     let mut start = Vec::new();
-    let opened = file.is_file().then(|| std::fs::File::open(file).ok()).flatten();
+    let opened = file.consult().is_file().then(|| file.consult().open().ok()).flatten();
     opened.map(|file| file.take(256).read_to_end(&mut start));
     String::from_utf8_lossy(&start).lines().next().unwrap_or_default().into()
 }

@@ -9,6 +9,7 @@ use crate::files::children;
 use crate::git::Checkout;
 use crate::guard::settings::{around, leading_elsewhere, supplied};
 use crate::pattern::Pattern;
+use crate::sources::Consult;
 use crate::{Effect, Mode, Reason, Rule};
 
 impl Builder<'_> {
@@ -39,8 +40,8 @@ impl Builder<'_> {
     }
 
     fn guard_but_what_is_inert(&mut self, path: &Path) {
-        let is_inert = |child: &PathBuf| around(child, &self.plan.workspace).is_none() && !child.is_symlink();
-        let is_writable = |child: &PathBuf| self.plan.rules.writes_through(child) && !path.is_symlink();
+        let is_inert = |child: &PathBuf| around(child, &self.plan.workspace).is_none() && !child.consult().is_symlink();
+        let is_writable = |child: &PathBuf| self.plan.rules.writes_through(child) && !path.consult().is_symlink();
         let inert: Vec<_> = children(path).into_iter().filter(is_inert).filter(is_writable).collect();
         self.guard(path, Effect::Protect, Reason::Settings);
         for child in inert {

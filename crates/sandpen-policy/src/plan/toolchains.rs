@@ -9,6 +9,7 @@ use super::unmounted::MAVEN;
 use crate::catalog::{CONTAINERS, INSTALLED_SETTINGS, TOOLCHAIN_MARKS, TOOLCHAIN_PARTS, TOOLCHAINS, Toolchain};
 use crate::files::{children, present};
 use crate::resolve::Resolved;
+use crate::sources::Consult;
 use crate::{Access, Effect, Found, Reason};
 
 impl Builder<'_> {
@@ -122,7 +123,7 @@ impl Builder<'_> {
             // The private folder covers the host's, whose content was granted.
             children(&folder)
                 .iter()
-                .filter(|child| !child.is_symlink())
+                .filter(|child| !child.consult().is_symlink())
                 .for_each(|child| self.show(child, Reason::Toolchain));
         }
         if !self.plan.open_network {
@@ -190,7 +191,7 @@ impl Builder<'_> {
         if known.is_none() && self.around_programs(&found.path, containers) {
             return;
         }
-        let entries = found.path.read_dir().into_iter().flatten().flatten();
+        let entries = found.path.consult().read_dir().into_iter().flatten().flatten();
         for entry in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink())) {
             let Some(target) = self.discover(&entry.path()).filter(|target| target.found == Found::File) else {
                 continue;
@@ -235,12 +236,12 @@ impl Builder<'_> {
 }
 
 fn self_contained(root: &Path, part: &Path) -> bool {
-    !part.is_symlink() || crate::resolve(part).path.starts_with(root)
+    !part.consult().is_symlink() || crate::resolve(part).path.starts_with(root)
 }
 
 #[cfg(unix)]
 pub(super) fn is_program(path: &Path) -> bool {
-    path.metadata().is_ok_and(|file| std::os::unix::fs::MetadataExt::mode(&file) & 0o111 != 0)
+    path.consult().metadata().is_ok_and(|file| std::os::unix::fs::MetadataExt::mode(&file) & 0o111 != 0)
 }
 
 #[cfg(not(unix))]

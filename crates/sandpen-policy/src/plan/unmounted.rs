@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use super::ShownFile;
 use crate::catalog::{DOTFILE_VARIABLES, SETTINGS_VARIABLES};
 use crate::files::present;
+use crate::sources::Consult;
 use crate::{Access, Effect, Found, Link, Plan, Reason, Rule};
 
 /// The sandbox's temp folder, in the run folder. The rest of that is sandpen's own, and commands only read it.
@@ -24,7 +25,7 @@ impl Plan {
         if let Some(gradle) = self.link_caches.iter_mut().find(|link_cache| link_cache.variable == "GRADLE_USER_HOME") {
             gradle.unlinked = Some("caches".into());
             let hosts = gradle.source.join("caches");
-            if hosts.join("modules-2").is_dir() {
+            if hosts.join("modules-2").consult().is_dir() {
                 self.env.insert("GRADLE_RO_DEP_CACHE".into(), hosts.into());
             }
         }

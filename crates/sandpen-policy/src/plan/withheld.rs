@@ -91,7 +91,9 @@ impl Parent {
     #[cfg(target_os = "linux")]
     fn read() -> Option<Self> {
         let list = |name| {
-            let bytes = std::fs::read(format!("/proc/{}/{name}", std::os::unix::process::parent_id())).ok()?;
+            let bytes =
+                crate::files::read_small(format!("/proc/{}/{name}", std::os::unix::process::parent_id()).as_ref())
+                    .ok()?;
             Some(String::from_utf8_lossy(&bytes).split_terminator('\0').map(String::from).collect::<Vec<_>>())
         };
         Some(Self { env: list("environ")?.into_iter().collect(), argv: list("cmdline")? })

@@ -18,6 +18,7 @@ use crate::files::{digest, open_unlinked, present, read_limited};
 use crate::hosts::HostPattern;
 use crate::hosts::requests::RequestRule;
 use crate::secrecy::{key_prefix, looks_random, secret_setting, secret_value};
+use crate::sources::Consult;
 
 /// In every stand-in, so that a login which was lent can be told from one that was made inside.
 const MARK: &str = "sandpen-stand-in";
@@ -181,7 +182,9 @@ pub(super) fn set_aside(path: &Path, shown: &Fields, aside: &Path) -> io::Result
 /// Puts `shown` in the place of what was lent before. The agent's other logins in the file stay.
 pub(super) fn bring(path: &Path, shown: &Fields, aside: &Path) -> io::Result<()> {
     let (mut fields, time) = read_inside(path).unwrap_or((Fields::new(), SystemTime::UNIX_EPOCH));
-    if shown.is_empty() && !fields.values().any(is_lent) || path.symlink_metadata().is_ok_and(|old| old.is_dir()) {
+    if shown.is_empty() && !fields.values().any(is_lent)
+        || path.consult().symlink_metadata().is_ok_and(|old| old.is_dir())
+    {
         return Ok(());
     }
     fields.retain(|_, value| value.is_object() && !is_lent(value));

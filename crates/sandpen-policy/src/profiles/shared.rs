@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use crate::files::{children, present, read_small};
+use crate::sources::Consult;
 
 /// Makes `path` another name of the newest of `others`. An agent that renews its login in place thereby renews it in
 /// every running sandbox, and one that replaces the file does so for each next start. With `copies` it is a copy.
 pub(super) fn bring_login(others: &[PathBuf], path: &Path, receipt: &Path, copies: bool) -> io::Result<()> {
-    let changed = |path: &Path| path.symlink_metadata().ok().filter(|file| file.is_file())?.modified().ok();
+    let changed = |path: &Path| path.consult().symlink_metadata().ok().filter(|file| file.is_file())?.modified().ok();
     // A time in the future would win over every later login.
     let now = SystemTime::now();
     let changed = |path: &Path| changed(path).filter(|time| *time <= now);
@@ -24,7 +25,7 @@ pub(super) fn bring_login(others: &[PathBuf], path: &Path, receipt: &Path, copie
     }
     // A file that is just as new may be a link from before.
     let is_behind = changed(path) < Some(time) || copies && changed(path) == Some(time);
-    if is_behind && !path.symlink_metadata().is_ok_and(|old| old.is_dir()) {
+    if is_behind && !path.consult().symlink_metadata().is_ok_and(|old| old.is_dir()) {
         let aside = tempfile::tempdir_in(receipt.parent().unwrap_or(receipt))?;
         let draft = aside.path().join("new");
         match if copies { copy(newest, &draft) } else { fs::hard_link(newest, &draft) } {
@@ -47,7 +48,7 @@ pub(super) fn start_from(common: &[PathBuf], folder: &Path) -> io::Result<()> {
 }
 
 fn copy(source: &Path, target: &Path) -> io::Result<()> {
-    let found = source.symlink_metadata()?;
+    let found = source.consult().symlink_metadata()?;
     if found.is_dir() {
         fs::create_dir(target)?;
         children(source)

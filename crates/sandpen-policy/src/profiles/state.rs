@@ -11,6 +11,7 @@ use serde::Deserialize;
 use super::lent::{self, Fields, Token};
 use super::shared;
 use crate::files::{children, digest, present, read_small};
+use crate::sources::Consult;
 use crate::{Error, Result};
 
 const NOTE: &str = include_str!("note.md");
@@ -132,7 +133,7 @@ fn bring(entry: &Entry, path: &Path, receipt: &Path) -> io::Result<()> {
     let mark = format!("1 {}", digest(content));
     let is_current = match entry {
         Entry::Copy(_) => present(path) && read_small(receipt).is_ok_and(|old| old == mark.as_bytes()),
-        Entry::Link(target) => fs::read_link(path).is_ok_and(|old| old == *target),
+        Entry::Link(target) => path.consult().read_link().is_ok_and(|old| old == *target),
         _ => false,
     };
     if is_current {
@@ -144,7 +145,7 @@ fn bring(entry: &Entry, path: &Path, receipt: &Path) -> io::Result<()> {
         Entry::Link(target) => link(target, &draft)?,
         _ => fs::File::create_new(&draft)?.write_all(content)?,
     }
-    if path.symlink_metadata().is_ok_and(|old| old.is_dir()) {
+    if path.consult().symlink_metadata().is_ok_and(|old| old.is_dir()) {
         // The program filled this folder before the user had one. It is kept, where no command sees it.
         fs::rename(path, aside.path().join("old"))?;
         fs::rename(&draft, path)?;
@@ -157,7 +158,7 @@ fn bring(entry: &Entry, path: &Path, receipt: &Path) -> io::Result<()> {
 
 /// A folder stays: it is the program's own.
 fn remove(path: &Path) -> io::Result<()> {
-    if path.symlink_metadata().is_ok_and(|old| !old.is_dir()) { fs::remove_file(path) } else { Ok(()) }
+    if path.consult().symlink_metadata().is_ok_and(|old| !old.is_dir()) { fs::remove_file(path) } else { Ok(()) }
 }
 
 #[cfg(unix)]

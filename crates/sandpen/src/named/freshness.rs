@@ -1,6 +1,7 @@
 //! Whether a sandbox still is what a new one would be, and which variables a command that joins it gets.
 //!
 //! Rules follow the machine and the caller's variables, so each command is planned as if it had a sandbox of its own.
+//! The last such plan serves again while nothing has changed that it was made from.
 
 use std::collections::{BTreeMap, HashSet};
 use std::ffi::{OsStr, OsString};
@@ -8,8 +9,9 @@ use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
+use sandpen_policy::sources::Sources;
 use sandpen_policy::text::{printable, shell_words};
 use sandpen_policy::{Access, Effect, Found, Hiding, Machine, Plan, Policy, Reason, Request, Rule, Settings};
 
@@ -29,6 +31,17 @@ pub struct FirstTerms {
     missed: Mutex<HashSet<PathBuf>>,
     /// The last command's caller's.
     last_variables: Mutex<Variables>,
+    last_plan: Mutex<Option<(Arc<Fresh>, Sources)>>,
+}
+
+/// What a new sandbox would be.
+struct Fresh {
+    callers: Variables,
+    plan: Plan,
+    /// The rules that the first plan lacks.
+    new: Vec<Rule>,
+    /// For the command.
+    env: Variables,
 }
 
 pub struct Fit {
@@ -59,7 +72,37 @@ impl FirstTerms {
             plan,
             missed: Mutex::default(),
             last_variables: Mutex::default(),
+            last_plan: Mutex::default(),
         })
+    }
+
+    /// `None` if the policy has been changed.
+    fn fresh(&self, warden: &Warden, callers: &Variables) -> Result<Option<Arc<Fresh>>, Error> {
+        // Taken out, so that one caller who waits for a disk keeps no other waiting.
+        let last = lock(&self.last_plan).take().filter(|(fresh, _)| fresh.callers == *callers);
+        let last = last.and_then(|(fresh, mut sources)| sources.are_unchanged().then_some((Some(fresh), sources)));
+        let (fresh, sources) = match last {
+            Some(last) => last,
+            None => {
+                let (fresh, sources) = Sources::of(|| self.plan_anew(warden, callers));
+                (fresh?.map(Arc::new), sources)
+            }
+        };
+        *lock(&self.last_plan) = fresh.clone().map(|fresh| (fresh, sources));
+        Ok(fresh)
+    }
+
+    fn plan_anew(&self, warden: &Warden, callers: &Variables) -> Result<Option<Fresh>, Error> {
+        if settings_of(warden)? != self.settings {
+            return Ok(None);
+        }
+        let plan = plan_for(warden, callers.clone())?;
+        let is_known = |rule: &Rule| {
+            self.plan.rules.around(&rule.path).any(|known| known.path == rule.path && known.effect == rule.effect)
+        };
+        let new = plan.rules.literal().filter(|rule| !is_known(rule)).cloned().collect();
+        let env = variables(warden.first.journal.plan.env.clone(), &self.plan.env, &plan.env);
+        Ok(Some(Fresh { callers: callers.clone(), plan, new, env }))
     }
 
     /// The inner error says why only a new sandbox will do.
@@ -72,16 +115,13 @@ impl FirstTerms {
         };
         if then != now {
             return Ok(Err("had a workspace that has been replaced".into()));
-        } else if settings_of(warden)? != self.settings {
-            return Ok(Err("has a policy that has been changed".into()));
         } else if let Some(name) = self.plan.egress.secrets.keys().find(is_new) {
             return Ok(Err(format!("had another value of the secret {name}")));
         }
-        let fresh = plan_for(warden, callers.clone())?;
-        let is_known = |rule: &Rule| {
-            self.plan.rules.around(&rule.path).any(|known| known.path == rule.path && known.effect == rule.effect)
+        let Some(fresh) = self.fresh(warden, &callers)? else {
+            return Ok(Err("has a policy that has been changed".into()));
         };
-        let new: Vec<_> = fresh.rules.literal().filter(|rule| !is_known(rule)).collect();
+        let Fresh { plan: fresh, new, env, .. } = &*fresh;
         let token = fresh.configs_with_tokens.iter().find(|file| !self.plan.configs_with_tokens.contains(file));
         let is_off = warden.first.journal.plan.dotenvs.hiding == Hiding::Off;
         let token = token.or(fresh.dotenvs.files.iter().find(|file| is_off && !self.plan.dotenvs.files.contains(file)));
@@ -92,7 +132,7 @@ impl FirstTerms {
         }
         let (open, missed) = warden.first.journal.with_current(|plan| {
             let open = new.iter().find(|rule| lets_through(plan, rule)).map(|rule| rule.path.as_os_str());
-            let is_missed = |rule: &&&Rule| {
+            let is_missed = |rule: &&Rule| {
                 matches!(rule.reason, Reason::Toolchain | Reason::Dotfile)
                     && rule.effect == Effect::Read
                     && rule.found != Found::Nothing
@@ -103,7 +143,7 @@ impl FirstTerms {
         if let Some(path) = open.or(token.map(|file| &**file)) {
             return Ok(Err(format!("was started before {} needed a guard", printable(&path.to_string_lossy()))));
         }
-        let notice = |rule: &&Rule| {
+        let notice = |rule: &Rule| {
             let (path, name) = (rule.path.to_string_lossy(), self.plan.name.clone().unwrap_or_default());
             let stop = shell_words(&["sandpen", "stop", &name].map(String::from));
             format!(
@@ -111,12 +151,11 @@ impl FirstTerms {
                 printable(&path)
             )
         };
-        let env = variables(warden.first.journal.plan.env.clone(), &self.plan.env, &fresh.env);
         let (earlier, line) =
             (std::mem::replace(&mut *lock(&self.last_variables), callers.clone()), argv.join(" ".as_ref()));
         let (line, mut withheld) = (line.to_string_lossy(), fresh.withheld.clone());
         withheld.retain(|name| earlier.get(OsStr::new(name)) != callers.get(OsStr::new(name)) || line.contains(name));
-        Ok(Ok(Fit { env, notices: missed.map(notice).into_iter().collect(), withheld }))
+        Ok(Ok(Fit { env: env.clone(), notices: missed.map(notice).into_iter().collect(), withheld }))
     }
 }
 

@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use crate::files::{names_if_few, present};
 use crate::pattern::Pattern;
+use crate::sources::Consult;
 
 /// How many folders one pattern is followed into. Every start pays for them.
 const FOLDERS: usize = 32;
@@ -82,7 +83,8 @@ impl Listings {
                     }));
                 } else if next.on_the_way() || lowered.is_some() && !next.hopeless() && name != ".git" {
                     let inner = folder.join(name);
-                    if pending.len() < FOLDERS && top.join(&inner).symlink_metadata().is_ok_and(|entry| entry.is_dir())
+                    if pending.len() < FOLDERS
+                        && top.join(&inner).consult().symlink_metadata().is_ok_and(|entry| entry.is_dir())
                     {
                         pending.push_back((inner, next));
                     }
