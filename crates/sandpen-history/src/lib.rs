@@ -43,6 +43,7 @@ pub use answers::{Change, ChangeKind, Loss, Patch, Selection, Step, Undo, Undone
 #[cfg(unix)]
 pub use {
     commands::{Parting, is_agent, line_of, shell_line},
+    content::copy as copy_content,
     past::Past,
     record::{Act, Entry, Host, Recorder, Scope, Snapshot, TrueIds},
     store::Store,

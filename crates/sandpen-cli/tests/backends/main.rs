@@ -28,6 +28,7 @@ mod git_whole;
 mod git_work;
 mod grants;
 mod habits;
+mod hard_links;
 mod hints;
 mod history;
 mod home;

@@ -1,33 +1,22 @@
 //! Making a folder's entries, other than by opening a file.
 
 use std::ffi::OsString;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, CWD, FileType, Mode};
+use rustix::fs::{FileType, Mode};
 use rustix::io::{Errno, Result};
 use sandpen_history::Act;
-use sandpen_policy::catalog::LINK_PROBES;
 use sandpen_policy::guard::{Guard, Part, settings};
-use sandpen_policy::pattern::wildcard;
 use sandpen_policy::{Access, Arrival, Effect, Need, Verdict, link_caches};
 
 use super::judged::vet_git_folder;
-use super::pid_files::Taking;
 use crate::broker::Broker;
 use crate::broker::caller::Caller;
 use crate::broker::reply::{Because, OK, Reply};
-use crate::broker::resolve::{Place, kind};
+use crate::broker::resolve::Place;
 use crate::calls::At;
-use crate::paths::by_fd;
-
-/// Whether a tool links this empty file into a cache only to see if it can.
-fn is_link_probe(path: &Path, file: &OwnedFd) -> bool {
-    let name = path.file_name().unwrap_or_default().as_encoded_bytes();
-    LINK_PROBES.iter().any(|probe| wildcard(probe.as_bytes(), name, false))
-        && rustix::fs::fstat(file).is_ok_and(|stat| kind(&stat) == FileType::RegularFile && stat.st_size == 0)
-}
 
 /// The target of the link that has this name in a folder, or that the descriptor itself holds.
 pub fn target_of(folder: impl AsFd, name: &std::ffi::OsStr) -> Result<PathBuf> {
@@ -133,48 +122,6 @@ impl<'a> Broker<'a> {
         self.make(caller, &place, || rustix::fs::symlinkat(target, &place.folder, &place.name))?;
         settings.inspect(|settings| self.checker.guard.note_settings(&settings.project));
         self.note_change(path);
-        Ok(OK)
-    }
-
-    pub fn link(&mut self, caller: Caller, from: At, to: At, flags: i32) -> Result<Reply> {
-        if flags & !(libc::AT_SYMLINK_FOLLOW | libc::AT_EMPTY_PATH) != 0 {
-            return Err(Errno::INVAL);
-        }
-        let (file, source) = self.subject(caller, from, flags & libc::AT_SYMLINK_FOLLOW != 0, flags, Need::Read)?;
-        let place = self.entry(caller, to, Need::Create)?;
-        if place.stat().is_ok() {
-            return Err(Errno::EXIST);
-        }
-        let verdict = self.checker.verdict(Access::Write, &place.path);
-        self.before_change(caller, &place, &verdict, false)?;
-        // A second name would be a way to change the file. Tools answer EXDEV with a copy, which is harmless.
-        if let Some(source) = &source {
-            let origin = self.checker.verdict(Access::Write, source);
-            if verdict.allowed && verdict.is_private() && origin.allowed && is_link_probe(source, &file) {
-                let empty = rustix::fs::mknodat(&place.folder, &place.name, FileType::RegularFile, Mode::RUSR, 0);
-                return empty.map(|()| OK);
-            }
-            let is_secret = self.holds_token(source) || !self.may_link_dotenv(source);
-            if verdict.allowed && (!origin.allowed || origin.is_apart_from(&verdict) || is_secret) {
-                return Err(Errno::XDEV);
-            }
-        }
-        if matches!(&verdict.part, Some(Part::Settings(settings)) if self.files.left_out.are_new(settings)) {
-            return Err(Errno::XDEV);
-        }
-        let source = source.and_then(|source| Place::at(&source).ok());
-        if let Some(source) = &source {
-            self.spare_pid_file(caller, source, Taking::Replacing)?;
-        }
-        let target = target_of(&file, "".as_ref()).ok();
-        self.admit(caller, &place, &verdict, target.as_deref().map_or(Arrival::File, Arrival::Link))?;
-        let link = || rustix::fs::linkat(CWD, by_fd(&file), &place.folder, &place.name, AtFlags::SYMLINK_FOLLOW);
-        match &source {
-            Some(source) => self.history.record(caller, [source, &place], |[from, to]| Act::Link(from, to), link)?,
-            None => self.make(caller, &place, link)?,
-        }
-        self.note_written_dotenv(caller, &place);
-        self.note_change(&place.path);
         Ok(OK)
     }
 }

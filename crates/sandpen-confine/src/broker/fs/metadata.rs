@@ -25,7 +25,14 @@ impl Broker<'_> {
         if flags & !(libc::AT_SYMLINK_NOFOLLOW | libc::AT_EMPTY_PATH) != 0 || matches!(change, Change::Length(..0)) {
             return Err(Errno::INVAL);
         }
-        let (file, path) = self.subject(caller, at, flags & libc::AT_SYMLINK_NOFOLLOW == 0, flags, Need::Change)?;
+        if let (Change::Times(address, unit), 0, libc::AT_EMPTY_PATH) = (change, at.path, flags)
+            && !self.dotenvs.is_waiting()
+            && let Some(file) = caller.take(at.folder).ok().filter(is_file_being_written)
+        {
+            // Archivers do this for each file. Its opening was judged and recorded, and any write sets a time.
+            return rustix::fs::futimens(file, &times(caller, address, unit)?).map(|()| OK);
+        }
+        let (mut file, path) = self.subject(caller, at, flags & libc::AT_SYMLINK_NOFOLLOW == 0, flags, Need::Change)?;
         if let Some(path) = &path {
             let verdict = self.checker.verdict(Access::Write, path);
             // A device may be used, but its node is the host's.
@@ -69,6 +76,9 @@ impl Broker<'_> {
             if let Some(done) = self.change_dotenv(caller, path, writes, apply) {
                 return done.map(|()| OK);
             }
+            if let Some(copy) = self.copy_to_change(caller, &file, path, change)? {
+                file = copy;
+            }
             self.history.before(caller, path, |it| if writes { Act::Write(it) } else { Act::Alter(it) })?;
         }
         match apply(caller, &file, change) {
@@ -83,6 +93,36 @@ impl Broker<'_> {
             }
             done => done.map(|()| OK),
         }
+    }
+
+    /// See `other_names`. Git sets the times of the packs that a local clone shares, and those are too large to copy.
+    fn copy_to_change(
+        &mut self,
+        caller: Caller,
+        file: &OwnedFd,
+        path: &Path,
+        change: Change,
+    ) -> Result<Option<OwnedFd>> {
+        if matches!(change, Change::Times(..)) {
+            return Ok(None);
+        }
+        let stat = rustix::fs::fstat(file)?;
+        let is_no_change = match change {
+            Change::Mode(mode) => (mode ^ stat.st_mode) & 0o7777 == 0,
+            Change::Owner(user, group) => is_owned_so(&stat, user, group),
+            _ => false,
+        };
+        if is_no_change || kind(&stat) != FileType::RegularFile {
+            return Ok(None);
+        }
+        let Some(place) = Place::at(path).ok().filter(|place| place.has(&stat)) else {
+            return self.refuse_other_names(caller, file, path, 0).map(|()| None);
+        };
+        let is_copied = match change {
+            Change::Length(_) => self.part_before_writing(caller, &place)?,
+            _ => self.part_from_other_names(caller, &place)?,
+        };
+        is_copied.then(|| place.hold()).transpose()
     }
 
     pub fn refuse_namesake(&self, caller: Caller, file: &OwnedFd, path: &Path, verdict: &Verdict) -> Result<()> {
@@ -116,11 +156,7 @@ fn is_harmless(verdict: &Verdict, file: &OwnedFd, change: Change) -> bool {
         }
         _ if matches!(part, Part::Settings(_)) => true,
         // A VM's file server gives each new file the owner that it has already.
-        Change::Owner(user, group)
-            if [u32::MAX, stat.st_uid].contains(&user) && [u32::MAX, stat.st_gid].contains(&group) =>
-        {
-            true
-        }
+        Change::Owner(user, group) if is_owned_so(&stat, user, group) => true,
         // `git init` flips this bit of its config to see whether modes work.
         Change::Mode(mode) if (mode ^ stat.st_mode) & 0o7777 & !(if is_hook { 0 } else { 0o100 }) == 0 => true,
         // A folder that can't be searched hides its hooks from git, and opening it again would bring them back.
@@ -129,6 +165,16 @@ fn is_harmless(verdict: &Verdict, file: &OwnedFd, change: Change) -> bool {
                 || verdict.removable() && is_cosmetic(&stat, change)
         }
     }
+}
+
+fn is_file_being_written(file: &OwnedFd) -> bool {
+    let writes = |flags| [OFlags::WRONLY, OFlags::RDWR].contains(&(flags & OFlags::ACCMODE));
+    rustix::fs::fcntl_getfl(file).is_ok_and(writes)
+        && rustix::fs::fstat(file).is_ok_and(|stat| kind(&stat) == FileType::RegularFile)
+}
+
+fn is_owned_so(stat: &rustix::fs::Stat, user: u32, group: u32) -> bool {
+    [u32::MAX, stat.st_uid].contains(&user) && [u32::MAX, stat.st_gid].contains(&group)
 }
 
 /// What copying and unpacking do to a folder.

@@ -8,12 +8,14 @@ mod ids;
 mod installers;
 mod judged;
 mod left_out;
+mod link;
 mod looks;
 mod metadata;
 mod moves;
 mod open;
 pub mod open_flags;
 mod open_how;
+mod other_names;
 pub mod pid_files;
 mod process_settings;
 mod rename;
@@ -48,6 +50,7 @@ pub struct Files<'a> {
     /// One that the current call completes.
     pub new_git_folder: Option<PathBuf>,
     pub left_out: left_out::LeftOut,
+    other_names: other_names::OtherNames,
     pid_files: pid_files::Written,
     shown_configs: shown_configs::Copies,
     pub fifo_readers: fifo_readers::FifoReaders,
@@ -68,6 +71,7 @@ impl<'a> Files<'a> {
             missing_hook: None,
             new_git_folder: None,
             left_out: Default::default(),
+            other_names: Default::default(),
             pid_files: Default::default(),
             shown_configs: Default::default(),
             fifo_readers: Default::default(),

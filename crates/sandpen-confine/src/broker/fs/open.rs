@@ -20,6 +20,8 @@ use crate::processes;
 
 /// Someone else made or removed the entry since it was looked at. No caller gets this error.
 const CHANGED: Errno = Errno::RESTART;
+/// The caller could not be given its new file, and has been told so.
+const NOT_TAKEN: Errno = Errno::CANCELED;
 
 impl Broker<'_> {
     pub fn open(&mut self, caller: Caller, at: At, flags: i32, mode: u32) -> Result<Reply> {
@@ -115,6 +117,9 @@ impl Broker<'_> {
         if let Some(reply) = self.open_dotenv(caller, &place, open)? {
             return Ok(reply);
         }
+        if self.part_before_writing(caller, &place)? {
+            return Err(CHANGED);
+        }
         self.history.record(caller, [&place], |[it]| Act::Write(it), || Ok(()))?;
         let reply = self.open_existing(caller, &place, open)?;
         self.note_written_dotenv(caller, &place);
@@ -128,30 +133,46 @@ impl Broker<'_> {
         }
         self.files.umask.adopt(caller)?;
         let exclusive = Open { flags: open.flags | if named { OFlags::EXCL } else { OFlags::empty() }, ..open };
-        let file = match if named { self.make(caller, place, || exclusive.at(place)) } else { exclusive.at(place) } {
-            // The host, or a command in a private folder, was faster.
-            Err(Errno::EXIST) if !open.is_exclusive() => return Err(CHANGED),
-            file => file?,
-        };
-        self.temp.update_links();
-        self.note_written_dotenv(caller, place);
-        self.note_change(&place.path);
         // To be run, a file without these bits first needs a chmod, which waits for us to have closed our copy.
         let at_once = !open.mode.intersects(Mode::XUSR | Mode::XGRP | Mode::XOTH) && open.is_exclusive();
-        if !give(self.listener, caller, open.given(file, at_once), None) && named {
-            let _ = rustix::fs::unlinkat(&place.folder, &place.name, AtFlags::empty());
+        // The caller goes on while the rest is noted. No call of its own can come before that.
+        let mut make_and_give = || {
+            let file = exclusive.at(place)?;
+            self.temp.update_links();
+            if !give(self.listener, caller, open.given(file, at_once), None) && named {
+                let _ = rustix::fs::unlinkat(&place.folder, &place.name, AtFlags::empty());
+                return Err(NOT_TAKEN);
+            }
+            Ok(())
+        };
+        let made = match named {
+            true => self.history.record(caller, [place], |[it]| Act::Make(it), make_and_give),
+            false => make_and_give(),
+        };
+        match made {
+            // The host, or a command in a private folder, was faster.
+            Err(Errno::EXIST) if !open.is_exclusive() => return Err(CHANGED),
+            Err(NOT_TAKEN) => return Ok(Reply::Done),
+            made => made?,
         }
+        self.note_written_dotenv(caller, place);
+        self.note_change(&place.path);
         Ok(Reply::Done)
     }
 
     pub fn open_existing(&mut self, caller: Caller, place: &Place, open: Open) -> Result<Reply> {
+        // What was judged of its other names goes for the file that was looked at.
+        let same = |file: OwnedFd| match open.changes() && !place.has(&rustix::fs::fstat(&file)?) {
+            true if self.plan.rules.writes_through(&place.path) => Err(CHANGED),
+            _ => Ok(file),
+        };
         let opened = match place.kind() {
             Some(FileType::Directory) if open.flags.contains(OFlags::CREATE) => Err(Errno::ISDIR),
-            Some(FileType::Fifo) => place.hold().and_then(|file| self.open_again(caller, file, open)),
+            Some(FileType::Fifo) => place.hold().and_then(same).and_then(|file| self.open_again(caller, file, open)),
             _ => match open.harmless().at(place) {
-                Err(Errno::AGAIN) => place.hold().and_then(|file| self.open_again(caller, file, open)),
+                Err(Errno::AGAIN) => place.hold().and_then(same).and_then(|file| self.open_again(caller, file, open)),
                 Err(Errno::LOOP) if place.kind() != Some(FileType::Symlink) => Err(CHANGED),
-                file => file.and_then(|file| open.finish(file)),
+                file => file.and_then(same).and_then(|file| open.finish(file)),
             },
         };
         opened
@@ -244,6 +265,7 @@ impl Broker<'_> {
             self.may_read(caller, path, true)?;
             if open.changes() && held.path.is_some() {
                 self.history.spare_kept(held)?;
+                self.spare_other_names(caller, held)?;
                 #[expect(clippy::redundant_closure, reason = "the variant alone has only one lifetime")]
                 self.history.before(caller, path, |it| Act::Write(it))?;
             }

@@ -86,7 +86,13 @@ impl Broker<'_> {
             _ => self.find(caller, at.folder, &path, follow || path.ends_with(b"/"), need)?,
         };
         match target {
-            Target::Held(held) => self.history.spare_kept(&held).map(|()| (held.file, held.path)),
+            Target::Held(held) => {
+                self.history.spare_kept(&held)?;
+                if held.has_lost_name {
+                    self.spare_other_names(caller, &held)?;
+                }
+                Ok((held.file, held.path))
+            }
             Target::Entry(place) => {
                 Ok((place.hold().inspect_err(|_| self.report_unseen(caller, need, &place))?, Some(place.path)))
             }

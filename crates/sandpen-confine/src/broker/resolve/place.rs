@@ -100,6 +100,11 @@ impl Place {
         self.stat().ok().as_ref().map(kind)
     }
 
+    /// Whether this file had the name when that was looked at.
+    pub fn has(&self, file: &Stat) -> bool {
+        self.stat().is_ok_and(|it| (it.st_dev, it.st_ino) == (file.st_dev, file.st_ino))
+    }
+
     /// The entry itself, link or not.
     pub fn hold(&self) -> Result<OwnedFd> {
         open_real(&self.folder, self.name.as_ref(), OFlags::PATH | OFlags::NOFOLLOW)
