@@ -12,6 +12,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+HERE = Path(__file__).resolve().parent
+
 # A home with Rust, Python, Node, Go and Maven in it. Start-up depends on which folders exist, not on what they hold.
 PROGRAM_FOLDERS = [".cargo/bin", ".pyenv/shims", ".pyenv/bin", ".nvm/versions/node/v20/bin", "go/bin", ".local/bin"]
 OTHER_FOLDERS = [
@@ -43,6 +45,12 @@ class Stage:
 
     def sandpen(self, *flags: str) -> Argv:
         return [self.binary, "run", *flags, "--"]
+
+    def floor(self) -> str:
+        """Builds floor.c."""
+        program = self.home / "floor"
+        self.run(["cc", "-O2", "-pthread", str(HERE / "floor.c"), "-o", str(program)])
+        return str(program)
 
     def peers(self) -> dict[str, Argv]:
         """The other sandboxes that are installed, as what goes before a command."""

@@ -3,9 +3,12 @@
 import io
 import json
 import os
+import random
+import shutil
 import subprocess
 import sys
 import tarfile
+import zipfile
 from functools import partial
 from pathlib import Path
 
@@ -41,13 +44,13 @@ def archive(path: Path, files: dict[str, str]) -> None:
             tar.addfile(entry, io.BytesIO(text.encode()))
 
 
-def compare(on: Stage, title: str, line: str, reset: str, rounds: int = 5) -> None:
+def compare(on: Stage, title: str, line: str, reset: str, rounds: int = 5, more: dict[str, Argv] | None = None) -> None:
     def trial(prefix: Argv) -> float:
         on.shell(reset)
         return on.run([*prefix, "/bin/sh", "-c", line])
 
     ways = {"native": [], "sandpen": on.sandpen(), "sandpen --no-broker": on.sandpen("--no-broker")}
-    ways |= {"sandpen landlock": on.sandpen("--backend", "landlock")} | on.peers()
+    ways |= {"sandpen landlock": on.sandpen("--backend", "landlock")} | on.peers() | (more or {})
     show(title, medians(rounds, {name: partial(trial, prefix) for name, prefix in ways.items()}))
 
 
@@ -77,9 +80,45 @@ def install(on: Stage) -> None:
     compare(on, "npm install, 40 packages, warm cache", line, "rm -rf node_modules")
 
 
+def make_wheels(folder: Path) -> list[str]:
+    """About the count and the sizes of the files of 32 common packages."""
+    dice, names = random.Random(1), [f"p{number}" for number in range(32)]
+    folder.mkdir()
+    for name in names:
+        about = f"{name}-1.dist-info"
+        files = {f"{name}/d{n // 10}/m{n}.py": "x = 1\n" * int(dice.lognormvariate(7, 1.5)) for n in range(85)}
+        files[f"{about}/METADATA"] = f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n"
+        files[f"{about}/WHEEL"] = "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+        files[f"{about}/RECORD"] = "".join(f"{file},,\n" for file in [*files, f"{about}/RECORD"])
+        with zipfile.ZipFile(folder / f"{name}-1-py3-none-any.whl", "w") as wheel:
+            for file, text in files.items():
+                wheel.writestr(file, text)
+    return names
+
+
+def link_install(on: Stage, uv: str) -> None:
+    """Natively uv links each file from its cache. The peers would have to be given the host's cache to write."""
+    shutil.copy(uv, on.home / ".local/bin")
+    line = ["uv", "pip", "install", "-q", "--no-index", "--find-links", "wheels", *make_wheels(on.workspace / "wheels")]
+
+    def trial(prefix: Argv, flags: Argv) -> float:
+        on.shell("rm -rf .venv; uv venv -q --python /usr/bin/python3; sync")
+        return on.run([*prefix, *line, *flags])
+
+    trials = {
+        "native": partial(trial, [], []),
+        "sandpen": partial(trial, on.sandpen(), []),
+        "sandpen landlock": partial(trial, on.sandpen("--backend", "landlock"), []),
+        "floor, a native copy": partial(trial, [], ["--link-mode", "copy"]),
+    }
+    show("uv pip install, 32 packages, warm cache", medians(7, dict(trials)))
+
+
 def churn(on: Stage) -> None:
     archive(on.workspace / "a.tar", {f"tree/d{n // 100}/f{n}": f"line {n}\n" * 20 for n in range(20_000)})
-    compare(on, "tar x, 20,000 small files, tmpfs", "tar xf a.tar --no-same-owner", "rm -rf tree")
+    floor = on.floor()
+    floors = {"floor, trap alone": [floor, "trap"], "floor, with lookups": [floor, "lookups"]}
+    compare(on, "tar x, 20,000 small files, tmpfs", "tar xf a.tar --no-same-owner", "rm -rf tree", more=floors)
     compare(on, "grep -r in those files", "grep -rc 'line 7' tree >/dev/null", "true", 15)
 
 
@@ -95,6 +134,10 @@ def main(binary: str) -> None:
         build(on)
         install(on)
         interruptions(on)
+        if uv := shutil.which("uv"):
+            link_install(on, uv)
+        else:
+            print("\nNot run: uv is not on PATH")
     with stage(binary, os.environ.get("BENCH_TMPFS", "/dev/shm")) as on:
         churn(on)
 

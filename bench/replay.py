@@ -1,4 +1,4 @@
-"""200 commands as an agent runs them (search, read, edit, git, test): each in its own sandbox, and all in one."""
+"""200 commands as an agent runs them (search, read, edit, git, test): each in its own sandbox, and in a shared one."""
 
 import json
 import random
@@ -10,6 +10,7 @@ from functools import partial
 
 from common import Argv, Stage, medians, show, stage
 
+SHELL = "/bin/bash"
 MODULES = 200
 # Each kind of command, with how many in a hundred are of that kind.
 KINDS = {
@@ -47,7 +48,16 @@ def make_project(on: Stage) -> list[str]:
 
 def one_each(on: Stage, lines: list[str], prefix: Argv) -> float:
     on.shell("git reset -q --hard start")
-    return sum(on.run([*prefix, "/bin/sh", "-c", line]) for line in lines)
+    return sum(on.run([*prefix, SHELL, "-c", line]) for line in lines)
+
+
+def as_wired(on: Stage, lines: list[str]) -> float:
+    """Pi takes the launcher for its shell. The conversation's sandbox is started by its first command."""
+    on.shell("git reset -q --hard start")
+    launcher = str(on.home / ".config/sandpen/agents/pi/sandpen-shell")
+    took = sum(on.run([launcher, "-c", line]) for line in lines)
+    on.run([launcher, "--end"])
+    return took
 
 
 def all_in_one(on: Stage, lines: list[str], *flags: str) -> float:
@@ -57,7 +67,7 @@ def all_in_one(on: Stage, lines: list[str], *flags: str) -> float:
     with subprocess.Popen(argv, cwd=on.workspace, env=on.env, stdin=pipe, stdout=pipe) as server:
         assert server.stdin and server.stdout
         for number, line in enumerate(lines):
-            request = {"id": number, "type": "spawn", "command": ["/bin/sh", "-c", line]}
+            request = {"id": number, "type": "spawn", "command": [SHELL, "-c", line]}
             server.stdin.write(json.dumps(request).encode() + b"\n")
             server.stdin.flush()
             end = next(event for event in map(json.loads, server.stdout) if event["type"] in ("exit", "error"))
@@ -69,9 +79,11 @@ def all_in_one(on: Stage, lines: list[str], *flags: str) -> float:
 def main(binary: str) -> None:
     with stage(binary) as on:
         lines = make_project(on)
+        on.run([on.binary, "setup", "pi"])
         trials: dict[str, Callable[[], float]] = {
             "native": partial(one_each, on, lines, []),
             "sandpen, all in one": partial(all_in_one, on, lines),
+            "sandpen, as setup wires it": partial(as_wired, on, lines),
             "sandpen, one each": partial(one_each, on, lines, on.sandpen()),
             "sandpen landlock, one each": partial(one_each, on, lines, on.sandpen("--backend", "landlock")),
         }

@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 from common import Argv, Stage, family, medians, read, show, stage
@@ -36,17 +38,33 @@ def peak_memory(on: Stage, prefix: Argv) -> str:
     return f"{max(peaks):>10.1f} MB {sum(peaks):>7.1f} MB"
 
 
+@contextmanager
+def floors(on: Stage) -> Iterator[dict[str, Argv]]:
+    floor, socket = on.floor(), str(on.home / "floor.socket")
+    mounts = subprocess.check_output([*on.sandpen(), "cat", "/proc/self/mountinfo"], env=on.env).count(b"\n")
+    with subprocess.Popen([floor, "keep", socket], stdout=subprocess.PIPE) as keeper:
+        assert keeper.stdout
+        keeper.stdout.readline()
+        try:
+            yield {
+                "floor, namespaces": [floor, "namespaces", str(mounts)],
+                "floor, landlock": [floor, "landlock"],
+                "floor, joining": [floor, "join", socket],
+            }
+        finally:
+            keeper.kill()
+
+
 def main(binary: str) -> None:
     with stage(binary) as on:
         os.chdir(on.workspace)
         peers = on.peers()
         ours = {f"sandpen {name}": on.sandpen("--backend", name) for name in ["namespaces", "landlock", "bubblewrap"]}
         ours["sandpen --no-broker"] = on.sandpen("--no-broker")
-        everyone = {"bwrap": peers["bwrap"]} | ours | peers | {"no sandbox": []}
-        show("Start-up", medians(60, {name: partial(start, on, prefix) for name, prefix in everyone.items()}))
-        joining = {"bwrap": peers["bwrap"], "sandpen --name": on.sandpen("--name", "bench")}
-        start(on, joining["sandpen --name"])
-        show("Joining", medians(60, {name: partial(start, on, prefix) for name, prefix in joining.items()}))
+        with floors(on) as least:
+            joining = {"sandpen, joining": on.sandpen("--name", "bench")}
+            everyone = {"bwrap": peers["bwrap"]} | ours | joining | least | peers | {"no sandbox": []}
+            show("Start-up", medians(60, {name: partial(start, on, prefix) for name, prefix in everyone.items()}))
         on.shell(f"{on.binary} stop bench")
         print("\nPeak resident memory: the largest process, and the sum")
         for name, prefix in (ours | peers).items():
