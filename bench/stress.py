@@ -8,9 +8,11 @@ import os
 import random
 import signal
 import subprocess
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from common import Argv, Stage, family, read, stage
@@ -66,19 +68,106 @@ class Storm:
         line = "setsid sleep 60 & while :; do echo x > f; git config user.name $$; done"
         rounds = self.count(300)
         for _ in range(rounds):
-            launcher = self.start(self.argv(line))
-            time.sleep(self.dice.uniform(0, 0.03))
-            own = [pid for pid in family(launcher.pid) if name(pid) in (Path(self.on.binary).name, "bwrap", "exe")]
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(self.dice.choice(own or [launcher.pid]), signal.SIGKILL)
-            try:
-                launcher.communicate(timeout=2)
-            except subprocess.TimeoutExpired:
-                # The victim was a helper that the sandbox doesn't need, or a command just before its exec.
-                launcher.kill()
-                launcher.communicate(timeout=20)
+            self.kill_soon(self.start(self.argv(line)))
             (self.on.workspace / ".git/config.lock").unlink(missing_ok=True)
         return f"{rounds} kills"
+
+    def kill_one_of(self, pids: list[int]) -> None:
+        own = [pid for pid in pids if name(pid) in (Path(self.on.binary).name, "bwrap", "exe")]
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(self.dice.choice(own or pids[:1]), signal.SIGKILL)
+
+    def kill_soon(self, launcher: "subprocess.Popen[str]") -> None:
+        time.sleep(self.dice.uniform(0, 0.03))
+        self.kill_one_of(family(launcher.pid))
+        try:
+            launcher.communicate(timeout=2)
+        except subprocess.TimeoutExpired:
+            # The victim was a helper that the sandbox doesn't need, or a command just before its exec.
+            launcher.kill()
+            launcher.communicate(timeout=20)
+
+    def wait_for_the_end(self) -> None:
+        deadline = time.monotonic() + 20
+        while strays(self.on) and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+    def undone_kills(self) -> str:
+        self.on.shell("mkdir tree; cd tree; for n in $(seq 40); do mkdir $n; echo $n > $n/a; echo $n > $n/b; done")
+        tree = self.on.workspace / "tree"
+        change = "echo x >> $n/a; chmod 600 $n/b; mv $n/b $n/c; echo > $n/new; mv $n m$n; rm -r m$n"
+        line = f"cd tree; echo > begun; echo up; for n in $(seq 40); do {change}; done; sleep 60"
+        before, rounds = contents(tree), self.count(200)
+        for _ in range(rounds):
+            launcher = self.start(self.argv(line))
+            expect(launcher.stdout and launcher.stdout.readline() == "up\n", "it starts")
+            self.kill_soon(launcher)
+            self.wait_for_the_end()
+            status, _, errors = self.run([self.on.binary, "undo"])
+            expect(status == 0 and contents(tree) == before, f"a killed command is undone whole: {errors}")
+        return f"{rounds} kills"
+
+    def many_joining(self) -> str:
+        argv = self.argv("read n; echo $n > joined-$n; echo $n >> $TMPDIR/all", "--name", "crowd")
+        running = [self.start(argv) for _ in range(self.count(200))]
+        for number, process in enumerate(running):
+            errors = process.communicate(f"{number}\n", timeout=120)[1]
+            expect(process.returncode == 0, f"each joins: {errors}")
+        seen = self.run(self.argv("cat $TMPDIR/all", "--name", "crowd"))[1]
+        expect(seen.split() == [str(number) for number in range(len(running))], "all share one sandbox")
+        self.on.shell(f"{self.on.binary} stop crowd")
+        steps = json.loads(self.run([self.on.binary, "history", "--json"])[1])["steps"]
+        expect(sum("joined-" in step["command"] for step in steps) == len(running), "each has its step")
+        return f"{len(running)} commands"
+
+    def named_kills(self) -> str:
+        rounds = self.count(100)
+        for number in range(rounds):
+            # The sandbox that runs knows nothing of this folder, and a plan that served again would leave it open.
+            hooks = f"hooks-{number}"
+            self.on.shell(f"mkdir {hooks}; git config core.hooksPath {hooks}")
+            line = f"echo x > {hooks}/pre-commit; echo up; while :; do echo x > f; done"
+            caller = self.start(self.argv(line, "--name", "victim"))
+            expect(caller.stdout and caller.stdout.readline() == "up\n", "it starts")
+            expect(not os.listdir(self.on.workspace / hooks), "no plan is stale")
+            self.kill_one_of([caller.pid, *(int(pid) for pid in strays(self.on))])
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                caller.wait(0.2)
+            caller.kill()
+            caller.communicate(timeout=20)
+            for _ in range(2):
+                _, output, errors = self.run(self.argv("echo ran", "--name", "victim"))
+                expect(output == "ran\n", f"the next command runs: {errors}")
+        self.on.shell(f"{self.on.binary} stop victim; git config --unset core.hooksPath")
+        return f"{rounds} kills"
+
+    def many_requests(self) -> str:
+        arrived: list[str] = []
+
+        class Server(BaseHTTPRequestHandler):
+            protocol_version = "HTTP/1.1"
+
+            def log_request(self, code: int | str = "", size: int | str = "") -> None:
+                arrived.append(f"{self.command} {self.path}")
+
+            def do_GET(self) -> None:
+                self.send_response(204)
+                self.end_headers()
+
+        # Not 127.0.0.1, which sandboxes keep for their own loopback.
+        with ThreadingHTTPServer(("127.0.0.2", 0), Server) as server:
+            server.socket.listen(200)
+            threading.Thread(target=server.serve_forever).start()
+            url, each = f"http://127.0.0.2:{server.server_port}", self.count(2000)
+            curl = "curl -sZ --no-progress-meter --path-as-is -w '%{http_code}\\n' -o /dev/null"
+            asks = [f"{url}/open/", f"-d x {url}/open/", f"{url}/shut/", f"{url}/open/../shut/"]
+            line = "".join(f"{curl} {ask}[1-{each}] & " for ask in asks) + "wait"
+            _, output, errors = self.run(self.argv(line, "--allow-download", f"{url}/open"))
+            server.shutdown()
+        allowed = [f"GET /open/{number + 1}" for number in range(each)]
+        expect(sorted(arrived) == sorted(allowed), f"just the allowed requests arrive: {errors[-500:]}")
+        expect(sorted(output.split()) == ["204"] * each + ["403"] * 3 * each, "each gets its answer")
+        return f"{4 * each} requests"
 
     def full_disk(self) -> str:
         disk = self.on.home / "small"
@@ -160,10 +249,14 @@ def name(pid: int) -> str:
     return read(pid, "comm").strip()
 
 
+def contents(tree: Path) -> dict[Path, tuple[int, bytes | None]]:
+    return {path: (path.stat().st_mode, path.read_bytes() if path.is_file() else None) for path in tree.rglob("*")}
+
+
 def strays(on: Stage) -> list[str]:
     """Our own processes carry the made-up home in their arguments, and the commands in their environment."""
     pids = [entry for entry in os.listdir("/proc") if entry.isdigit()]
-    marks = (f"HOME={on.home}\0", f"{on.binary}\0run\0")
+    marks = (f"HOME={on.home}\0", f"{on.binary}\0run\0", f"{on.binary}\0keep\0")
     return [pid for pid in pids if any(mark in read(pid, "environ") + read(pid, "cmdline") for mark in marks)]
 
 
@@ -184,7 +277,8 @@ def main() -> None:
         mounts = Path("/proc/self/mountinfo").read_text()
         storms: list[Callable[[], str]] = [
             storm.many_at_once, storm.many_in_a_row, storm.kills, storm.full_disk, storm.full_store,
-            storm.no_descriptors, storm.fork_bomb, storm.memory_hog, storm.many_rules,
+            storm.no_descriptors, storm.fork_bomb, storm.memory_hog, storm.many_rules, storm.undone_kills,
+            storm.many_joining, storm.named_kills, storm.many_requests,
         ]  # fmt: skip
         for each in storms:
             began = time.monotonic()
