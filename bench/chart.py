@@ -22,7 +22,7 @@ def panel(title: str, seconds: dict[str, float], top: int) -> list[str]:
     shapes = [f'<text x="10" y="{top}" font-weight="bold">{heading}</text>']
     for row, (name, taken) in enumerate(sorted(seconds.items(), key=lambda entry: entry[1]), 1):
         y, bar = top + row * ROW, length(taken / base)
-        colour = "#d9730d" if name.startswith("sandpen") else "#9aa5b1"
+        colour = {"sandpen": "#d9730d", "floor": "#d5dbe1"}.get(name.split()[0].rstrip(","), "#7b8794")
         shapes += [
             f'<text x="{LEFT - 8}" y="{y}" text-anchor="end">{escape(name)}</text>',
             f'<rect x="{LEFT}" y="{y - 12}" width="{bar:.0f}" height="15" fill="{colour}"/>',

@@ -52,6 +52,18 @@ class Stage:
         self.run(["cc", "-O2", "-pthread", str(HERE / "floor.c"), "-o", str(program)])
         return str(program)
 
+    @contextmanager
+    def floor_of_joining(self) -> Iterator[Argv]:
+        floor, socket = self.floor(), str(self.home / "floor.socket")
+        argv = [floor, "keep", socket]
+        with subprocess.Popen(argv, cwd=self.workspace, env=self.env, stdout=subprocess.PIPE) as keeper:
+            assert keeper.stdout
+            keeper.stdout.readline()
+            try:
+                yield [floor, "join", socket]
+            finally:
+                keeper.kill()
+
     def peers(self) -> dict[str, Argv]:
         """The other sandboxes that are installed, as what goes before a command."""
         here = str(self.workspace)

@@ -159,8 +159,12 @@ static int init_with_mounts(char **argv) {
     return init(argv + 1);
 }
 
+// The programs' output is dropped, which spares passing the caller's streams.
 static int keep(int server) {
-    for (MUST(listen(server, 1)), puts("ready"), fflush(stdout);;) {
+    MUST(listen(server, 1));
+    MUST(dprintf(1, "ready\n"));
+    MUST(dup2(MUST(open("/dev/null", O_WRONLY)), 1));
+    for (;;) {
         char bytes[4096], *argv[64] = {0}, status;
         int caller = MUST(accept4(server, NULL, NULL, SOCK_CLOEXEC)), length = MUST(read(caller, bytes, sizeof bytes));
         for (int at = 0, count = 0; at < length && count < 63; at += strlen(bytes + at) + 1) argv[count++] = bytes + at;

@@ -77,13 +77,14 @@ def all_in_one(on: Stage, lines: list[str], *flags: str) -> float:
 
 
 def main(binary: str) -> None:
-    with stage(binary) as on:
+    with stage(binary) as on, on.floor_of_joining() as join:
         lines = make_project(on)
         on.run([on.binary, "setup", "pi"])
         trials: dict[str, Callable[[], float]] = {
             "native": partial(one_each, on, lines, []),
             "sandpen, all in one": partial(all_in_one, on, lines),
             "sandpen, as setup wires it": partial(as_wired, on, lines),
+            "floor, joining": partial(one_each, on, lines, join),
             "sandpen, one each": partial(one_each, on, lines, on.sandpen()),
             "sandpen landlock, one each": partial(one_each, on, lines, on.sandpen("--backend", "landlock")),
         }
@@ -92,7 +93,7 @@ def main(binary: str) -> None:
         sample = [line for line in lines[::10] if "commit" not in line]
         slow = {name: partial(one_each, on, sample, peers.pop(name)) for name in ("srt", "codex") if name in peers}
         trials |= {f"{name}, one each": partial(one_each, on, lines, prefix) for name, prefix in peers.items()}
-        show("Replay of 200 commands", medians(3, trials))
+        show("Replay of 200 commands", medians(5, trials))
         if slow:
             base = {"native": partial(one_each, on, sample, []), "sandpen": partial(one_each, on, sample, on.sandpen())}
             show(f"Replay of {len(sample)} of them, one sandbox each", medians(1, {**base, **slow}))

@@ -4,8 +4,6 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 
 from common import Argv, Stage, family, medians, read, show, stage
@@ -38,21 +36,10 @@ def peak_memory(on: Stage, prefix: Argv) -> str:
     return f"{max(peaks):>10.1f} MB {sum(peaks):>7.1f} MB"
 
 
-@contextmanager
-def floors(on: Stage) -> Iterator[dict[str, Argv]]:
-    floor, socket = on.floor(), str(on.home / "floor.socket")
+def floors(on: Stage) -> dict[str, Argv]:
+    floor = on.floor()
     mounts = subprocess.check_output([*on.sandpen(), "cat", "/proc/self/mountinfo"], env=on.env).count(b"\n")
-    with subprocess.Popen([floor, "keep", socket], stdout=subprocess.PIPE) as keeper:
-        assert keeper.stdout
-        keeper.stdout.readline()
-        try:
-            yield {
-                "floor, namespaces": [floor, "namespaces", str(mounts)],
-                "floor, landlock": [floor, "landlock"],
-                "floor, joining": [floor, "join", socket],
-            }
-        finally:
-            keeper.kill()
+    return {"floor, namespaces": [floor, "namespaces", str(mounts)], "floor, landlock": [floor, "landlock"]}
 
 
 def main(binary: str) -> None:
@@ -61,8 +48,9 @@ def main(binary: str) -> None:
         peers = on.peers()
         ours = {f"sandpen {name}": on.sandpen("--backend", name) for name in ["namespaces", "landlock", "bubblewrap"]}
         ours["sandpen --no-broker"] = on.sandpen("--no-broker")
-        with floors(on) as least:
-            joining = {"sandpen, joining": on.sandpen("--name", "bench")}
+        least = floors(on)
+        with on.floor_of_joining() as join:
+            joining = {"sandpen, joining": on.sandpen("--name", "bench"), "floor, joining": join}
             everyone = {"bwrap": peers["bwrap"]} | ours | joining | least | peers | {"no sandbox": []}
             show("Start-up", medians(60, {name: partial(start, on, prefix) for name, prefix in everyone.items()}))
         on.shell(f"{on.binary} stop bench")
