@@ -2,6 +2,7 @@
 
 #![cfg(unix)]
 #![allow(clippy::unwrap_used, reason = "a panic is how a test's helper fails")]
+#![allow(clippy::disallowed_methods, reason = "tests look at files of their own")]
 
 use std::io::Write;
 use std::process::{Command, Stdio};
