@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use crate::catalog::REPLACED_BY_LOCK;
 use crate::files::present;
-use crate::sources::Consult;
 use crate::{Access, Cause, Plan, resolve};
 
 impl Plan {
@@ -85,6 +84,8 @@ impl Plan {
 #[cfg(unix)]
 fn user_may_write(path: &Path) -> bool {
     use std::os::unix::fs::MetadataExt;
+
+    use crate::sources::Consult;
     let owned = || path.consult().metadata().is_ok_and(|file| file.uid() == rustix::process::geteuid().as_raw());
     path.parent().is_some() && (rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok() || owned())
 }

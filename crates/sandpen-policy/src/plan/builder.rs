@@ -6,7 +6,6 @@ use super::system::System;
 use crate::files::children;
 use crate::pattern::wildcard;
 use crate::resolve::{Resolved, Resolver};
-use crate::sources::Consult;
 use crate::stuck::Mounts;
 use crate::{Access, Backend, Effect, Found, Machine, Mode, Plan, Policy, Reason, Rule, Rules};
 
@@ -148,6 +147,8 @@ pub(super) fn ignores_case(workspace: &Path, backend: Backend) -> bool {
 #[cfg(unix)]
 fn same_entry(a: &Path, b: &Path) -> bool {
     use std::os::unix::fs::MetadataExt;
+
+    use crate::sources::Consult;
     let identity = |path: &Path| path.consult().symlink_metadata().ok().map(|entry| (entry.dev(), entry.ino()));
     identity(b).is_some_and(|b| Some(b) == identity(a))
 }

@@ -246,5 +246,5 @@ pub(super) fn is_program(path: &Path) -> bool {
 
 #[cfg(not(unix))]
 pub(super) fn is_program(path: &Path) -> bool {
-    path.is_file()
+    path.consult().is_file()
 }
