@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::{CWD, Mode};
 
+use crate::catalog::CACHE_DATABASES;
 use crate::files::children;
 use crate::sources::Consult;
 use crate::{Access, Plan, Rules};
@@ -57,7 +58,7 @@ pub fn refresh(plan: &Plan) {
     }
 }
 
-/// True if it made a link.
+/// True if it added something.
 fn fill(rules: &Rules, folder: &Path, source: &Path, present: &HashSet<OsString>) -> bool {
     let leads_to_grant =
         |path: &Path| rules.below(path).any(|rule| rule.effect.shows_host() && !rule.effect.is_private());
@@ -70,7 +71,29 @@ fn fill(rules: &Rules, folder: &Path, source: &Path, present: &HashSet<OsString>
     entries.dedup();
     entries.retain(|entry| entry.file_name().is_some_and(|name| !present.contains(name)));
     let shown = entries.iter().filter(|entry| rules.allows(Access::Read, entry) || leads_to_grant(entry));
-    shown.filter(|entry| symlink(entry, folder.join(entry.file_name().unwrap_or_default())).is_ok()).count() > 0
+    let add = |entry: &&PathBuf| {
+        let name = entry.file_name().unwrap_or_default();
+        match CACHE_DATABASES.iter().find_map(|database| name.to_str()?.strip_prefix(database)) {
+            Some("") => copy_database(rules, entry, folder).is_ok(),
+            // A later journal would not fit the copy.
+            Some("-wal" | "-shm" | "-journal") => false,
+            _ => symlink(entry, folder.join(name)).is_ok(),
+        }
+    };
+    shown.filter(add).count() > 0
+}
+
+fn copy_database(rules: &Rules, source: &Path, folder: &Path) -> io::Result<()> {
+    let copy = |source: &Path| {
+        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+        io::copy(&mut open_real(source)?, &mut draft)?;
+        draft.persist_noclobber(folder.join(source.file_name().unwrap_or_default())).map(drop).map_err(io::Error::from)
+    };
+    let mut journal = source.as_os_str().to_owned();
+    journal.push("-wal");
+    // There is one only while the host has the database open, or after a crash.
+    let _ = rules.allows(Access::Read, journal.as_ref()).then(|| copy(journal.as_ref()));
+    if rules.allows(Access::Read, source) { copy(source) } else { Err(io::ErrorKind::PermissionDenied.into()) }
 }
 
 /// If `link` is one of a link cache's own links, puts a private version of its target in its place. True if it changed.

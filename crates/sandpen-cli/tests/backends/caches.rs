@@ -1,6 +1,7 @@
 //! Package caches are warm and writable, and private to the workspace.
 
 use crate::common::{Finish, Pen, text};
+use crate::support::python;
 
 fn with_cache() -> Pen {
     let pen = Pen::new();
@@ -32,6 +33,24 @@ fn entries_can_be_removed_and_renamed() {
     let before = pen.snapshot("~/.cargo");
     let line = "rm @/removed; mv @/changed @/new; mv @/deep @/moved; cat @/new @/moved/er/file; rm -r @/moved; ls @";
     assert_eq!(pen.ok(&in_cache(line), &[]), "host\nhost\nkept\nnew");
+    assert_eq!(pen.snapshot("~/.cargo"), before);
+}
+
+#[test]
+fn a_database_in_a_cache_has_the_hosts_rows_and_takes_more() {
+    let pen = with_cache();
+    let add = |path: &str| {
+        let open = "import sqlite3, sys; db = sqlite3.connect(sys.argv[1], isolation_level=None)";
+        let change =
+            "db.executescript('pragma journal_mode=wal; create table if not exists t(n); insert into t values(1)')";
+        format!(
+            "{} {path}",
+            python(&format!("{open}; {change}; print(*db.execute('select count(*) from t').fetchone())"))
+        )
+    };
+    pen.host(&add("~/.cargo/registry/deep/index.db"));
+    let before = pen.snapshot("~/.cargo");
+    assert_eq!(pen.ok(&in_cache(&format!("mkdir -p @/deep; {}", add("@/deep/index.db"))), &[]), "2");
     assert_eq!(pen.snapshot("~/.cargo"), before);
 }
 

@@ -94,7 +94,7 @@ pub fn fit(backend: Backend, context: &Context) -> Result<Result<Fitted, Unavail
     } else {
         caches::make_scratch(&mut plan);
     }
-    super::browsers::set_variables(&mut plan);
+    super::variables::set(&mut plan, backend);
     if matches!(backend, Backend::Namespaces | Backend::Bubblewrap) && !rustix::process::geteuid().is_root() {
         super::owners::show_checked_files(&mut plan, context.machine);
     }

@@ -5,7 +5,6 @@
     allow(dead_code, reason = "parts of the shared code serve only the container and the VM")
 )]
 
-mod browsers;
 mod bubblewrap;
 mod cgroup;
 #[cfg(feature = "container")]
@@ -31,6 +30,7 @@ pub mod runtime;
 mod session;
 mod shared_folder;
 mod signer;
+mod variables;
 
 use std::fs::File;
 use std::io;

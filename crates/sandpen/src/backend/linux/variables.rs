@@ -1,14 +1,15 @@
-//! The variables by which browsers do without what no Linux sandbox has.
+//! The variables by which browsers and other tools do without what a Linux sandbox lacks.
 
 use std::ffi::{OsStr, OsString};
 
-use sandpen_policy::Plan;
-use sandpen_policy::catalog::BROWSER_VARIABLES;
+use sandpen_policy::catalog::{BROWSER_VARIABLES, SHARED_TEMP_VARIABLES};
+use sandpen_policy::{Backend, Plan};
 
 /// Comes once the temp folder is settled.
-pub fn set_variables(plan: &mut Plan) {
+pub fn set(plan: &mut Plan, backend: Backend) {
     let temp = plan.env.get(OsStr::new("TMPDIR")).cloned();
-    for (name, value) in BROWSER_VARIABLES.iter().filter_map(|entry| entry.split_once('=')) {
+    let shared_temp = SHARED_TEMP_VARIABLES.iter().filter(|_| backend == Backend::Landlock);
+    for (name, value) in BROWSER_VARIABLES.iter().chain(shared_temp).filter_map(|entry| entry.split_once('=')) {
         let value: OsString = match (value.strip_prefix("$TMPDIR"), &temp) {
             (None, _) => value.into(),
             (Some(rest), Some(temp)) => [temp, OsStr::new(rest)].into_iter().collect(),
