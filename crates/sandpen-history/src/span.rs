@@ -36,6 +36,13 @@ pub struct Later {
     kept: HashMap<(FileId, Time), (u64, Kept)>,
 }
 
+impl Later {
+    /// This file, and each that an undo has put in its place.
+    pub fn lives_on(&self, first: FileId) -> impl Iterator<Item = FileId> {
+        std::iter::successors(Some(first), |id| self.restored.get(id).copied()).take(self.restored.len() + 1)
+    }
+}
+
 fn records(store: &Store, id: u64) -> io::Result<impl Iterator<Item = (Moment, Record)> + use<>> {
     let log = std::fs::read(store.step_folder(id).join(LOG))?;
     Ok(log::decode(&log).0.into_iter().map(|(_, moment, record)| (moment, record)))

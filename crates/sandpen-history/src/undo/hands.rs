@@ -240,6 +240,14 @@ impl<'a> Hands<'a> {
     pub fn rewrite(&mut self, path: &Path, state: &State, content: Option<(File, u64)>) -> io::Result<()> {
         let (folder, name) = self.folder_of(path, false)?;
         self.may(Intent::Write { path, content: content.as_ref().map(|(file, _)| file), mode: state.facts.mode })?;
+        // What is kept may be this very file.
+        let has_it = |now: File| {
+            let size = now.metadata().map(|now| now.len()).ok();
+            content.as_ref().is_some_and(|(kept, old)| size == Some(*old) && content::is_same(kept, &now, *old))
+        };
+        if facts::as_owner(&folder, name, || facts::open(&folder, name, OFlags::RDONLY)).is_ok_and(has_it) {
+            return self.set_state(path, state, true);
+        }
         let open = || facts::as_owner(&folder, name, || facts::open(&folder, name, OFlags::WRONLY));
         let file = match self.act(Act::Write(Entry { folder: folder.as_fd(), path }), open) {
             Err(cause) if cause.kind() == io::ErrorKind::ExecutableFileBusy => {

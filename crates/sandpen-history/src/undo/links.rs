@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::hands::Hands;
 use super::plan::{Deed, Plan};
-use super::restore::{content, naming};
+use super::restore::{content, naming, rewrite};
 use crate::facts::{Facts, FileId};
 use crate::span::Span;
 use crate::tree::NodeIndex;
@@ -34,7 +34,7 @@ pub fn put_back<'a>(
         let node = gone.iter().map(|(_, node)| *node).find(|&node| tree.nodes[node].original == Some(original));
         // The step changed it under a name that it then removed.
         if let Some(node) = node.filter(|_| tree.originals[original].is_shared) {
-            hands.rewrite(&path, &tree.originals[original].state, content(span, node)?).map_err(naming(&path))?;
+            rewrite(span, hands, node, &path).map_err(naming(&path))?;
         }
         standing.insert(original, path);
     }
@@ -62,9 +62,7 @@ pub fn put_back<'a>(
 fn search(span: &Span, hands: &mut Hands, wanted: Vec<(usize, &Path)>) -> HashMap<usize, PathBuf> {
     let (mut by_inode, mut tops) = (HashMap::<u64, (usize, FileId)>::new(), Vec::new());
     for (original, path) in wanted {
-        let first = span.tree.originals[original].state.facts.id;
-        let restored = &span.later().restored;
-        let ids = std::iter::successors(Some(first), |id| restored.get(id).copied()).take(restored.len() + 1);
+        let ids = span.later().lives_on(span.tree.originals[original].state.facts.id);
         by_inode.extend(ids.map(|id| (id.inode, (original, id))));
         let top = if path.starts_with(&span.store.workspace) { Some(&*span.store.workspace) } else { path.parent() };
         tops.extend(top.filter(|top| !tops.contains(top)));

@@ -10,8 +10,9 @@ use rustix::fs::Mode;
 use super::hands::Hands;
 use super::links;
 use super::plan::{Deed, Plan};
+use crate::facts::Facts;
 use crate::span::Span;
-use crate::tree::NodeIndex;
+use crate::tree::{NodeIndex, Original};
 
 /// How many of the folders that stay are named.
 const NAMED: usize = 5;
@@ -27,6 +28,22 @@ pub fn content(span: &Span, node: NodeIndex) -> io::Result<Option<(File, u64)>> 
             Err(io::Error::other("its old content has just been dropped"))
         }
         content => Ok(content),
+    }
+}
+
+/// Whether the file there has names that the step can't have changed it under, as one in a package store.
+fn has_new_names(span: &Span, hands: &mut Hands, node: NodeIndex, path: &Path) -> io::Result<bool> {
+    let Some(now) = hands.facts(path)?.filter(Facts::has_other_names) else { return Ok(false) };
+    let states = span.tree.original(node).map(|original| &original.state).into_iter();
+    let mut known = states.chain(span.tree.expected(node).state()).map(|state| state.facts);
+    Ok(!known.any(|then| now.links <= then.links && span.later().lives_on(then.id).any(|id| id == now.id)))
+}
+
+pub fn rewrite(span: &Span, hands: &mut Hands, node: NodeIndex, path: &Path) -> io::Result<()> {
+    let Some(Original { state, .. }) = span.tree.original(node) else { return Ok(()) };
+    match has_new_names(span, hands, node, path)? {
+        true => hands.make(path, state, content(span, node)?, true),
+        false => hands.rewrite(path, state, content(span, node)?),
     }
 }
 
@@ -111,7 +128,12 @@ fn put_back<'a>(
             hands.mend(path, state, true)
         }
         _ if original.is_rewritten && !span.has_content(node) => Ok(()),
-        _ if original.is_rewritten => hands.rewrite(path, state, content(span, node)?),
+        _ if original.is_rewritten => rewrite(span, hands, node, path),
+        _ if original.is_altered && has_new_names(span, hands, node, path)? => {
+            let file = hands.folders.read(path)?;
+            let size = file.metadata()?.len();
+            hands.make(path, state, Some((file, size)), true)
+        }
         _ if original.is_altered || state.facts.is_folder() => hands.mend(path, state, original.is_altered),
         _ => Ok(()),
     }
