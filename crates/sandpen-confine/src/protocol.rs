@@ -308,8 +308,8 @@ pub enum Wanted {
     Gateway,
     /// A pidfd.
     Spawner,
-    /// Nothing; it comes once the `.env` files are hidden.
-    HiddenDotenvs,
+    /// Nothing; it comes once the `.env` files are hidden, and the broker relies on nothing that the host may have changed.
+    Readiness,
     /// Nothing; it comes once the edits of `.env` files are carried over, and what went wrong is told.
     SettledDotenvs,
     /// Nothing; it fails unless a command has read this `.env` file's stand-ins.

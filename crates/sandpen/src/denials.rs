@@ -292,6 +292,9 @@ impl Journal {
                 hint(told)
             }
             Sign::StandInsLeft(path) => hint(explain::stand_ins_left(path.as_ref())),
+            Sign::Parted(path) => {
+                self.write(command, |page| add_hint(&mut page.suspects, &explain::parted(path.as_ref())))
+            }
             Sign::RefusedCall { program, call } => {
                 let suspect = explain::refused_call(&program, &call);
                 suspect.inspect(|hint| self.write(command, |page| add_hint(&mut page.suspects, hint)));

@@ -74,6 +74,79 @@ fn names_that_can_all_be_written_stay_one_file() {
 }
 
 #[test]
+fn a_name_that_history_keeps_parts_no_others() {
+    let pen = Pen::new();
+    pen.host("mkdir node_modules; echo host > a; ln a b; ln a node_modules/c");
+    pen.ok("rm node_modules/c", &[]);
+    assert_eq!(pen.ok("echo ours >> a; cat b", &[]), "host\nours");
+    (0..2).for_each(|_| _ = pen.sandpen(&["undo"]).finish().ok());
+    assert_eq!(pen.host("cat a b node_modules/c"), "host\nhost\nhost");
+}
+
+#[test]
+fn an_undo_changes_no_name_that_a_file_has_got_since() {
+    for change in ["echo ours >> file", "chmod 700 file"] {
+        for relink in ["ln file ~/store/file", "ln -f ~/store/package file"] {
+            let pen = installed();
+            pen.host("echo old > file; chmod 600 file");
+            pen.ok(change, &[]);
+            pen.host(relink);
+            let store = || pen.host("cat ~/store/*; stat -c %a ~/store/*");
+            let before = store();
+            pen.sandpen(&["undo", "--force"]).finish().ok();
+            assert_eq!(store(), before, "{change}; {relink}");
+            assert_eq!(pen.host("stat -c %a file"), "600", "{change}; {relink}");
+            assert!(change.starts_with("chmod") || pen.read("file") == "old\n", "{relink}");
+        }
+    }
+}
+
+#[test]
+fn an_undo_brings_back_a_package_that_has_a_second_name_in_the_project() {
+    for change in ["echo ours >> package", "rm package", "chmod 700 package"] {
+        let pen = installed();
+        pen.host("ln node_modules/package node_modules/again");
+        let all = || pen.host("set ~/store/package node_modules/*; cat $@; stat -c '%a %y' $@");
+        let before = all();
+        pen.ok(&format!("cd node_modules; touch -c -d 2001-01-01 package; {change}"), &[]);
+        pen.sandpen(&["undo"]).finish().ok();
+        assert_eq!(all(), before, "{change}");
+    }
+}
+
+#[test]
+fn what_fails_for_the_sake_of_a_copy_is_explained() {
+    let pen = installed();
+    let save = python(
+        "import os; name = 'node_modules/package'; read = os.stat(name)
+assert os.fstat(os.open(name, os.O_WRONLY)).st_ino == read.st_ino",
+    );
+    pen.attempt(&save, &[]).says("save again");
+    pen.ok(&save, &[]);
+    let pen = installed();
+    pen.host("chmod 555 node_modules");
+    let attempt = pen.attempt("echo ours >> node_modules/package", &[]);
+    pen.host("chmod 755 node_modules");
+    assert_eq!(pen.read("~/store/package"), "host\n");
+    if !rustix::process::geteuid().is_root() {
+        attempt.says("its folder's mode allows no copy");
+    }
+}
+
+#[test]
+fn a_stream_that_is_protected_keeps_its_times() {
+    let pen = Pen::new();
+    let backdate = |flags: &[&str]| {
+        let log = std::fs::File::options().append(true).open(pen.put("log", "")).unwrap();
+        let arguments = [&["run"], flags, &["-c", "echo > new; touch -d 2001-01-01 -"]].concat();
+        pen.sandpen(&arguments).stdout(log).stderr(std::process::Stdio::null()).status().unwrap();
+        pen.host("date -r log +%Y") == "2001"
+    };
+    assert!(!backdate(&["--protect", "log"]));
+    assert!(backdate(&[]));
+}
+
+#[test]
 fn a_link_from_a_cache_is_a_copy() {
     let pen = Pen::new();
     pen.put_script("~/.cache/uv/archive/old/tool", "echo host");

@@ -278,6 +278,15 @@ fn what_a_new_sandbox_would_guard_is_guarded() {
 }
 
 #[test]
+fn a_name_that_the_host_gives_a_file_between_commands_is_spared() {
+    let pen = Named(Pen::new());
+    pen.ok("echo first > draft; ln draft file; rm draft", DEV);
+    pen.host("ln file ~/kept");
+    assert_eq!(pen.ok("echo second >> file; cat file", DEV), "first\nsecond");
+    assert_eq!(pen.read("~/kept"), "first\n");
+}
+
+#[test]
 fn a_plan_that_has_served_for_a_while_is_never_wider_than_a_new_one() {
     let token = format!("git remote add origin https://me:{SECRET}@git.test/app");
     let changes = [

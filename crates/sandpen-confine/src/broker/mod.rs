@@ -153,6 +153,10 @@ impl<'a> Broker<'a> {
         broker.history.end(command);
     }
 
+    pub fn await_command(broker: &Mutex<Self>) {
+        lock(broker).forget_other_names();
+    }
+
     pub fn settle_dotenvs(broker: &Mutex<Self>) {
         let mut broker = lock(broker);
         broker.tend_dotenvs(true);

@@ -183,7 +183,10 @@ fn watch(
             Ok((Wanted::Idleness, _)) => Err(rustix::io::Errno::BUSY),
             Ok((Wanted::Gateway, _)) => broker.map(Broker::use_gateway).map(|()| None).ok_or(rustix::io::Errno::NOTSUP),
             Ok((Wanted::Spawner, _)) => rustix::io::fcntl_dupfd_cloexec(spawner_ended, 0).map(Some),
-            Ok((Wanted::HiddenDotenvs, _)) => broker.map_or(Ok(()), |broker| dotenvs.prepare(broker)).map(|()| None),
+            Ok((Wanted::Readiness, _)) => {
+                broker.into_iter().for_each(Broker::await_command);
+                broker.map_or(Ok(()), |broker| dotenvs.prepare(broker)).map(|()| None)
+            }
             Ok((Wanted::SettledDotenvs, _)) => {
                 broker.into_iter().for_each(Broker::settle_dotenvs);
                 Ok(None)

@@ -19,7 +19,7 @@ use sandpen_policy::layers::HistoryLimits;
 use self::numbers::Numbers;
 use self::summary::{Header, Summary};
 use crate::facts::Facts;
-use crate::log::Kept;
+use crate::log::{Class, Kept};
 
 pub const LOG: &str = "log";
 /// In a workspace's folder: the last id that was given, and the last that was dropped whole.
@@ -158,6 +158,12 @@ impl Store {
             entry.ino() == id.inode
                 && Facts::at(CWD, entry.path().as_ref()).is_ok_and(|it| it.is_some_and(|it| it.id == id))
         })
+    }
+
+    /// What is kept of files that may still have other names. A change under those only makes it count as lost.
+    pub fn exposed(&self) -> impl Iterator<Item = fs::DirEntry> {
+        let kept = ids_in(&self.folder).into_iter().flat_map(|id| self.step_folder(id).read_dir()).flatten().flatten();
+        kept.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(Class::Rebuildable.prefix().as_bytes()))
     }
 
     /// Drops this workspace's steps, or those of all. Returns how many were running, and stay.

@@ -33,6 +33,8 @@ pub enum Sign {
     SecretsInSight(std::ffi::OsString),
     /// The host's file at this path has stand-ins, which a command put there.
     StandInsLeft(std::ffi::OsString),
+    /// A copy has taken the place of a file that had a name elsewhere.
+    Parted(std::ffi::OsString),
     /// The command lines of what still ran when the sandbox's one command ended.
     LeftRunning(Vec<String>),
 }

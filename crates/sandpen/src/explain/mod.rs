@@ -17,7 +17,7 @@ use sandpen_policy::{Plan, words};
 
 pub use self::dotenvs::{read_stand_ins, secrets_in_sight, stand_ins_left};
 pub use self::loopback::Loopback;
-pub use self::programs::{broken_on_windows, foreign_program, left_running, no_privileges, refused_call};
+pub use self::programs::{broken_on_windows, foreign_program, left_running, no_privileges, parted, refused_call};
 use self::reads::Reads;
 use crate::{Denial, Hint};
 

@@ -24,6 +24,14 @@ pub fn refused_call(program: &str, call: &str) -> Option<Hint> {
     (!is_among(HARMLESS_CALLS, &format!("{program} {call}"))).then(|| Hint::new(HintKind::Call, call, text))
 }
 
+pub fn parted(path: &Path) -> Hint {
+    let name = path.display().to_string();
+    let text = format!(
+        "{name} was a hard link to a file that can't be changed, and became a copy as it was opened; if an editor refused to save it, save again"
+    );
+    Hint::new(HintKind::Write, name, text)
+}
+
 pub fn foreign_program(program: &str) -> Hint {
     let text = format!("ended {program}: 32-bit system calls can't be confined; use a 64-bit build, or run it outside");
     Hint::new(HintKind::Program, program, text)

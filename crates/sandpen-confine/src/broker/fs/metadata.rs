@@ -27,9 +27,9 @@ impl Broker<'_> {
         }
         if let (Change::Times(address, unit), 0, libc::AT_EMPTY_PATH) = (change, at.path, flags)
             && !self.dotenvs.is_waiting()
-            && let Some(file) = caller.take(at.folder).ok().filter(is_file_being_written)
+            && let Some(file) = caller.take(at.folder).ok().filter(|file| self.is_being_filled(file))
         {
-            // Archivers do this for each file. Its opening was judged and recorded, and any write sets a time.
+            // Archivers do this for each file. Its making was judged and recorded, and any write sets a time.
             return rustix::fs::futimens(file, &times(caller, address, unit)?).map(|()| OK);
         }
         let (mut file, path) = self.subject(caller, at, flags & libc::AT_SYMLINK_NOFOLLOW == 0, flags, Need::Change)?;
@@ -93,6 +93,12 @@ impl Broker<'_> {
             }
             done => done.map(|()| OK),
         }
+    }
+
+    fn is_being_filled(&self, file: &OwnedFd) -> bool {
+        let writes = |flags| [OFlags::WRONLY, OFlags::RDWR].contains(&(flags & OFlags::ACCMODE));
+        rustix::fs::fstat(file).is_ok_and(|stat| self.files.last_made == Some((stat.st_dev, stat.st_ino)))
+            && rustix::fs::fcntl_getfl(file).is_ok_and(writes)
     }
 
     /// See `other_names`. Git sets the times of the packs that a local clone shares, and those are too large to copy.
@@ -165,12 +171,6 @@ fn is_harmless(verdict: &Verdict, file: &OwnedFd, change: Change) -> bool {
                 || verdict.removable() && is_cosmetic(&stat, change)
         }
     }
-}
-
-fn is_file_being_written(file: &OwnedFd) -> bool {
-    let writes = |flags| [OFlags::WRONLY, OFlags::RDWR].contains(&(flags & OFlags::ACCMODE));
-    rustix::fs::fcntl_getfl(file).is_ok_and(writes)
-        && rustix::fs::fstat(file).is_ok_and(|stat| kind(&stat) == FileType::RegularFile)
 }
 
 fn is_owned_so(stat: &rustix::fs::Stat, user: u32, group: u32) -> bool {

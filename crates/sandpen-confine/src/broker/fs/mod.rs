@@ -51,6 +51,8 @@ pub struct Files<'a> {
     pub new_git_folder: Option<PathBuf>,
     pub left_out: left_out::LeftOut,
     other_names: other_names::OtherNames,
+    /// The device and inode of the last new file.
+    last_made: Option<(u64, u64)>,
     pid_files: pid_files::Written,
     shown_configs: shown_configs::Copies,
     pub fifo_readers: fifo_readers::FifoReaders,
@@ -72,6 +74,7 @@ impl<'a> Files<'a> {
             new_git_folder: None,
             left_out: Default::default(),
             other_names: Default::default(),
+            last_made: None,
             pid_files: Default::default(),
             shown_configs: Default::default(),
             fifo_readers: Default::default(),

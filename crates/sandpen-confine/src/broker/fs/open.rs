@@ -6,7 +6,7 @@ use std::path::Path;
 use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 use rustix::io::{Errno, Result};
 use sandpen_history::Act;
-use sandpen_policy::{Access, Effect, Need};
+use sandpen_policy::{Access, Effect, Need, Sign};
 
 use super::open_flags::Open;
 use crate::broker::Broker;
@@ -118,6 +118,10 @@ impl Broker<'_> {
             return Ok(reply);
         }
         if self.part_before_writing(caller, &place)? {
+            // An editor that opens it so checks that it is the file that it has read.
+            if !open.flags.intersects(OFlags::TRUNC | OFlags::APPEND) {
+                self.notice(caller, Sign::Parted(place.path.clone().into()));
+            }
             return Err(CHANGED);
         }
         self.history.record(caller, [&place], |[it]| Act::Write(it), || Ok(()))?;
@@ -139,6 +143,7 @@ impl Broker<'_> {
         let mut make_and_give = || {
             let file = exclusive.at(place)?;
             self.temp.update_links();
+            self.files.last_made = rustix::fs::fstat(&file).ok().map(|stat| (stat.st_dev, stat.st_ino));
             if !give(self.listener, caller, open.given(file, at_once), None) && named {
                 let _ = rustix::fs::unlinkat(&place.folder, &place.name, AtFlags::empty());
                 return Err(NOT_TAKEN);

@@ -97,6 +97,11 @@ impl<'a> History<'a> {
         }
     }
 
+    /// See [`Store::exposed`].
+    pub fn for_each_exposed(&self, mut visit: impl FnMut(std::fs::DirEntry)) {
+        self.steps.iter().for_each(|steps| steps.borrow().store.exposed().for_each(&mut visit));
+    }
+
     fn refuse(&self, path: &Path, why: String, command: Option<u64>) -> Errno {
         let _ = self.events.send(&Event::Unsaved { path: path.into(), why, command }, &[]);
         Errno::ACCESS

@@ -157,7 +157,7 @@ impl backend::Session for Session {
             return Err(Error::confinement("a standard stream is a folder; give it a file, a pipe or a terminal"));
         }
         // If the init is gone, the wait below says why.
-        if let Some(cause) = self.has_dotenvs.then(|| self.shared.ask(&Wanted::HiddenDotenvs).err()).flatten()
+        if let Some(cause) = self.has_dotenvs.then(|| self.shared.ask(&Wanted::Readiness).err()).flatten()
             && cause.raw_os_error().is_some_and(|errno| ![libc::EPIPE, libc::ECONNRESET].contains(&errno))
         {
             return Err(Error::confinement(format!(
