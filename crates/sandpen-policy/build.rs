@@ -14,6 +14,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut code = String::new();
     for name in [
         "browsers",
+        "certificates",
         "dotenv",
         "environment",
         "git",

@@ -1,6 +1,7 @@
 //! The variables and files that programs inside need in order to use the gateway.
 
 use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read};
 use std::net::SocketAddr;
@@ -17,12 +18,33 @@ pub struct Inside {
     pub variables: Variables,
     /// Variables that name one of `files`, or a folder of them.
     pub path_variables: BTreeMap<String, PathBuf>,
-    /// Variables that hold a tool's options, each with one to put before the user's own.
-    pub options: Variables,
+    pub options: Vec<AddedOption>,
     /// Contents by relative path, for a folder of the back end's choice.
     pub files: BTreeMap<PathBuf, Vec<u8>>,
     /// Files of the user's, and which of `files` is each one's copy without secrets.
     pub copies: BTreeMap<PathBuf, PathBuf>,
+}
+
+/// For a variable that holds a tool's options. `catalog/certificates.toml` explains `gap`.
+#[derive(Debug)]
+pub struct AddedOption {
+    pub variable: &'static str,
+    pub(crate) text: String,
+    pub(crate) gap: &'static str,
+}
+
+impl AddedOption {
+    /// The variable's value, given the user's own.
+    pub fn before(&self, own: Option<&OsStr>) -> OsString {
+        let (gap, own) = match self.gap {
+            // An empty entry stands for the tool's own folder.
+            "path" => (if cfg!(windows) { ";" } else { ":" }, own.or(Some("".as_ref()))),
+            gap => (gap, own),
+        };
+        let quote = if gap == " " && self.text.contains(' ') { "\"" } else { "" };
+        let text = format!("{quote}{}{quote}", self.text);
+        [OsStr::new(&text)].into_iter().chain(own).collect::<Vec<_>>().join(gap.as_ref())
+    }
 }
 
 impl Inside {

@@ -10,6 +10,7 @@ use base64::prelude::BASE64_STANDARD;
 use rustls::ClientConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
+use sandpen_policy::catalog::{BUNDLE_OPTIONS, BUNDLE_SETTINGS, BUNDLE_SWITCHES, BUNDLE_VARIABLES, SYSTEM_BUNDLES};
 use sandpen_policy::formats::npm;
 use sandpen_policy::hosts::Host;
 use tokio::net::TcpStream;
@@ -17,7 +18,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-use crate::inside::{first_set, read_text};
+use crate::inside::{AddedOption, first_set, read_text};
 use crate::verifier::Verifier;
 use crate::{Inside, Variables, java, limits};
 
@@ -32,29 +33,6 @@ pub(crate) const NPM_SETTINGS: &str = "npm_config_userconfig";
 const NPM_SYSTEM_SETTINGS: [&str; 3] = ["/usr/local/etc/npmrc", "/usr/etc/npmrc", "/etc/npmrc"];
 pub(crate) const PIP: &str = "PIP_CERT";
 pub(crate) const CARGO: &str = "CARGO_HTTP_CAINFO";
-const BUNDLE_VARIABLES: &[&str] = &[
-    MAIN,
-    NODE,
-    NPM,
-    PIP,
-    CARGO,
-    "AWS_CA_BUNDLE",
-    "CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE",
-    "COMPOSER_CAFILE",
-    "CURL_CA_BUNDLE",
-    "DENO_CERT",
-    "GIT_SSL_CAINFO",
-    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
-    "HEX_CACERTS_PATH",
-    "NIX_SSL_CERT_FILE",
-    "REQUESTS_CA_BUNDLE",
-];
-const SYSTEM_BUNDLES: &[&str] = &[
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/tls/certs/ca-bundle.crt",
-    "/etc/ssl/ca-bundle.pem",
-    "/etc/ssl/cert.pem",
-];
 /// Folders that every sandbox can read, so a bundle there needs no copy.
 const SYSTEM_FOLDERS: &[&str] = &["/etc/ssl", "/etc/pki", "/usr"];
 const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
@@ -161,23 +139,26 @@ impl Trust {
                 }
             }
         }
-        for variable in BUNDLE_VARIABLES.iter().filter(|variable| **variable != NPM) {
+        for variable in BUNDLE_VARIABLES.iter().chain(BUNDLE_SWITCHES).filter(|variable| **variable != NPM) {
             inside.path_variables.entry((*variable).to_owned()).or_insert_with(|| MAIN_FILE.into());
         }
-        let (bundle, store) = (folder.join(MAIN_FILE), folder.join(JAVA_FILE));
-        // Wget reads no variable for certificates when it is built on GnuTLS.
-        inside.add_file("WGETRC", "wgetrc", format!("ca_certificate = {}\n", bundle.display()).into());
-        // Nor does libcurl, so PHP is told in a file.
-        inside.files.insert("php/roots.ini".into(), format!("curl.cainfo = \"{}\"\n", bundle.display()).into());
-        inside.options.insert("PHP_INI_SCAN_DIR".into(), folder.join("php").display().to_string());
-        // Not among the bundles, since outside it may also be a yes or no.
-        inside.path_variables.insert("MAMBA_SSL_VERIFY".into(), MAIN_FILE.into());
         let roots = java::key_store(inside.files.get(Path::new(MAIN_FILE)).map_or(&[], Vec::as_slice));
         inside.files.insert(JAVA_FILE.into(), roots);
-        let quote = if store.to_string_lossy().contains(' ') { "\"" } else { "" };
-        let for_java = format!("{quote}-Djavax.net.ssl.trustStore={}{quote}", store.display());
-        inside.options.insert("JAVA_TOOL_OPTIONS".into(), for_java);
-        inside.options.insert("DART_VM_OPTIONS".into(), format!("--root-certs-file={}", bundle.display()));
+        let places =
+            [("bundle}", folder.join(MAIN_FILE)), ("keys}", folder.join(JAVA_FILE)), ("folder}", folder.into())];
+        let filled = |text: &str| {
+            let fill = |piece: &str| {
+                let place = places.iter().find_map(|(name, path)| Some((path, piece.strip_prefix(name)?)));
+                place.map_or_else(|| piece.into(), |(path, rest)| format!("{}{rest}", path.display()))
+            };
+            text.split('{').map(fill).collect::<String>()
+        };
+        for (file, entry) in BUNDLE_SETTINGS {
+            inside.files.insert(file.into(), (filled(entry[0]) + "\n").into());
+            inside.path_variables.extend(entry.get(1).map(|variable| ((*variable).into(), file.into())));
+        }
+        let options = BUNDLE_OPTIONS.iter().map(|(variable, entry)| (*variable, filled(entry[0]), entry[1]));
+        inside.options.extend(options.map(|(variable, text, gap)| AddedOption { variable, text, gap }));
     }
 
     /// The `cafile` in the user's or the system's settings.

@@ -105,18 +105,9 @@ fn needs_system_bundle(plan: &Plan, context: &Context) -> bool {
 fn variables_of(inside: &Inside, plan: &Plan, context: &Context, folder: &Path) -> Environment {
     let paths = inside.path_variables.iter().map(|(name, file)| (name, folder.join(file).into_os_string()));
     let plain = inside.variables.iter().map(|(name, value)| (name, value.into())).chain(paths);
-    let options = inside.options.iter().map(|(name, option)| {
-        let own = plan.env.get(OsStr::new(name)).map(OsString::as_os_str);
-        let (gap, own) = match name.split('_').next() {
-            Some("DART") => (",", own),
-            // An empty entry stands for PHP's own folder.
-            Some("PHP") => (if cfg!(windows) { ";" } else { ":" }, own.or(Some("".as_ref()))),
-            _ => (" ", own),
-        };
-        (name, [OsStr::new(option)].into_iter().chain(own).collect::<Vec<_>>().join(gap.as_ref()))
-    });
-    let all = plain.filter(|(name, _)| !context.sets_variable(name)).chain(options);
-    all.map(|(name, value)| (name.into(), value)).collect()
+    let plain = plain.filter(|(name, _)| !context.sets_variable(name)).map(|(name, value)| (name.into(), value));
+    let own = |name: &str| plan.env.get(OsStr::new(name)).map(OsString::as_os_str);
+    plain.chain(inside.options.iter().map(|it| (it.variable.into(), it.before(own(it.variable))))).collect()
 }
 
 #[cfg(unix)]
