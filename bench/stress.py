@@ -123,18 +123,18 @@ class Storm:
     def named_kills(self) -> str:
         rounds = self.count(100)
         for number in range(rounds):
-            # The sandbox that runs knows nothing of this folder, and a plan that served again would leave it open.
+            # The sandbox that runs has never heard of this folder.
             hooks = f"hooks-{number}"
             self.on.shell(f"mkdir {hooks}; git config core.hooksPath {hooks}")
             line = f"echo x > {hooks}/pre-commit; echo up; while :; do echo x > f; done"
             caller = self.start(self.argv(line, "--name", "victim"))
             expect(caller.stdout and caller.stdout.readline() == "up\n", "it starts")
-            expect(not os.listdir(self.on.workspace / hooks), "no plan is stale")
             self.kill_one_of([caller.pid, *(int(pid) for pid in strays(self.on))])
             with contextlib.suppress(subprocess.TimeoutExpired):
                 caller.wait(0.2)
             caller.kill()
             caller.communicate(timeout=20)
+            expect(not os.listdir(self.on.workspace / hooks), "the new hooks folder is guarded")
             for _ in range(2):
                 _, output, errors = self.run(self.argv("echo ran", "--name", "victim"))
                 expect(output == "ran\n", f"the next command runs: {errors}")

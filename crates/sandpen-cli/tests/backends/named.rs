@@ -278,6 +278,17 @@ fn what_a_new_sandbox_would_guard_is_guarded() {
 }
 
 #[test]
+fn a_hooks_folder_that_the_host_has_just_named_is_guarded() {
+    let pen = Named(Pen::with_repo());
+    let run = pen.run_words(DEV);
+    let each = format!(
+        "mkdir -p $hooks; {run} touch $hooks/control; git config core.hooksPath $hooks; ! {run} touch $hooks/script"
+    );
+    pen.host(&format!("for hooks in a b c d/e; do {each} || exit; done"));
+    assert_eq!(pen.host("echo */control */*/control */script"), "a/control b/control c/control d/e/control */script");
+}
+
+#[test]
 fn a_name_that_the_host_gives_a_file_between_commands_is_spared() {
     let pen = Named(Pen::new());
     pen.ok("echo first > draft; ln draft file; rm draft", DEV);

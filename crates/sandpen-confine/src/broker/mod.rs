@@ -153,8 +153,11 @@ impl<'a> Broker<'a> {
         broker.history.end(command);
     }
 
+    /// The host may have done anything since the last one.
     pub fn await_command(broker: &Mutex<Self>) {
-        lock(broker).forget_other_names();
+        let mut broker = lock(broker);
+        broker.checker.guard.begin_anew();
+        broker.forget_other_names();
     }
 
     pub fn settle_dotenvs(broker: &Mutex<Self>) {

@@ -77,6 +77,12 @@ impl<'a> Guard<'a> {
         self.since = Instant::now();
     }
 
+    /// To be called before a command starts, which must be held to all that the host has changed by then.
+    pub fn begin_anew(&mut self) {
+        self.forget();
+        self.survey.begin_anew();
+    }
+
     /// To be called when the git folder `git` has come, or it or a pointer of that name has changed.
     pub fn note_git_folder(&mut self, git: &Path) {
         self.forget();

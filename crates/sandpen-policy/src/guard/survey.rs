@@ -45,6 +45,7 @@ pub struct Survey<'a> {
     /// When that was written, as last seen.
     written: Option<SystemTime>,
     search: Option<Search>,
+    has_begun: bool,
     pub known: BTreeMap<PathBuf, References>,
 }
 
@@ -60,12 +61,18 @@ impl<'a> Survey<'a> {
             let all: OsString = roots.iter().map(|root| root.as_os_str()).collect();
             notes.join(format!("survey-{}.json", name_for(all.as_ref())))
         });
-        Self { plan, roots, file, written: None, search: None, known: BTreeMap::new() }
+        Self { plan, roots, file, written: None, search: None, has_begun: false, known: BTreeMap::new() }
+    }
+
+    /// From here on, it looks at all that a new run would.
+    pub fn begin_anew(&mut self) {
+        self.has_begun = false;
+        self.search.take_if(|search| search.took <= SHORT_SEARCH);
     }
 
     /// Comes before `path` is judged.
     pub fn prepare_for(&mut self, path: &Path) {
-        if self.search.is_none() {
+        if !std::mem::replace(&mut self.has_begun, true) {
             self.catch_up();
             self.look_at(&self.plan.workspace);
         }

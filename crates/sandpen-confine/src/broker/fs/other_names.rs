@@ -93,7 +93,6 @@ impl OtherNames {
 }
 
 impl Broker<'_> {
-    /// The host may have done anything since the last command.
     pub fn forget_other_names(&mut self) {
         self.files.other_names = OtherNames::default();
     }
