@@ -137,6 +137,15 @@ fn a_landlock_that_only_pretends_costs_the_user_no_process() {
 }
 
 #[test]
+fn it_works_in_the_root_where_a_container_starts() {
+    let pen = Pen::new();
+    let in_root = |flags: &[&str]| pen.sandpen(&["doctor", "--json"]).args(flags).current_dir("/").finish();
+    let found = in_root(&[]).exits(0).json();
+    assert!(chosen(&found)["works"] == true && found["warnings"].to_string().contains("too wide"), "{found}");
+    assert_eq!(in_root(&["--self-test"]).exits(0).json()["passed"], true);
+}
+
+#[test]
 fn the_self_test_passes_on_each_back_end_whatever_the_user_grants_and_leaves_nothing() {
     let mut pen = Pen::new();
     let rows = findings(&pen, &[])["backends"].as_array().unwrap().clone();

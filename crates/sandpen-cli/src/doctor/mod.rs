@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use sandpen::inside::Status;
 use sandpen::{Backend, Builder, Guarantee, availability, caches};
 use sandpen_policy::text::printable;
-use sandpen_policy::{Error, Machine, Plan, Policy};
+use sandpen_policy::{Error, Machine, Policy};
 use serde::Serialize;
 
 use self::trial::Row;
@@ -55,18 +55,23 @@ impl Doctor {
         if self.apparmor {
             return show(apparmor_profile()?).map(|()| 0);
         }
-        let builder = Builder::from(self.options.clone().request());
+        let machine = Machine::current()?;
+        let (elsewhere, refusal) = match Policy::load(&machine, &self.options.clone().request()) {
+            // What the host enforces is the same in any folder.
+            Err(wide @ (Error::WideWorkspace { .. } | Error::RootAsWorkspace)) if Status::read().is_none() => {
+                (Some(Elsewhere::new()?), Some(format!("`sandpen run` refuses to start here: {wide}")))
+            }
+            _ => (None, None),
+        };
+        let options = match &elsewhere {
+            Some(Elsewhere(folder)) => self.options.in_workspace(folder.path()),
+            None => self.options,
+        };
+        let builder = Builder::from(options.clone().request());
         if self.self_test {
             return self_test::run(builder, self.json);
         }
-        let machine = Machine::current()?;
-        let (plan, refusal) = match Policy::load(&machine, &self.options.clone().request()) {
-            // What the host enforces is the same in any folder.
-            Err(wide @ (Error::WideWorkspace { .. } | Error::RootAsWorkspace)) if Status::read().is_none() => {
-                (plan_elsewhere(self.options)?, Some(format!("`sandpen run` refuses to start here: {wide}")))
-            }
-            _ => (self.options.plan()?, None),
-        };
+        let plan = options.plan()?;
         // A container or a VM takes long to start, so it is tried only when it is named.
         let (named, others): (Vec<Backend>, _) =
             availability::only_by_name().iter().partition(|&&backend| backend == plan.backend);
@@ -119,13 +124,21 @@ impl Findings {
     }
 }
 
-/// For an empty folder, which leaves nothing behind.
-fn plan_elsewhere(options: Options) -> anyhow::Result<Plan> {
-    let folder = tempfile::tempdir().or_else(|_| tempfile::tempdir_in("/var/tmp"))?;
-    let plan = options.in_workspace(folder.path()).plan();
-    let workspace = Some(sandpen_policy::resolve(folder.path()).path);
-    caches::list()?.into_iter().filter(|caches| caches.workspace == workspace).for_each(|caches| _ = caches.remove());
-    plan
+/// An empty workspace, which leaves nothing behind.
+struct Elsewhere(tempfile::TempDir);
+
+impl Elsewhere {
+    fn new() -> std::io::Result<Self> {
+        tempfile::tempdir().or_else(|_| tempfile::tempdir_in("/var/tmp")).map(Self)
+    }
+}
+
+impl Drop for Elsewhere {
+    fn drop(&mut self) {
+        let workspace = Some(sandpen_policy::resolve(self.0.path()).path);
+        let own = caches::list().into_iter().flatten().filter(|caches| caches.workspace == workspace);
+        own.for_each(|caches| _ = caches.remove());
+    }
 }
 
 fn apparmor_profile() -> anyhow::Result<String> {
