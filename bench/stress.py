@@ -56,7 +56,8 @@ class Storm:
         running = [self.start(self.argv(line)) for _ in range(self.count(200))]
         expect(all(process.stdout and process.stdout.readline() == "up\n" for process in running), "all start")
         for number, process in enumerate(running):
-            expect(process.communicate(f"{number}\n", timeout=120)[0] == f"{number}\n", "each does its own work")
+            output, errors = process.communicate(f"{number}\n", timeout=120)
+            expect(output == f"{number}\n", f"each does its own work: {output}{errors}")
         return f"{len(running)} sandboxes"
 
     def many_in_a_row(self) -> str:
