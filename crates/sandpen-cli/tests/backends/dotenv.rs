@@ -195,6 +195,8 @@ fn a_failure_gets_a_hint_only_if_a_real_key_could_have_helped() {
     let pen = with_dotenv();
     let has_hint = |line, flags| pen.run(line, flags).shows("--secret NAME=HOST");
     assert!(has_hint("cat .env; false", &["--allow-host", "a.test"]));
+    // By then the broker has looked at the file again.
+    assert!(has_hint("cat .env; sleep 1; false", &["--allow-host", "a.test"]));
     let _database = std::os::unix::net::UnixListener::bind(pen.path("db")).unwrap();
     assert!(has_hint("cat .env; false", &["--socket", "db"]));
     assert!(!has_hint("false", &["--allow-host", "a.test"]) && !has_hint("cat .env; false", &[]));

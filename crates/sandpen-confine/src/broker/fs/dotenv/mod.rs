@@ -242,7 +242,10 @@ impl Broker<'_> {
             self.show(index, &shown)?;
             (self.dotenvs.hidden[index].real, self.dotenvs.hidden[index].shown) = (real, shown);
         }
-        mirror(&self.dotenvs.hidden[index].copy, &file.stat()?)
+        let (copy, model) = (&self.dotenvs.hidden[index].copy, file.stat()?);
+        // Mirroring it for nothing would forget that a command has read it.
+        let mirrored = |it: &Stat| (it.st_mode & 0o777, it.st_mtime, it.st_mtime_nsec);
+        if mirrored(&rustix::fs::fstat(copy)?) == mirrored(&model) { Ok(()) } else { mirror(copy, &model) }
     }
 
     fn show(&mut self, index: usize, shown: &[u8]) -> Result<()> {
