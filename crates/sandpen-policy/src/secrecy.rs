@@ -174,9 +174,10 @@ pub(crate) fn login_length(url: &str) -> usize {
     let port = port.map(|port| port.split(['?', ',', '|', '\'', ')']).next().unwrap_or_default());
     let is_broken = port.is_some_and(|port| port.is_empty() || !port.bytes().all(|byte| byte.is_ascii_digit()));
     let may_go_on = !authority.is_empty() && (authority.contains(':') || !authority.contains('.'));
-    let ends = || word.match_indices('@').map(|(at, _)| at + 1);
-    let before_host = ends().rfind(|&end| may_go_on && !word[..end].contains('?') && starts_with_host(&word[end..]));
     let in_authority = authority.len() - host.len();
+    let query = word[in_authority..].find('?').map_or(word.len(), |at| in_authority + at);
+    let mut ends = word[..query].match_indices('@').map(|(at, _)| at + 1);
+    let before_host = ends.rfind(|&end| may_go_on && starts_with_host(&word[end..]));
     let after_broken = || url[in_authority..].find('@').filter(|_| is_broken).map(|at| in_authority + at + 1);
     before_host.filter(|&end| end > in_authority).or_else(after_broken).unwrap_or(in_authority)
 }
