@@ -47,7 +47,8 @@ impl HostRules {
         } else if let Some((permit, layer)) = permits.find(|(permit, _)| permit.allows(request)) {
             return verdict(true, format!("allowed {permit}"), layer);
         }
-        HostVerdict { fix: Permit::fix_for(request), ..verdict(false, why_not(request), BUILT_IN) }
+        let fix = Permit::fix_for(request).filter(|fix| !needs_push_rule || fix[0] == "--allow-push");
+        HostVerdict { fix, ..verdict(false, why_not(request), BUILT_IN) }
     }
 
     /// A project can't take a base host from the agent, not in part either.
