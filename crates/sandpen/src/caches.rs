@@ -87,7 +87,8 @@ pub(crate) fn dotenv_key(plan: &Plan) -> io::Result<sandpen_policy::dotenv::Key>
 pub(crate) fn make_scratch(plan: &mut Plan) {
     let folder = plan.link_cache_folder();
     if plan.link_caches.iter().any(|link_cache| link_cache.in_use)
-        && (folder.is_dir() || fs::create_dir(&folder).is_ok())
+        // Another run may be making it just now.
+        && (fs::create_dir(&folder).is_ok() || folder.is_dir())
     {
         plan.use_link_caches();
     } else {
