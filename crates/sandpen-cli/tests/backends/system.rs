@@ -137,3 +137,16 @@ fn browsers_are_told_to_do_without_their_own_sandbox_unless_the_user_says_otherw
     assert_eq!(Pen::new().ok(line, &[]), "--no-sandbox --no-zygote");
     assert_eq!(Pen::new().ok(line, &["--env", "CHROME_EXTRA_FLAGS=--mine"]), "--mine");
 }
+
+#[test]
+fn the_package_that_starts_sandpen_is_protected_with_it() {
+    let pen = Pen::new();
+    pen.put("node_modules/sandpen/command.js", "ours");
+    let installed = pen.mkdir("node_modules/@sandpen/linux/bin").join("sandpen");
+    pen.program("cp").arg(crate::common::binary()).arg(&installed).finish().ok();
+    let line = "echo x > node_modules/sandpen/command.js";
+    let run = pen.confined_shell(line, &[]);
+    pen.program(installed).args(run.get_args()).finish().says("node_modules/sandpen/command.js");
+    assert_eq!(pen.read("node_modules/sandpen/command.js"), "ours");
+    pen.ok(line, &[]);
+}

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::builder::{Builder, matching};
 use super::system::System;
-use crate::catalog::{AUTOSTART, CREDENTIALS, STARTUP, SYSTEM, SYSTEM_SECRETS, SYSTEM_STATE};
+use crate::catalog::{AUTOSTART, CREDENTIALS, PACKAGE_FOLDERS, STARTUP, SYSTEM, SYSTEM_SECRETS, SYSTEM_STATE};
 use crate::files::children;
 use crate::machine::{CACHE_DIR, CONFIG_DIR, STATE_DIR};
 use crate::sources::Consult;
@@ -35,6 +35,12 @@ impl Builder<'_> {
         self.guard(&project, Effect::Protect, Reason::Settings);
         let policies = self.policy.files.iter().filter(|file| **file != project && !file.starts_with("/dev"));
         policies.chain(&request.binary).for_each(|file| self.guard(file, Effect::Protect, Reason::Own));
+        // The package's own code picks the binary, and would start another.
+        let above = request.binary.iter().flat_map(|binary| binary.ancestors());
+        let stores = above.filter(|folder| PACKAGE_FOLDERS.iter().any(|name| folder.ends_with(name)));
+        for package in stores.map(|store| store.join("sandpen")).filter(|package| package.consult().is_dir()) {
+            self.guard(&package, Effect::Protect, Reason::Own);
+        }
         for output in &request.outputs {
             let path = crate::output_path(machine, request, output)?;
             if !path.starts_with("/dev") || path.starts_with("/dev/shm") {
