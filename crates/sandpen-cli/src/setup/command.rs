@@ -127,6 +127,14 @@ impl Setup {
                 .for_each(|it| _ = std::fs::remove_dir(it));
             return Ok(0);
         }
+        let is_cache = |folder: &std::path::Path| folder.ends_with("_npx") || folder.ends_with("archive-v0");
+        if let Some(cache) = std::env::current_exe()?.ancestors().find(|folder| is_cache(folder)) {
+            let fix = "install it for good, as with `uv tool install` or `npm install -g`, and run `setup` again";
+            say(format!(
+                "this sandpen lies in the cache {}, and no command runs once that is cleared; {fix}",
+                cache.display()
+            ));
+        }
         wiring.show_reach(&machine)
     }
 

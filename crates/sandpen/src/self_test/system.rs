@@ -37,8 +37,12 @@ impl System {
         match self.name {
             "macos" => Some("macOS"),
             "windows" => Some("Windows"),
-            _ => product.or(is_imitation.then_some("an imitation of Linux")),
+            _ => product.or(is_imitation.then_some("an imitation of Linux")).or(self.untested_build()),
         }
+    }
+
+    fn untested_build(&self) -> Option<&'static str> {
+        (cfg!(target_env = "musl") && self.processor == "aarch64").then_some("AArch64 with musl")
     }
 }
 
