@@ -13,7 +13,7 @@ checksums='
 checksum_of() { printf '%s' "$checksums" | sed -n "s/ $1\$//p"; }
 
 fail() {
-  printf 'sandpen is not installed: %s\n' "$*" >&2
+  printf 'nothing was installed: %s\n' "$*" >&2
   exit 1
 }
 
@@ -39,7 +39,7 @@ targets() {
 
 # Unpacks a target's archive in $draft, if it is the one that was released.
 fetch() {
-  url=${SANDPEN_DOWNLOADS:-@DOWNLOADS@}/sandpen-@VERSION@-$1.tar.gz
+  url=$(printf '%s' "${SANDPEN_DOWNLOADS:-@DOWNLOADS@}" | sed 's/ /%20/g')/sandpen-@VERSION@-$1.tar.gz
   if has curl; then
     curl --fail --silent --show-error --location --output "$draft/archive" -- "$url" || fail "can't download $url"
   elif has wget; then
@@ -61,7 +61,7 @@ fetch() {
 main() {
   [ $# = 0 ] || fail "this script takes no arguments; to choose the folder, set SANDPEN_PREFIX"
   prefix=${SANDPEN_PREFIX:-${HOME:+$HOME/.local}}
-  case $prefix in /*) ;; *) fail "set SANDPEN_PREFIX to an absolute path" ;; esac
+  case $prefix in /?*/) prefix=${prefix%/} ;; /*) ;; *) fail "set SANDPEN_PREFIX to an absolute path" ;; esac
   umask 022
   # Not in the temp folder, where programs may be forbidden to run.
   draft=$(mkdir -p "$prefix" && mktemp -d "$prefix/.sandpen.XXXXXX") ||
