@@ -144,7 +144,7 @@ jobs:
         with:
           name: release
       - run: mkdir dist && mv ./*.whl dist
-      - uses: pypa/gh-action-pypi-publish@release/v1
+      - uses: pypa/gh-action-pypi-publish@v1.12.4
         with:
           skip-existing: true
 

@@ -31,7 +31,7 @@ jobs:
           SANDPEN_TEST_BACKENDS: landlock
       - name: Allow user namespaces
         run: sudo sysctl --write kernel.apparmor_restrict_unprivileged_userns=0
-      - name: Test all that needs no root
+      - name: Run the short suite, but for the parts that need root
         run: scripts/test --install
 
   desktop:
