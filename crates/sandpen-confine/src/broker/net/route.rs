@@ -60,6 +60,8 @@ impl Broker<'_> {
         if !guarded && local && needs_no_route {
             if self.setup.proxy == Some(destination) {
                 self.name_client(caller);
+                // Else the gateway could deny the request before it knows whose that is.
+                let _ = self.send_on(crate::protocol::Errand::CatchUp, &[]);
             }
             return Ok(None);
         }
