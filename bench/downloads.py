@@ -65,6 +65,9 @@ def processor_time(on: Stage, argv: Argv) -> float:
 def large(on: Stage, url: str, ways: dict[str, str]) -> None:
     fetch = ["curl", "-sfo", "/dev/null", f"{url}/large"]
     lines = {"direct": fetch} | {name: [*on.sandpen(f"{flag}={url}"), *fetch, "-p"] for name, flag in ways.items()}
+    if url == PLAIN:
+        port = url.rpartition(":")[2]
+        lines["floor, a bare relay"] = [on.floor(), "relay", ADDRESS, port, *fetch[:-1], f"127.0.0.1:{port}/large"]
     measures: dict[str, Callable[[Argv], float]] = {"time": on.run, "processor time": partial(processor_time, on)}
     for what, measure in measures.items():
         trials: dict[str, Callable[[], float]] = {name: partial(measure, argv) for name, argv in lines.items()}
@@ -103,7 +106,7 @@ def start_up(on: Stage) -> None:
     on.env["KEY"] = "made-up-secret-for-the-benchmark"
     flags = {"no network": [], "a host": [f"--allow-host={TLS}"], "a rule for requests": [f"--allow-download={TLS}"]}
     flags["a secret"] = [f"--secret=KEY={TLS}"]
-    show("Start-up", medians(200, {name: partial(start, on, on.sandpen(*own)) for name, own in flags.items()}))
+    show("Start-up with a gateway", medians(200, {name: partial(start, on, on.sandpen(*own)) for name, own in flags.items()}))
     os.chdir("/")
 
 

@@ -6,7 +6,9 @@
 //   floor namespaces MOUNTS PROGRAM…   those, in new namespaces with that many mounts
 //   floor keep SOCKET                  starts the program of each who joins
 //   floor join SOCKET PROGRAM…
+//   floor relay ADDRESS PORT PROGRAM…  passes one request from that port of 127.0.0.1 on, and splices the answer back
 #define _GNU_SOURCE
+#include <arpa/inet.h>
 #include <err.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -164,6 +166,7 @@ static int keep(int server) {
     MUST(listen(server, 1));
     MUST(dprintf(1, "ready\n"));
     MUST(dup2(MUST(open("/dev/null", O_WRONLY)), 1));
+    MUST(dup2(1, 2));
     for (;;) {
         char bytes[4096], *argv[64] = {0}, status;
         int caller = MUST(accept4(server, NULL, NULL, SOCK_CLOEXEC)), length = MUST(read(caller, bytes, sizeof bytes));
@@ -184,12 +187,40 @@ static int join(int keeper, char **argv) {
     return status;
 }
 
+static struct sockaddr_in far;
+
+static void *splice_one(void *server) {
+    char request[4096];
+    int client = MUST(accept(*(int *)server, NULL, NULL)), out = MUST(socket(AF_INET, SOCK_STREAM, 0)), pipes[2];
+    MUST(connect(out, (void *)&far, sizeof far));
+    MUST(write(out, request, MUST(read(client, request, sizeof request))));
+    MUST(pipe(pipes));
+    fcntl(pipes[0], F_SETPIPE_SZ, 1 << 20);
+    for (long held; (held = splice(out, NULL, pipes[1], NULL, 1 << 20, 0)) > 0;)
+        while (held) held -= MUST(splice(pipes[0], NULL, client, NULL, held, 0));
+    return NULL;
+}
+
+static int relay(char **argv) {
+    far = (struct sockaddr_in){AF_INET, htons(atoi(argv[1])), {inet_addr(argv[0])}};
+    struct sockaddr_in near = {AF_INET, far.sin_port, {htonl(INADDR_LOOPBACK)}};
+    static int server;
+    pthread_t thread;
+    server = MUST(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    MUST(setsockopt(server, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)));
+    MUST(bind(server, (void *)&near, sizeof near));
+    MUST(listen(server, 1));
+    pthread_create(&thread, NULL, splice_one, &server);
+    return run(argv + 2);
+}
+
 int main(int count, char **argv) {
     const int namespaces = CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWNET;
     if (count < 3) errx(125, "the top of floor.c has the usage");
     user = geteuid(), group = getegid();
     looks_up = !strcmp(argv[1], "lookups");
     if (looks_up || !strcmp(argv[1], "trap")) return trap(argv + 2);
+    if (!strcmp(argv[1], "relay")) return relay(argv + 2);
     if (!strcmp(argv[1], "landlock")) return in_child(0, init, argv + 2);
     if (!strcmp(argv[1], "namespaces")) return in_child(namespaces, init_with_mounts, argv + 2);
     struct sockaddr_un address = {.sun_family = AF_UNIX};
