@@ -106,7 +106,10 @@ def start_up(on: Stage) -> None:
     on.env["KEY"] = "made-up-secret-for-the-benchmark"
     flags = {"no network": [], "a host": [f"--allow-host={TLS}"], "a rule for requests": [f"--allow-download={TLS}"]}
     flags["a secret"] = [f"--secret=KEY={TLS}"]
-    show("Start-up with a gateway", medians(200, {name: partial(start, on, on.sandpen(*own)) for name, own in flags.items()}))
+    show(
+        "Start-up with a gateway",
+        medians(200, {name: partial(start, on, on.sandpen(*own)) for name, own in flags.items()}),
+    )
     os.chdir("/")
 
 
