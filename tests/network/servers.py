@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import http.server
+import os
 import socket
 import ssl
 import subprocess
@@ -134,6 +135,11 @@ class Tcp:
             self.listener.shutdown(socket.SHUT_RDWR)
 
 
+# The kernel picks none this low, so a port stays free until its test takes it.
+PORTS = iter(range(20000 + os.getpid() % 100 * 100, 32000))
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    for port in PORTS:
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port

@@ -1,7 +1,7 @@
 //! Named sandboxes, and reaching any running one from outside.
 
 use std::fs::File;
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::ops::Deref;
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -226,7 +226,8 @@ fn allow_grants_hosts_paths_and_ports() {
     pen.allow(&["dev", "--write-new", "~/.netrc"]).exits(125).says("on purpose");
     pen.allow(&["dev", "--read", "~/.ssh"]).exits(125).says("on purpose");
 
-    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    // The kernel picks no port this low, so no other test has it.
+    let port = 18432;
     let serve =
         format!("import socket; s = socket.create_server(('127.0.0.1', {port})); print(flush=True); s.accept()");
     let mut server = pen.start(&python(&serve), DEV);

@@ -7,6 +7,9 @@ use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
 use crate::common::{Finish, Pen, text};
 use crate::support::{denial, python, words};
 
+/// A port that is picked inside may be another test's on the host. So each test that takes one over has its own address.
+const TAKEN_OVER: [&str; 3] = ["127.0.1.10", "127.0.1.11", "127.0.1.12"];
+
 fn with_sockets(code: &str) -> String {
     python(&format!("from socket import *\n{code}"))
 }
@@ -113,10 +116,10 @@ fn a_port_that_a_server_inside_has_given_up_is_the_hosts_again() {
         "s.shutdown(SHUT_RDWR); s.connect_ex(other.getsockname())",
         "import ctypes; ctypes.CDLL(None).connect(s.fileno(), bytes(16), 16) and s.shutdown(SHUT_RDWR)",
     ];
-    let pen = Pen::new();
+    let (pen, address) = (Pen::new(), TAKEN_OVER[0]);
     for way in ways {
         let code = format!(
-            "s, other = [create_server(('127.0.0.1', 0)) for _ in 'ab']; at = s.getsockname()
+            "s, other = [create_server(('{address}', 0)) for _ in 'ab']; at = s.getsockname()
 {way}
 print(at[1], flush=True); input(); create_connection(at)"
         );
@@ -124,7 +127,7 @@ print(at[1], flush=True); input(); create_connection(at)"
             [(pen.confined_shell(&with_sockets(&code), &[]), 1), (pen.shell(&with_sockets(&code)), 0)]
         {
             let mut running = command.start();
-            let _hosts = TcpListener::bind(format!("127.0.0.1:{}", running.line())).unwrap();
+            let _hosts = TcpListener::bind(format!("{address}:{}", running.line())).unwrap();
             running.send("");
             running.finish().exits(status);
         }
@@ -133,11 +136,11 @@ print(at[1], flush=True); input(); create_connection(at)"
 
 #[test]
 fn a_server_of_the_hosts_that_takes_a_port_later_gets_no_datagram() {
-    let pen = Pen::new();
+    let (pen, address) = (Pen::new(), TAKEN_OVER[1]);
     for leave in ["s.close()", "s.setsockopt(SOL_SOCKET, SO_REUSEADDR, 1)"] {
         let code = format!(
             "s, c = [socket(type=SOCK_DGRAM) for _ in 'ab']
-try: s.bind(('127.0.0.1', 0)); at = s.getsockname(); c.connect(at); {leave}
+try: s.bind(('{address}', 0)); at = s.getsockname(); c.connect(at); {leave}
 except OSError: at = (0, 0)
 print(at[1], flush=True); input()
 try: c.send(b'inside')
@@ -147,14 +150,14 @@ except OSError: pass"
         );
         let take = "import sys, time; s = socket(type=SOCK_DGRAM); s.setsockopt(SOL_SOCKET, SO_REUSEADDR, 1)
 for _ in range(20):
-    try: s.bind(('127.0.0.1', int(sys.argv[1]))); break
+    try: s.bind((sys.argv[1], int(sys.argv[2]))); break
     except OSError: time.sleep(0.01)
 print(flush=True); input(); s.setblocking(False); print(s.recv(9).decode())";
         for (mut command, heard) in
             [(pen.confined_shell(&with_sockets(&code), &[]), ""), (pen.shell(&with_sockets(&code)), "inside\n")]
         {
             let mut running = command.start();
-            let mut server = pen.shell(&format!("{} {}", with_sockets(take), running.line())).start();
+            let mut server = pen.shell(&format!("{} {address} {}", with_sockets(take), running.line())).start();
             server.line();
             running.send("");
             running.finish().exits(0);
@@ -166,14 +169,16 @@ print(flush=True); input(); s.setblocking(False); print(s.recv(9).decode())";
 
 #[test]
 fn a_server_of_the_hosts_that_takes_a_port_later_gets_no_connection_that_was_waiting() {
-    let code = "import select
-s = create_server(('127.0.0.1', 0), backlog=0); at = s.getsockname(); first = create_connection(at)
-c = socket(); c.setblocking(False); c.connect_ex(at); s.close(); print(at[1], flush=True); select.select([], [c], [])";
-    let pen = Pen::new();
+    let (pen, address) = (Pen::new(), TAKEN_OVER[2]);
+    let code = &format!(
+        "import select
+s = create_server(('{address}', 0), backlog=0); at = s.getsockname(); first = create_connection(at)
+c = socket(); c.setblocking(False); c.connect_ex(at); s.close(); print(at[1], flush=True); select.select([], [c], [])"
+    );
     let both = [(pen.confined_shell(&with_sockets(code), &[]), false), (pen.shell(&with_sockets(code)), true)];
     for (mut command, arrives) in both {
         let mut running = command.start();
-        let server = TcpListener::bind(format!("127.0.0.1:{}", running.line())).unwrap();
+        let server = TcpListener::bind(format!("{address}:{}", running.line())).unwrap();
         running.finish().exits(0);
         server.set_nonblocking(true).unwrap();
         assert_eq!(server.accept().is_ok(), arrives);
