@@ -165,8 +165,14 @@ pub fn without_logins(text: &str) -> String {
     clean
 }
 
-/// People don't escape their passwords, so a login can hold `/`, `@` and spaces. A path can hold `@`, too.
+/// If what follows a login looks like one too, the password only seemed to end there, and all up to the last `@` goes.
 pub(crate) fn login_length(url: &str) -> usize {
+    let length = likely_login_length(url);
+    url.rfind('@').filter(|_| likely_login_length(&url[length..]) > 0).map_or(length, |at| at + 1)
+}
+
+/// People don't escape their passwords, so a login can hold `/`, `@` and spaces. A path can hold `@`, too.
+fn likely_login_length(url: &str) -> usize {
     let word = url.split(|c: char| c.is_whitespace() || c == '"' || c == '<').next().unwrap_or_default();
     let authority = word.split('/').next().unwrap_or_default();
     let host = authority.rsplit('@').next().unwrap_or_default();
@@ -241,6 +247,7 @@ mod tests {
         for login in ["me:pw", "me:p/w", "me:p@w", "me:p@w:x/y", "me:12/w", "to/ken", "me:p w", "me:/p/", "me:p?w#"] {
             assert_eq!(without_logins(&format!("https://{login}@a.test:8/@scope")), "https://a.test:8/@scope");
         }
+        assert_eq!(without_logins("https://me:x@a:b/c@d.ef@host/path"), "https://host/path");
     }
 
     #[test]
