@@ -2,7 +2,7 @@
 //! a copy, or into a folder of links, when something is written through it.
 
 use std::collections::HashSet;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, DirEntry};
 use std::io;
 use std::os::unix::fs::symlink;
@@ -32,9 +32,10 @@ pub fn refresh(plan: &Plan) {
             let changed = |path: &Path| path.consult().metadata().and_then(|entry| entry.modified()).ok();
             let list = || folder.consult().read_dir().into_iter().flatten().flatten().collect::<Vec<_>>();
             let mut entries = list();
+            let had_linked_database = entries.extract_if(.., |entry| unlink_database(entry, &source)).count() > 0;
             // A command may have left a link here, but this process is confined by now, or has removed it.
             let is_there = || !entries.is_empty() || fs::create_dir_all(&folder).is_ok();
-            let has_news = depth == 0 && is_there() || changed(&source) >= changed(&folder);
+            let has_news = depth == 0 && is_there() || had_linked_database || changed(&source) >= changed(&folder);
             if has_news && fill(&plan.rules, &folder, &source, &entries.iter().map(DirEntry::file_name).collect()) {
                 entries = list();
             }
@@ -58,6 +59,14 @@ pub fn refresh(plan: &Plan) {
     }
 }
 
+/// A cache that was stored with a link to the host's database gets a copy in its place.
+fn unlink_database(entry: &DirEntry, source: &Path) -> bool {
+    let name = entry.file_name();
+    database_suffix(&name).is_some()
+        && entry.path().consult().read_link().is_ok_and(|target| target == source.join(&name))
+        && fs::remove_file(entry.path()).is_ok()
+}
+
 /// True if it added something.
 fn fill(rules: &Rules, folder: &Path, source: &Path, present: &HashSet<OsString>) -> bool {
     let leads_to_grant =
@@ -73,14 +82,20 @@ fn fill(rules: &Rules, folder: &Path, source: &Path, present: &HashSet<OsString>
     let shown = entries.iter().filter(|entry| rules.allows(Access::Read, entry) || leads_to_grant(entry));
     let add = |entry: &&PathBuf| {
         let name = entry.file_name().unwrap_or_default();
-        match CACHE_DATABASES.iter().find_map(|database| name.to_str()?.strip_prefix(database)) {
+        match database_suffix(name) {
             Some("") => copy_database(rules, entry, folder).is_ok(),
             // A later journal would not fit the copy.
-            Some("-wal" | "-shm" | "-journal") => false,
-            _ => symlink(entry, folder.join(name)).is_ok(),
+            Some(_) => false,
+            None => symlink(entry, folder.join(name)).is_ok(),
         }
     };
     shown.filter(add).count() > 0
+}
+
+/// Empty for a database itself, and else the kind of its journal.
+fn database_suffix(name: &OsStr) -> Option<&str> {
+    let suffix = CACHE_DATABASES.iter().find_map(|database| name.to_str()?.strip_prefix(database));
+    suffix.filter(|suffix| ["", "-wal", "-shm", "-journal"].contains(suffix))
 }
 
 fn copy_database(rules: &Rules, source: &Path, folder: &Path) -> io::Result<()> {

@@ -50,7 +50,14 @@ fn a_database_in_a_cache_has_the_hosts_rows_and_takes_more() {
     };
     pen.host(&add("~/.cargo/registry/deep/index.db"));
     let before = pen.snapshot("~/.cargo");
-    assert_eq!(pen.ok(&in_cache(&format!("mkdir -p @/deep; {}", add("@/deep/index.db"))), &[]), "2");
+    let add_inside = in_cache(&format!("mkdir -p @/deep; {}", add("@/deep/index.db")));
+    assert_eq!(pen.ok(&add_inside, &[]), "2");
+    // Format version 1 kept a link there.
+    let stored = pen.ok(&in_cache("echo @/deep/index.db"), &[]);
+    if stored.starts_with(text(&pen.path("~/.cache"))) {
+        pen.host(&format!("ln -sf ~/.cargo/registry/deep/index.db {stored}"));
+        assert_eq!(pen.ok(&add_inside, &[]), "2");
+    }
     assert_eq!(pen.snapshot("~/.cargo"), before);
 }
 
