@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use sandpen_policy::Machine;
+use sandpen_policy::catalog::RUNNER_CACHES;
 use sandpen_policy::text::{printable, shell_words};
 
 use super::agent::Agent;
@@ -127,7 +128,7 @@ impl Setup {
                 .for_each(|it| _ = std::fs::remove_dir(it));
             return Ok(0);
         }
-        let is_cache = |folder: &std::path::Path| folder.ends_with("_npx") || folder.ends_with("archive-v0");
+        let is_cache = |folder: &std::path::Path| RUNNER_CACHES.iter().any(|name| folder.ends_with(name));
         if let Some(cache) = std::env::current_exe()?.ancestors().find(|folder| is_cache(folder)) {
             let fix = "install it for good, as with `uv tool install` or `npm install -g`, and run `setup` again";
             say(format!(

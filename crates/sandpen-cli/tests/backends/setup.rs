@@ -55,6 +55,15 @@ impl Drop for Wired {
 }
 
 #[test]
+fn a_binary_in_the_cache_of_npx_is_warned_of() {
+    let pen = Pen::new();
+    let cached = pen.mkdir("~/.npm/_npx/1").join("sandpen");
+    pen.program("cp").arg(crate::common::binary()).arg(&cached).finish().ok();
+    pen.program(cached).args(["setup", "pi"]).args(standing_flags()).finish().exits(0).says("npm install -g");
+    assert!(!pen.sandpen(&["setup", "pi"]).args(standing_flags()).finish().exits(0).shows("npm install -g"));
+}
+
+#[test]
 fn settings_come_back_as_they_were() {
     let files = [
         "{\n  \"model\": \"mine\",\n  \"env\": {},\n  \"sandbox\": {\"enabled\": true}\n}\n",
