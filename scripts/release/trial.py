@@ -114,6 +114,9 @@ def by_script(on: Machine) -> Iterator[Command]:
     for _ in range(2):
         on.run("sh", "-c", 'curl -fsS "$SANDPEN_DOWNLOADS/install.sh" | sh', SANDPEN_DOWNLOADS=on.url)
     expect((on.home / ".local/share/man/man1/sandpen.1").stat().st_size, "the manual page is empty")
+    spaced = shutil.copytree(on.release, on.home / "my release", ignore=shutil.ignore_patterns("*.whl", "*.tgz"))
+    on.run("sh", spaced / "install.sh", SANDPEN_DOWNLOADS=f"file://{spaced}", SANDPEN_PREFIX=f"{on.home}/my tools/")
+    on.run(on.home / "my tools/bin/sandpen", "--version")
     yield [on.home / ".local/bin/sandpen"]
 
 
@@ -150,6 +153,11 @@ def by_uvx(on: Machine) -> Iterator[Command]:
     ]
 
 
+def by_uv(on: Machine) -> Iterator[Command]:
+    on.run(on.tools / "uv", "tool", "install", "--python", sys.executable, "--no-index", "-f", on.release, "sandpen")
+    yield [on.home / ".local/bin/sandpen"]
+
+
 def by_pipx(on: Machine) -> Iterator[Command]:
     # Else it would fetch a pip of its own.
     on.run(sys.executable, "-m", "venv", Path(on.env["PIPX_HOME"], "shared"))
@@ -180,7 +188,7 @@ def by_npx(on: Machine) -> Iterator[Command]:
 
 WAYS: dict[str, Callable[[Machine], Iterator[Command]]] = {
     way.__name__.removeprefix("by_"): way
-    for way in [by_archive, by_script, by_deb, by_pip, by_uvx, by_pipx, by_npm, by_npx]
+    for way in [by_archive, by_script, by_deb, by_pip, by_uv, by_uvx, by_pipx, by_npm, by_npx]
 }
 
 
@@ -195,7 +203,7 @@ def try_release(release: Path, only: list[str] | None) -> None:
     with tempfile.TemporaryDirectory(dir=None if WINDOWS else "/var/tmp") as scratch, serving(release) as url:
         top = Path(scratch).resolve()
         tools = top / "tools" / ("Scripts" if WINDOWS else "bin")
-        if {"pip", "uvx", "pipx"} & {*names}:
+        if {"pip", "uv", "uvx", "pipx"} & {*names}:
             subprocess.run([sys.executable, "-m", "venv", tools.parent], check=True)
             subprocess.run([tools / "pip", "install", "-q", "--disable-pip-version-check", *INSTALLERS], check=True)
         for name in names:
