@@ -23,6 +23,8 @@ use crate::paths::{by_fd, open_real};
 const MOST_ENTRIES: usize = 2_000_000;
 /// Files' times are no finer than this.
 const CLOCK_TICK: Duration = Duration::from_millis(10);
+/// Or than this, on a file system that keeps no fractions of a second.
+const COARSE_TICK: Duration = Duration::from_secs(2);
 /// The host links and moves files unseen. So what is known lasts only this long, or this many times as long as its search.
 const LIFE: (Duration, u32) = (Duration::from_secs(2), 20);
 const LONGEST_ATTRIBUTE: usize = 1 << 16;
@@ -76,7 +78,8 @@ impl OtherNames {
             return Some(false);
         }
         // Another sandbox could move a name during the search, to have it counted twice.
-        let is_settled = last_change(file) + CLOCK_TICK < *began;
+        let tick = if file.ctime_nsec() == 0 { COARSE_TICK } else { CLOCK_TICK };
+        let is_settled = last_change(file) + tick < *began;
         let are_ours = is_settled.then(|| names.is_some_and(|names| names.met >= file.nlink()))?;
         self.ours.extend(are_ours.then(|| (id(file), file.nlink())));
         Some(are_ours)

@@ -36,8 +36,8 @@ const PATIENCE: Duration = Duration::from_secs(5);
 struct Session {
     shared: Arc<Shared>,
     next_id: AtomicU64,
-    /// There may be `.env` files to hide before a command starts.
-    has_dotenvs: bool,
+    /// Before each command the broker hides the `.env` files, and forgets what the host may have changed.
+    prepares_for_commands: bool,
     /// Where a foreground command gets a terminal, if it can't have the launcher's.
     terminals: Option<OwnedFd>,
     /// Disconnects when the init has cleared up.
@@ -119,7 +119,7 @@ fn start(
     };
     let mut plan = setup.plan.into_draft();
     plan.notices.extend(notices);
-    let has_dotenvs = plan.broker
+    let prepares_for_commands = plan.broker
         && plan.backend != sandpen_policy::Backend::Microvm
         && (plan.lasts || !plan.dotenvs.files.is_empty());
     let is_for_one_command = matches!(origin, Origin::First(context) if context.shares_streams);
@@ -136,7 +136,7 @@ fn start(
     let session = Session {
         shared: shared.clone(),
         next_id: 0.into(),
-        has_dotenvs,
+        prepares_for_commands,
         terminals,
         ended: ended.into(),
         held: Some(held).into(),
@@ -157,7 +157,7 @@ impl backend::Session for Session {
             return Err(Error::confinement("a standard stream is a folder; give it a file, a pipe or a terminal"));
         }
         // If the init is gone, the wait below says why.
-        if let Some(cause) = self.has_dotenvs.then(|| self.shared.ask(&Wanted::Readiness).err()).flatten()
+        if let Some(cause) = self.prepares_for_commands.then(|| self.shared.ask(&Wanted::Readiness).err()).flatten()
             && cause.raw_os_error().is_some_and(|errno| ![libc::EPIPE, libc::ECONNRESET].contains(&errno))
         {
             return Err(Error::confinement(format!(
@@ -244,7 +244,7 @@ impl backend::Session for Session {
     }
 
     fn has_read_dotenv(&self, path: &std::path::Path) -> bool {
-        self.has_dotenvs && self.shared.ask(&Wanted::ReadDotenv(path.into())).is_ok()
+        self.prepares_for_commands && self.shared.ask(&Wanted::ReadDotenv(path.into())).is_ok()
     }
 
     fn widen(&self, plan: &mut Plan) -> Result<Box<dyn backend::Session>, Error> {
