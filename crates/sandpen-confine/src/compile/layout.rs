@@ -30,6 +30,8 @@ pub struct Mount {
     pub is_folder: bool,
     /// What it is mounted on.
     pub over: View,
+    /// It is a warm cache, or lies in one.
+    pub is_in_cache: bool,
 }
 
 pub struct Layout {
@@ -58,7 +60,7 @@ impl Layout {
             pin_denials(rules, &mut places);
         }
         let mut views: HashMap<&Path, View> = HashMap::new();
-        let mut mounts = Vec::new();
+        let (mut mounts, mut last_cache) = (Vec::new(), None);
         for (path, &(is_folder, pinned)) in &places {
             let over = path.ancestors().find_map(|around| views.get(around).copied()).unwrap_or(View::Empty);
             let view = view_of(plan, mediation, path);
@@ -71,7 +73,9 @@ impl Layout {
             };
             if needed {
                 views.insert(path, view);
-                mounts.push(Mount { path: path.clone(), view, is_folder, over });
+                last_cache =
+                    last_cache.filter(|cache| path.starts_with(cache)).or((view == View::Cache).then_some(path));
+                mounts.push(Mount { path: path.clone(), view, is_folder, over, is_in_cache: last_cache.is_some() });
             }
         }
         let devices =

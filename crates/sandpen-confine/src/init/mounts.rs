@@ -6,6 +6,7 @@ use std::io::Write;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use rustix::fs::{CWD, Mode, OFlags};
 use rustix::io::{Errno, Result};
@@ -32,45 +33,34 @@ pub fn build(
     meanwhile: impl FnOnce() -> Step,
 ) -> Step<(UnixListener, Option<File>)> {
     let plan = &setup.plan;
-    let layout = Layout::of(plan, &setup.mediation);
     let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
     rustix::mount::mount_change("/", private).doing("make mounts private").map_err(forbidden)?;
-    // Paths still start from the old root, below this one, until the end.
-    let root =
-        new_file_system("tmpfs", &[("mode", "755")]).and_then(|root| attach(&root, CWD, "/".as_ref()).map(|()| root));
-    let mut view = Tree { root: root.doing("mount a new root").map_err(forbidden)?, sealed: Vec::new(), files: 0 };
-    let own = view.folder(Path::new(OWN_FOLDER), true).doing("make sandpen's own folder")?;
     let stored = open_real(CWD, &plan.cache_root, OFlags::PATH | OFlags::DIRECTORY).ok();
     let store = stored.as_ref().and_then(|stored| layers::store_in(stored).ok());
-    let warm: Vec<_> =
-        layout.mounts.iter().filter(|mount| mount.view == View::Cache).map(|mount| &*mount.path).collect();
-    let (on_overlays, plain): (Vec<_>, Vec<_>) =
-        layout.mounts.iter().partition(|mount| warm.iter().any(|cache| mount.path.starts_with(cache)));
-    let both = stored.as_ref().zip(store.as_ref()).filter(|_| !warm.is_empty());
-    let layers = both.and_then(|(stored, store)| Layers::take(stored, store).ok());
-    let is_passing = layers.is_none() && !warm.is_empty() || store.is_none();
-    if is_passing && stored.is_some() {
-        notices.push(format!(
-            "nothing can be stored in {}, so changes to caches end with this run",
-            plan.cache_root.display()
-        ));
-    }
-    let mut caches = Caches::new(plan, store.as_ref(), layers);
-    let mut mount_all = |mounts: &[&Mount], cache: &mut dyn FnMut(&Mount) -> Result<OwnedFd>| {
-        mounts.iter().try_for_each(|mount| {
-            let step = view.mount(mount, setup, &own, cache).doing(format_args!("mount {}", mount.path.display()));
-            // Containers mask parts of /proc, and then the kernel refuses a new one.
-            step.map_err(|failure| if mount.view == View::Processes { forbidden(failure) } else { failure })
-        })
+    // The other thread is the first to need it.
+    let layout = LazyLock::new(|| Layout::of(plan, &setup.mediation));
+    let plain_mounts = || {
+        let mut view = Tree::new()?;
+        let private = &mut |mount: &Mount| caches::private(store.as_ref(), &mount.path);
+        view.mount_all(layout.mounts.iter().filter(|mount| !mount.is_in_cache), setup, private).map(|()| view)
     };
-    std::thread::scope(|scope| {
-        let work = || mount_all(&plain, &mut |mount| caches::private(store.as_ref(), &mount.path));
-        let other = std::thread::Builder::new().spawn_scoped(scope, work).doing("start a thread")?;
+    let (mut view, mut caches) = std::thread::scope(|scope| {
+        let other = std::thread::Builder::new().spawn_scoped(scope, plain_mounts).doing("start a thread")?;
         meanwhile()?;
+        let warm: Vec<_> =
+            layout.mounts.iter().filter(|mount| mount.view == View::Cache).map(|mount| &*mount.path).collect();
+        let both = stored.as_ref().zip(store.as_ref()).filter(|_| !warm.is_empty());
+        let layers = both.and_then(|(stored, store)| Layers::take(stored, store).ok());
+        let is_passing = layers.is_none() && !warm.is_empty() || store.is_none();
+        if is_passing && stored.is_some() {
+            let folder = plan.cache_root.display();
+            notices.push(format!("nothing can be stored in {folder}, so changes to caches end with this run"));
+        }
+        let mut caches = Caches::new(plan, store.as_ref(), layers);
         caches.prepare(&warm);
-        other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map(|view| (view, caches))
     })?;
-    mount_all(&on_overlays, &mut |mount| match mount.view {
+    view.mount_all(layout.mounts.iter().filter(|mount| mount.is_in_cache), setup, &mut |mount| match mount.view {
         View::Cache => caches.warm(&mount.path),
         _ => caches::private(store.as_ref(), &mount.path),
     })?;
@@ -110,19 +100,34 @@ fn show_terminal(view: &Tree, setup: &Setup) {
 
 struct Tree {
     root: OwnedFd,
+    own: OwnedFd,
     /// Empty folders, which become read-only once the mount points in them are made. There may be more than descriptors.
     sealed: Vec<PathBuf>,
     files: usize,
 }
 
+/// Makes the mount for a private folder or a cache.
+type MakeCache<'a> = &'a mut dyn FnMut(&Mount) -> Result<OwnedFd>;
+
 impl Tree {
-    fn mount(
-        &mut self,
-        mount: &Mount,
-        setup: &Setup,
-        own: &OwnedFd,
-        cache: &mut dyn FnMut(&Mount) -> Result<OwnedFd>,
-    ) -> Result<()> {
+    /// Paths still start from the old root, below this one, until the end.
+    fn new() -> Step<Self> {
+        let root = new_file_system("tmpfs", &[("mode", "755")]);
+        let root = root.and_then(|root| attach(&root, CWD, "/".as_ref()).map(|()| root));
+        let root = root.doing("mount a new root").map_err(forbidden)?;
+        let own = folder_in(&root, Path::new(OWN_FOLDER), true).doing("make sandpen's own folder")?;
+        Ok(Self { root, own, sealed: Vec::new(), files: 0 })
+    }
+
+    fn mount_all<'a>(&mut self, mut mounts: impl Iterator<Item = &'a Mount>, setup: &Setup, cache: MakeCache) -> Step {
+        mounts.try_for_each(|mount| {
+            let step = self.mount(mount, setup, cache).doing(format_args!("mount {}", mount.path.display()));
+            // Containers mask parts of /proc, and then the kernel refuses a new one.
+            step.map_err(|failure| if mount.view == View::Processes { forbidden(failure) } else { failure })
+        })
+    }
+
+    fn mount(&mut self, mount: &Mount, setup: &Setup, cache: MakeCache) -> Result<()> {
         let path = &mount.path;
         let source = match mount.view {
             View::ReadOnly => copy_of(path, READ_ONLY | NO_DEVICES)?,
@@ -159,18 +164,18 @@ impl Tree {
                 let (folder, name) = self.parent(path, true)?;
                 return write_file(&folder, name, &setup.plan.shown_files[index].content, 0o644);
             }
-            View::ShownFile(index) => self.file(own, &setup.plan.shown_files[index].content, 0o644)?,
-            View::Empty => self.file(own, b"", 0)?,
+            View::ShownFile(index) => self.file(&setup.plan.shown_files[index].content, 0o644)?,
+            View::Empty => self.file(b"", 0)?,
         };
         self.put(&source, path, mount.is_folder, mount.over)
     }
 
     /// A read-only mount of a new file.
-    fn file(&mut self, own: &OwnedFd, content: &[u8], mode: u32) -> Result<OwnedFd> {
+    fn file(&mut self, content: &[u8], mode: u32) -> Result<OwnedFd> {
         self.files += 1;
         let name = format!("file-{}", self.files);
-        write_file(own, name.as_ref(), content, mode)?;
-        copy_of_open(rustix::fs::openat(own, name, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?, READ_ONLY)
+        write_file(&self.own, name.as_ref(), content, mode)?;
+        copy_of_open(rustix::fs::openat(&self.own, name, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?, READ_ONLY)
     }
 
     fn put(&self, source: &OwnedFd, path: &Path, is_folder: bool, over: View) -> Result<()> {

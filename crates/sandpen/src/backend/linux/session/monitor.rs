@@ -112,13 +112,14 @@ impl Shared {
             }
         }
         self.finish();
-        // An exit may have been sent just before the end.
-        while spawner_lives && self.hear_spawner().is_ok() {}
-        lock(&self.watched).take();
-        self.place_denials();
         // Namespaces take long to go. All else is waited for: an engine then lists nothing, and a container's first
         // process, which may reap no orphans, gets none.
         let has_namespaces = matches!(self.journal.plan.backend, Backend::Namespaces | Backend::Bubblewrap);
+        // An exit may have been sent just before the end.
+        let is_awaited = || !has_namespaces || lock(&self.watched).as_ref().is_some_and(|watched| !watched.is_empty());
+        while spawner_lives && is_awaited() && self.hear_spawner().is_ok() {}
+        lock(&self.watched).take();
+        self.place_denials();
         let _alive = (!has_namespaces).then_some(alive);
         started.reap();
     }
