@@ -32,7 +32,8 @@ def compare():
         "dir": "in",
     }.items():
         os.symlink(target, f"top/{name}")
-    top, held = os.open("top", os.O_PATH), os.open("out", os.O_RDONLY)
+    # At a fixed number: only outside does this inherit what the test runner has open.
+    top, held = os.open("top", os.O_PATH), os.dup2(os.open("out", os.O_RDONLY), 60)
     paths = "file . .. ../out in/../file in/../../out near up rooted far dir/file dir/ file/ none none/x /in/file /dev/null".split()
     paths += ["", os.path.abspath("out"), f"/proc/self/fd/{held}"]
     for path, flags, rules in itertools.product(
