@@ -143,7 +143,9 @@ impl Broker<'_> {
         let mut make_and_give = || {
             let file = exclusive.at(place)?;
             self.temp.update_links();
-            self.files.last_made = rustix::fs::fstat(&file).ok().map(|stat| (stat.st_dev, stat.st_ino));
+            if self.mediation.times {
+                self.files.last_made = rustix::fs::fstat(&file).ok().map(|stat| (stat.st_dev, stat.st_ino));
+            }
             if !give(self.listener, caller, open.given(file, at_once), None) && named {
                 let _ = rustix::fs::unlinkat(&place.folder, &place.name, AtFlags::empty());
                 return Err(NOT_TAKEN);
