@@ -177,13 +177,25 @@ fn likely_login_length(url: &str) -> usize {
     let authority = word.split('/').next().unwrap_or_default();
     let host = authority.rsplit('@').next().unwrap_or_default();
     let port = host.split_once(':').filter(|_| !host.contains(['[', '$'])).map(|(_, port)| port);
-    let port = port.map(|port| port.split(['?', ',', '|', '\'', ')']).next().unwrap_or_default());
+    let port = port.map(|port| port.split(['?', ',', ';', '|', '\'', ')']).next().unwrap_or_default());
     let is_broken = port.is_some_and(|port| port.is_empty() || !port.bytes().all(|byte| byte.is_ascii_digit()));
-    let may_go_on = !authority.is_empty() && (authority.contains(':') || !authority.contains('.'));
     let in_authority = authority.len() - host.len();
+    let is_named = starts_with_host(host.split(':').next().unwrap_or_default());
+    // A password starts with a digit or two by chance.
+    let has_port = port.is_some_and(|port| port.parse::<u16>().is_ok_and(|port| port >= 80));
+    if has_port && (is_named || !word.split('/').nth(1).is_some_and(|first| first.contains('@'))) {
+        return in_authority;
+    }
+    let may_go_on = !authority.is_empty() && (authority.contains(':') || !authority.contains('.'));
+    // Then the real host may be one word too, unless the `@` starts npm's scope or git's branch.
+    let is_doubtful = authority.contains(':') && !is_named && !has_port && !host.contains(['[', '$']);
+    let is_word = |end: usize| {
+        word[end..].starts_with(|c: char| c.is_ascii_alphabetic() || c == '$')
+            && !["/@", ".git@"].iter().any(|mark| word[..end].ends_with(mark))
+    };
     let query = word[in_authority..].find('?').map_or(word.len(), |at| in_authority + at);
     let mut ends = word[..query].match_indices('@').map(|(at, _)| at + 1);
-    let before_host = ends.rfind(|&end| may_go_on && starts_with_host(&word[end..]));
+    let before_host = ends.rfind(|&end| may_go_on && starts_with_host(&word[end..]) || is_doubtful && is_word(end));
     let after_broken = || url[in_authority..].find('@').filter(|_| is_broken).map(|at| in_authority + at + 1);
     before_host.filter(|&end| end > in_authority).or_else(after_broken).unwrap_or(in_authority)
 }
@@ -194,7 +206,8 @@ fn without_bare_logins(text: &str) -> String {
         let (login, host) = word.rsplit_once('@').filter(|(_, host)| starts_with_host(host))?;
         let colon = login.find(':').filter(|&colon| colon + 1 < login.len())?;
         let user = login[..colon].rfind(['=', '"', '\'', '(']).map_or(0, |at| at + 1);
-        (&login[user..colon] != "mailto").then(|| [&login[..user], host].concat())
+        let is_login = &login[user..colon] != "mailto" && !login[colon..].starts_with(":refs/");
+        is_login.then(|| [&login[..user], host].concat())
     };
     text.split_inclusive(char::is_whitespace).map(|word| clean(word).unwrap_or_else(|| word.into())).collect()
 }
@@ -247,7 +260,28 @@ mod tests {
         for login in ["me:pw", "me:p/w", "me:p@w", "me:p@w:x/y", "me:12/w", "to/ken", "me:p w", "me:/p/", "me:p?w#"] {
             assert_eq!(without_logins(&format!("https://{login}@a.test:8/@scope")), "https://a.test:8/@scope");
         }
-        assert_eq!(without_logins("https://me:x@a:b/c@d.ef@host/path"), "https://host/path");
+        for login in ["me:x@a:b/c@d.ef", "me:p@ss/word", "me:12/word", "me:p/w"] {
+            for rest in ["db/app", "${DB_HOST}/app", "db:5432/app; mail me@a.test"] {
+                assert_eq!(without_logins(&format!("pg://{login}@{rest}")), format!("pg://{rest}"));
+            }
+        }
+        assert_eq!(without_logins("https://me:1234/word@a.test"), "https://a.test");
+    }
+
+    #[test]
+    fn an_at_sign_in_a_path_is_no_login() {
+        for rest in [
+            "localhost:3000/logo@2x.png",
+            "a.test:8080/me@b.test",
+            "nexus:8081/repository/me@b.test/",
+            "nexus/@scope/name",
+            "gitea/me/tool.git@main",
+            "a.test/x HEAD:refs/for/main%r=me@b.test",
+        ] {
+            for login in ["", "me:pw@"] {
+                assert_eq!(without_logins(&format!("http://{login}{rest}")), format!("http://{rest}"));
+            }
+        }
     }
 
     #[test]
