@@ -60,6 +60,10 @@ fn last_change(file: &Metadata) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::new(file.ctime().max(0) as u64, file.ctime_nsec() as u32)
 }
 
+fn tick(file: &Metadata) -> Duration {
+    if file.ctime_nsec() == 0 { COARSE_TICK } else { CLOCK_TICK }
+}
+
 impl OtherNames {
     fn forget_if_old(&mut self) {
         if self.until.is_none_or(|until| until < Instant::now()) {
@@ -78,8 +82,7 @@ impl OtherNames {
             return Some(false);
         }
         // Another sandbox could move a name during the search, to have it counted twice.
-        let tick = if file.ctime_nsec() == 0 { COARSE_TICK } else { CLOCK_TICK };
-        let is_settled = last_change(file) + tick < *began;
+        let is_settled = last_change(file) + tick(file) < *began;
         let are_ours = is_settled.then(|| names.is_some_and(|names| names.met >= file.nlink()))?;
         self.ours.extend(are_ours.then(|| (id(file), file.nlink())));
         Some(are_ours)
@@ -160,7 +163,7 @@ impl Broker<'_> {
         if let Some(are_ours) = self.files.other_names.are_ours(&now) {
             return Ok(!are_ours);
         }
-        std::thread::sleep((2 * CLOCK_TICK).saturating_sub(last_change(&now).elapsed().unwrap_or_default()));
+        std::thread::sleep((tick(&now) + CLOCK_TICK).saturating_sub(last_change(&now).elapsed().unwrap_or_default()));
         let (began, search) = (Instant::now(), Some((SystemTime::now(), self.count_names())));
         let until = Some(Instant::now() + LIFE.0.max(began.elapsed() * LIFE.1));
         self.files.other_names = OtherNames { ours: HashMap::new(), search, until };
