@@ -111,16 +111,17 @@ def test_spans_go_out_over_grpc_too(pen, scheme):
     serve = """require('http2').createServer((request, reply) => {
             console.log(request.url);
             request.on('data', body => console.log(body.toString('hex'))).on('end', () => reply.end());
-        }).listen(0, '127.0.0.1', function () { console.log(this.address().port) })"""
+        }).listen(0, '127.0.0.1', function () { console.log(this.address().port) });
+        setTimeout(process.exit, 60000)"""
     with subprocess.Popen(["node", "-e", serve], stdout=subprocess.PIPE, env=pen.env, text=True) as collector:
         try:
             pen.env["OTEL_EXPORTER_OTLP_ENDPOINT"] = f"{scheme}127.0.0.1:{int(collector.stdout.readline())}"
             pen.env["OTEL_EXPORTER_OTLP_INSECURE"] = str(not scheme)
             pen.env["OTEL_EXPORTER_OTLP_PROTOCOL"] = "grpc"
             pen.ok("true")
+            path, body = (collector.stdout.readline().strip() for _ in range(2))
         finally:
             collector.terminate()
-        path, body = collector.stdout.read().split()
     assert path == "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
     [span] = ExportTraceServiceRequest.FromString(bytes.fromhex(body)[5:]).resource_spans[0].scope_spans[0].spans
     assert span.name == "sandpen.run"

@@ -89,13 +89,15 @@ held = open('leased'); fcntl.fcntl(held, fcntl.F_SETLEASE, fcntl.F_RDLCK); print
 }
 
 /// Stops the sandbox's own processes at a moment at which its broker has a turn.
-const STOP_IN_TURN: &str = "import os, signal, sys, time
+const STOP_IN_TURN: &str = "import glob, os, signal, sys, time
 def below(pid):
     found = [int(child) for task in os.listdir(f'/proc/{pid}/task') for child in open(f'/proc/{pid}/task/{task}/children').read().split()]
     return found + [inner for child in found if os.path.exists(f'/proc/{child}') for inner in below(child)]
 own, turns = below(int(sys.argv[1])), f':{os.stat(sys.argv[2]).st_ino} '
 while True:
     for pid in own: os.kill(pid, signal.SIGSTOP)
+    threads = [path for pid in own for path in glob.glob(f'/proc/{pid}/task/*/stat')]
+    while any(open(path).read().rsplit(') ', 1)[1][0] == 'R' for path in threads): time.sleep(0.001)
     time.sleep(0.005)
     if any(turns in lock and 'WRITE' in lock for lock in open('/proc/locks')): break
     for pid in own: os.kill(pid, signal.SIGCONT)
