@@ -140,8 +140,9 @@ def compare(sandpen: str, srt: str | None, rounds: int) -> None:
         memory = f"{own['MB']:.0f}" if name.startswith("sandpen") else ""
         print(f"{name:20}{own['GB/s']:8.2f}{ratio:10.2f}{more:22.2f}{memory:>20}")
 
-    os.environ["BENCH_KEY"] = "made-up-secret-for-the-benchmark"
-    starts = [[sandpen, "run", "--"], confined, [sandpen, "run", f"--secret=BENCH_KEY={ADDRESS}:{port}", "--"]]
+    # A name that looks secret would get a notice from each run that withholds it.
+    os.environ["BENCH_VALUE"] = "made-up-secret-for-the-benchmark"
+    starts = [[sandpen, "run", "--"], confined, [sandpen, "run", f"--secret=BENCH_VALUE={ADDRESS}:{port}", "--"]]
     times = [[start_up(prefix) for prefix in starts] for _ in range(STARTS)]
     none, host, secret = (statistics.median(column) for column in zip(*times, strict=True))
     print(
