@@ -83,6 +83,9 @@ enum Cli {
     Grants(grants::Grants),
     /// Try each back end, and say what this host enforces and how to get the rest
     Doctor(doctor::Doctor),
+    /// Call one of the self-test's servers, as its confined side
+    #[command(hide = true)]
+    Dial { server: String },
     /// Write a commented sandpen.toml
     Init(init::Init),
     /// Approve the project's sandpen.toml as it now reads
@@ -175,6 +178,7 @@ fn carry_out(command: Cli) -> anyhow::Result<u8> {
         Cli::Gate(gate) => gate.run(),
         Cli::Grants(grants) => grants.run(),
         Cli::Doctor(doctor) => doctor.run(),
+        Cli::Dial { server } => show(doctor::dial(&server)?).map(|()| 0),
         Cli::Init(init) => init.run(),
         Cli::Trust(trust) => trust.run(),
         Cli::Cache(cache) => cache.run(),
@@ -183,12 +187,18 @@ fn carry_out(command: Cli) -> anyhow::Result<u8> {
         Cli::Profiles(profiles) => profiles.run(),
         Cli::Man => show(man::page(Cli::command())?).map(|()| 0),
         Cli::Schema => show(sandpen_policy::Settings::schema()).map(|()| 0),
-        Cli::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "sandpen", &mut script);
-            show(String::from_utf8(script)?).map(|()| 0)
-        }
+        Cli::Completions { shell } => show(completions(shell)?).map(|()| 0),
     }
+}
+
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<String> {
+    // The generator would offer hidden subcommands too.
+    let whole = Cli::command();
+    let shown = whole.get_subcommands().filter(|part| !part.is_hide_set());
+    let mut command = clap::Command::new("sandpen").version(env!("CARGO_PKG_VERSION")).subcommands(shown);
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command, "sandpen", &mut script);
+    Ok(String::from_utf8(script)?)
 }
 
 #[cfg(test)]

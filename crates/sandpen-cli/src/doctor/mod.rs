@@ -13,6 +13,7 @@ use sandpen_policy::text::printable;
 use sandpen_policy::{Error, Machine, Policy};
 use serde::Serialize;
 
+pub use self::self_test::dial;
 use self::trial::Row;
 use crate::options::Options;
 use crate::output::{show, show_json};
@@ -28,9 +29,6 @@ pub struct Doctor {
     /// Try each guarantee and some everyday jobs in a throw-away folder, and print a table for a bug report
     #[arg(long, conflicts_with = "apparmor")]
     self_test: bool,
-    /// Call one of the self-test's servers, as its confined side
-    #[arg(long, hide = true)]
-    dial: Option<String>,
     #[command(flatten)]
     options: Options,
 }
@@ -49,9 +47,6 @@ struct Findings {
 
 impl Doctor {
     pub fn run(self) -> anyhow::Result<u8> {
-        if let Some(server) = self.dial {
-            return show(self_test::dial(&server)?).map(|()| 0);
-        }
         if self.apparmor {
             return show(apparmor_profile()?).map(|()| 0);
         }

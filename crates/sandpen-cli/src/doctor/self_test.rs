@@ -54,6 +54,10 @@ impl Findings {
         lines.extend(self.problem.clone());
         lines.push(match self.passed {
             true => format!("\nPassed in {seconds:.1} s."),
+            false if self.report.is_none() => {
+                "\nNothing could be tried. If the cause above can't be mended, paste all of this in a bug report."
+                    .into()
+            }
             false => {
                 format!("\nFAILED in {seconds:.1} s. For a bug report, paste all of this: it has no personal data.")
             }

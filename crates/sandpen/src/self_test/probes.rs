@@ -25,7 +25,7 @@ struct Probe {
 
 /// A program that embeds the library may have no `sandpen` binary.
 const DIAL: &str = r#"dial() {
-  if [ -x "${SANDPEN_STATUS%/*}/sandpen" ]; then "${SANDPEN_STATUS%/*}/sandpen" doctor --dial "$1"; return; fi
+  if [ -x "${SANDPEN_STATUS%/*}/sandpen" ]; then "${SANDPEN_STATUS%/*}/sandpen" dial "$1"; return; fi
   case $1 in
     */*) curl -qsS -m 5 --noproxy '*' --unix-socket "$1" http://localhost/ ;;
     *) curl -qsS -m 5 --noproxy '*' "http://127.0.0.1:$1/" ;;
