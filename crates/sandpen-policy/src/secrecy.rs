@@ -180,10 +180,12 @@ fn likely_login_length(url: &str) -> usize {
     let port = port.map(|port| port.split(['?', ',', ';', '|', '\'', ')']).next().unwrap_or_default());
     let is_broken = port.is_some_and(|port| port.is_empty() || !port.bytes().all(|byte| byte.is_ascii_digit()));
     let in_authority = authority.len() - host.len();
-    let is_named = starts_with_host(host.split(':').next().unwrap_or_default());
+    let name = host.split(':').next().unwrap_or_default();
+    let is_named = starts_with_host(name);
     // A password starts with a digit or two by chance.
     let has_port = port.is_some_and(|port| port.parse::<u16>().is_ok_and(|port| port >= 80));
-    if has_port && (is_named || !word.split('/').nth(1).is_some_and(|first| first.contains('@'))) {
+    // Any other name could be a user's, as in `jo.doe:2024/word@db.test`.
+    if has_port && (name == "localhost" || name.parse::<Ipv4Addr>().is_ok()) {
         return in_authority;
     }
     let may_go_on = !authority.is_empty() && (authority.contains(':') || !authority.contains('.'));
@@ -215,9 +217,11 @@ fn without_bare_logins(text: &str) -> String {
 fn starts_with_host(text: &str) -> bool {
     let end = text.find(|c: char| !c.is_ascii_alphanumeric() && !"-.:".contains(c)).unwrap_or(text.len());
     let (host, port) = text[..end].split_once(':').unwrap_or((&text[..end], ""));
+    // Paths have names such as `logo@2x.png`.
+    let is_files = |top: &str| ["git", "png", "jpg", "jpeg", "webp", "svg"].contains(&top);
     let is_name = host
         .rsplit_once('.')
-        .is_some_and(|(_, top)| top.len() > 1 && top != "git" && top.bytes().all(|byte| byte.is_ascii_alphabetic()));
+        .is_some_and(|(_, top)| top.len() > 1 && !is_files(top) && top.bytes().all(|byte| byte.is_ascii_alphabetic()));
     is_name || host == "localhost" || host.parse::<Ipv4Addr>().is_ok() || port.parse::<u16>().is_ok()
 }
 
@@ -265,15 +269,18 @@ mod tests {
                 assert_eq!(without_logins(&format!("pg://{login}@{rest}")), format!("pg://{rest}"));
             }
         }
-        assert_eq!(without_logins("https://me:1234/word@a.test"), "https://a.test");
+        for login in ["me:1234/word", "jo.doe:2024/word", "me:2024/a/b", "me:99;a/b/c", "jo@corp.test:2024/word"] {
+            assert_eq!(without_logins(&format!("pg://{login}@db.test/app")), "pg://db.test/app");
+        }
     }
 
     #[test]
     fn an_at_sign_in_a_path_is_no_login() {
         for rest in [
             "localhost:3000/logo@2x.png",
-            "a.test:8080/me@b.test",
-            "nexus:8081/repository/me@b.test/",
+            "cdn.test:3000/images/logo@2x.png",
+            "127.0.0.1:8080/me@b.test",
+            "nexus:8081/repository/tool@latest",
             "nexus/@scope/name",
             "gitea/me/tool.git@main",
             "a.test/x HEAD:refs/for/main%r=me@b.test",
