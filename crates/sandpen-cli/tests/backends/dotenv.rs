@@ -157,6 +157,19 @@ fn what_the_host_changes_meanwhile_is_shown_with_stand_ins() {
 }
 
 #[test]
+fn a_file_that_git_stops_tracking_is_covered_before_the_next_command() {
+    let pen = with_dotenv();
+    pen.host("git add -f .env");
+    let read = || pen.run("cat .env", &["--name", "one"]);
+    let tracked = read();
+    pen.host("git rm -q --cached .env");
+    let untracked = read();
+    pen.sandpen(&["stop", "one"]).finish().ok();
+    assert_eq!(tracked.ok(), real().trim());
+    assert!(untracked.ok().contains("API_KEY=\"sandpen") && !untracked.shows(KEY), "{untracked}");
+}
+
+#[test]
 fn a_process_that_waits_for_a_real_value_gets_none() {
     let pen = with_dotenv();
     let reader = format!(

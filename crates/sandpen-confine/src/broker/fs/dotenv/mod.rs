@@ -58,6 +58,8 @@ pub struct Dotenvs {
     written: Vec<(Caller, File)>,
     /// Those that did, where real values can't be hidden. They get them once the commands have ended.
     put_off: Vec<(Caller, PathBuf)>,
+    /// Files whose secrets are in sight only for as long as git tracks them.
+    tracked: BTreeSet<PathBuf>,
     told: BTreeSet<PathBuf>,
     has_ended: bool,
 }
@@ -96,6 +98,7 @@ impl Dotenvs {
             hidden: Vec::new(),
             written: Vec::new(),
             put_off: Vec::new(),
+            tracked: BTreeSet::new(),
             told: BTreeSet::new(),
             has_ended: false,
         }
@@ -182,8 +185,11 @@ impl Broker<'_> {
             real => real?,
         };
         self.dotenvs.stand_ins.notes.catch_up();
-        let shown = self.dotenvs.stand_ins.shown(path, &real).filter(|_| self.is_untracked(tracking, path, &real));
-        let Some(shown) = shown else { return Ok(None) };
+        let Some(shown) = self.dotenvs.stand_ins.shown(path, &real) else { return Ok(None) };
+        if !self.is_untracked(tracking, path, &real) {
+            self.dotenvs.tracked.insert(path.clone());
+            return Ok(None);
+        }
         self.dotenvs.stand_ins.notes.add_found(path);
         if self.dotenvs.hiding == Hiding::Off {
             self.tell_once(path, Sign::SecretsInSight(path.into()));

@@ -81,7 +81,10 @@ impl<'a> Watch<'a> {
         }
         self.catch_up(false);
         self.catch_up(self.plan.lasts && self.next_search.is_some());
-        if self.changed.files.is_empty() { Ok(()) } else { self.pass_on(&mut lock(broker)) }
+        let mut broker = lock(broker);
+        // No watch hears when git stops tracking one.
+        self.changed.files.append(&mut broker.dotenvs.tracked);
+        if self.changed.files.is_empty() { Ok(()) } else { self.pass_on(&mut broker) }
     }
 
     fn pass_on(&mut self, broker: &mut Broker) -> Result<()> {
