@@ -128,6 +128,7 @@ fn a_bad_policy_is_told_its_file_its_line_and_the_fix() {
         (b"[limits]\ntimeout = 'soon'", "10m"),
         (b"[limits]\nmemory = -1", "GiB"),
         (b"\nwrite = ['x']", "under `[files]`"),
+        (b"[files]\ndeny = ['x']", "`hide` denies reading"),
         (b"[files]\nmode = 'read-only'", "at the top"),
         (b"[files]\nwrite = ['logs/*']", "name the folder"),
         (b"[files]\nhide = ['$HOME/Documents']", "write ~"),
@@ -239,5 +240,6 @@ fn the_schema_and_the_completions_know_the_keys_and_flags() {
     let pen = Pen::new();
     assert!(pen.sandpen(&["schema"]).finish().json()["properties"]["files"].is_object());
     pen.put("complete", pen.sandpen(&["completions", "bash"]).finish().ok());
-    pen.host("bash -n complete && grep -q -e --trace-reads complete");
+    pen.host("bash -n complete && grep -q -e --trace-reads complete && grep -q -e --version complete");
+    pen.host("grep -qw doctor complete && ! grep -wE 'hook|dial' complete");
 }

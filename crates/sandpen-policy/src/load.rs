@@ -43,7 +43,8 @@ impl Policy {
     /// A command can make a checkout in a subfolder, which would then be a workspace free of its project's restrictions.
     fn read_projects_around(&mut self, machine: &Machine) -> Result<()> {
         let home = crate::resolve(&machine.home).path;
-        let folders = self.workspace.ancestors().skip(1).take_while(|folder| !home.starts_with(folder));
+        let is_above_home = |folder: &Path| home.parent().is_some_and(|above| above.starts_with(folder));
+        let folders = self.workspace.ancestors().skip(1).take_while(|folder| !is_above_home(folder));
         let is_users = |file: &PathBuf| machine.owns(file) && !file.consult().is_symlink();
         let files: Vec<_> = folders.map(|folder| folder.join(PROJECT_FILE)).filter(is_users).collect();
         for file in files.into_iter().rev() {

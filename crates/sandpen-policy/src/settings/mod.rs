@@ -169,6 +169,12 @@ fn with_hint(message: &str) -> String {
     let head = message.split(", expected").next().unwrap_or(message);
     let mut keys = KEYS.iter().copied().chain(["locked", "version"]);
     let misplaced = wrong.filter(|_| message.starts_with("unknown field"));
+    // Among the keys of `[files]`, these words are about paths, and not the network's in the wrong place.
+    match misplaced.filter(|_| message.contains("`hide`")) {
+        Some("deny") => return format!("{head} (`hide` denies reading, and `protect` denies writing)"),
+        Some("allow") => return format!("{head} (`read` and `write` allow a path)"),
+        _ => {}
+    }
     let home = misplaced.and_then(|wrong| keys.find(|key| key.rsplit('.').next() == Some(wrong)));
     match (home.map(|key| key.rsplit_once('.')), wrong.and_then(|wrong| closest(wrong, quoted))) {
         (Some(Some((table, _))), _) => format!("{head} (it belongs under `[{table}]`)"),
