@@ -309,6 +309,7 @@ fn a_plan_that_has_served_for_a_while_is_never_wider_than_a_new_one() {
         ),
         ("mkdir -p ~/.config/sandpen; echo \"files.hide = ['$PWD/file']\" > ~/.config/sandpen/policy.toml", "file"),
         ("echo \"files.hide = ['$PWD/file']\" > ../sandpen.toml", "file"),
+        ("echo \"files.hide = ['$PWD/file']\" > ~/sandpen.toml", "file"),
         (&token, ".git/config"),
     ];
     for (change, file) in changes {
@@ -323,6 +324,53 @@ fn a_plan_that_has_served_for_a_while_is_never_wider_than_a_new_one() {
         pen.host(change);
         assert!(!pen.run(&format!("cat {file}"), DEV).says("new one").shows(SECRET), "{change}");
     }
+}
+
+#[test]
+fn a_token_that_the_host_adds_to_a_dotfile_is_left_out() {
+    for flags in [DEV.to_vec(), with(&["--mode", "assistant"])] {
+        let pen = Named::new();
+        pen.put("~/.npmrc", "fund=false\n");
+        assert_eq!(pen.ok("cat ~/.npmrc", &flags), "fund=false");
+        pen.host(&format!("echo //r.test/:_authToken={SECRET} >> ~/.npmrc"));
+        let done = pen.run("cat ~/.npmrc", &flags);
+        assert!(done.exits(0).shows("fund=false") && !done.shows(SECRET), "{done}");
+        pen.host(&format!("git config --global http.extraHeader 'Authorization: Bearer {SECRET}'"));
+        let done = pen.run("git config --global --list; touch $TMPDIR/note", &flags);
+        assert!(done.exits(0).shows("user.name") && !done.shows(SECRET), "{done}");
+        // Another token makes the same copy.
+        pen.host("sed -i 's/_authToken=/&2/' ~/.npmrc");
+        pen.ok("test -e $TMPDIR/note", &flags);
+    }
+}
+
+#[test]
+fn a_single_file_that_the_host_saves_anew_is_read_as_it_is_now() {
+    let (pen, flags) = (Named::new(), with(&["--read", "~/Documents/diary.txt"]));
+    pen.ok("true", &flags);
+    // The second time changes nothing but the inode.
+    for _ in 0..2 {
+        pen.host("git config --global user.name Other");
+        assert_eq!(pen.ok("git config --global user.name", &flags), "Other");
+    }
+    pen.host("sed -i 's/.*/new/' ~/Documents/diary.txt");
+    assert_eq!(pen.run("cat ~/Documents/diary.txt", &flags).says("diary.txt was changed").ok(), "new");
+}
+
+#[test]
+fn what_a_new_sandbox_would_not_be_granted_is_lost() {
+    let pen = Named::new();
+    pen.put("~/.config/sandpen/policy.toml", "files.read = ['~/current']");
+    pen.host("ln -s Documents ~/current");
+    assert_eq!(pen.ok("cat ~/Documents/diary.txt", DEV), SECRET);
+    pen.host("ln -sfn src/other ~/current");
+    assert!(!pen.run("cat ~/Documents/diary.txt", DEV).exits(1).says("no longer granted").shows(SECRET));
+
+    pen.put("file", SECRET);
+    pen.put("~/settings/sandpen/policy.toml", "files.hide = ['~/src/app/file']");
+    assert_eq!(pen.ok("cat file", DEV), SECRET);
+    let done = pen.confined_shell("cat file", DEV).env("XDG_CONFIG_HOME", pen.path("~/settings")).finish();
+    assert!(!done.exits(1).says("policy that has been changed").shows(SECRET));
 }
 
 #[test]

@@ -8,13 +8,14 @@ use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use sandpen_policy::sources::Sources;
 use sandpen_policy::text::{printable, shell_words};
 use sandpen_policy::{Access, Effect, Found, Hiding, Machine, Plan, Policy, Reason, Request, Rule, Settings};
 
+use super::drift::{self, SingleFiles};
 use crate::approval::Warden;
 use crate::{Error, lock};
 
@@ -27,6 +28,7 @@ pub struct FirstTerms {
     workspace: File,
     /// Not fitted to a back end.
     plan: Plan,
+    single_files: SingleFiles,
     /// The tools whose lack has been told.
     missed: Mutex<HashSet<PathBuf>>,
     /// The last command's caller's.
@@ -40,6 +42,8 @@ struct Fresh {
     plan: Plan,
     /// The rules that the first plan lacks.
     new: Vec<Rule>,
+    /// How else the running sandbox has fallen behind.
+    outdated: Option<String>,
     /// For the command.
     env: Variables,
 }
@@ -51,8 +55,12 @@ pub struct Fit {
     pub withheld: Vec<String>,
 }
 
-fn settings_of(warden: &Warden) -> Result<Vec<Settings>, Error> {
-    let policy = Policy::load(&warden.terms.machine, &warden.terms.request)?;
+/// Of the caller's variables, only the one that says where the policy is counts.
+fn settings_of(warden: &Warden, callers: &Variables) -> Result<Vec<Settings>, Error> {
+    let (mut machine, name) = (warden.terms.machine.clone(), OsString::from("XDG_CONFIG_HOME"));
+    machine.env.remove(&name);
+    machine.env.extend(callers.get(&name).map(|folder| (name.clone(), folder.clone())));
+    let policy = Policy::load(&machine, &warden.terms.request)?;
     Ok(policy.layers.into_iter().map(|layer| layer.settings).collect())
 }
 
@@ -67,8 +75,9 @@ impl FirstTerms {
         let plan = plan_for(warden, warden.terms.machine.env.clone())?;
         let workspace = File::open(&plan.workspace).map_err(Error::io("open the workspace"))?;
         Ok(Self {
-            settings: settings_of(warden)?,
+            settings: settings_of(warden, &warden.terms.machine.env)?,
             workspace,
+            single_files: SingleFiles::of(&plan, warden.first.journal.plan.backend),
             plan,
             missed: Mutex::default(),
             last_variables: Mutex::default(),
@@ -93,16 +102,20 @@ impl FirstTerms {
     }
 
     fn plan_anew(&self, warden: &Warden, callers: &Variables) -> Result<Option<Fresh>, Error> {
-        if settings_of(warden)? != self.settings {
+        if settings_of(warden, callers)? != self.settings {
             return Ok(None);
         }
         let plan = plan_for(warden, callers.clone())?;
+        let changed = drift::changed_copy(&self.plan, &plan).or_else(|| self.single_files.replaced());
+        let changed = changed.map(|path| format!("was started before {} was changed", shown(path)));
+        let lost = drift::lost_grant(&self.plan, &plan);
+        let outdated = changed.or(lost.map(|path| format!("was given {}, which is no longer granted", shown(path))));
         let is_known = |rule: &Rule| {
             self.plan.rules.around(&rule.path).any(|known| known.path == rule.path && known.effect == rule.effect)
         };
         let new = plan.rules.literal().filter(|rule| !is_known(rule)).cloned().collect();
         let env = variables(warden.first.journal.plan.env.clone(), &self.plan.env, &plan.env);
-        Ok(Some(Fresh { callers: callers.clone(), plan, new, env }))
+        Ok(Some(Fresh { callers: callers.clone(), plan, new, outdated, env }))
     }
 
     /// The inner error says why only a new sandbox will do.
@@ -121,7 +134,7 @@ impl FirstTerms {
         let Some(fresh) = self.fresh(warden, &callers)? else {
             return Ok(Err("has a policy that has been changed".into()));
         };
-        let Fresh { plan: fresh, new, env, .. } = &*fresh;
+        let Fresh { plan: fresh, new, outdated, env, .. } = &*fresh;
         let token = fresh.configs_with_tokens.iter().find(|file| !self.plan.configs_with_tokens.contains(file));
         let is_off = warden.first.journal.plan.dotenvs.hiding == Hiding::Off;
         let token = token.or(fresh.dotenvs.files.iter().find(|file| is_off && !self.plan.dotenvs.files.contains(file)));
@@ -131,7 +144,7 @@ impl FirstTerms {
             return Ok(Err(format!("had another value of the secret {name}")));
         }
         let (open, missed) = warden.first.journal.with_current(|plan| {
-            let open = new.iter().find(|rule| lets_through(plan, rule)).map(|rule| rule.path.as_os_str());
+            let open = new.iter().find(|rule| drift::lets_through(plan, rule)).map(|rule| rule.path.as_os_str());
             let is_missed = |rule: &&Rule| {
                 matches!(rule.reason, Reason::Toolchain | Reason::Dotfile)
                     && rule.effect == Effect::Read
@@ -141,15 +154,14 @@ impl FirstTerms {
             (open, new.iter().filter(is_missed).find(|rule| lock(&self.missed).insert(rule.path.clone())))
         });
         if let Some(path) = open.or(token.map(|file| &**file)) {
-            return Ok(Err(format!("was started before {} needed a guard", printable(&path.to_string_lossy()))));
+            return Ok(Err(format!("was started before {} needed a guard", shown(path.as_ref()))));
+        } else if let Some(how) = outdated {
+            return Ok(Err(how.clone()));
         }
         let notice = |rule: &Rule| {
-            let (path, name) = (rule.path.to_string_lossy(), self.plan.name.clone().unwrap_or_default());
+            let (path, name) = (shown(&rule.path), self.plan.name.clone().unwrap_or_default());
             let stop = shell_words(&["sandpen", "stop", &name].map(String::from));
-            format!(
-                "this sandbox began without {}, which a new one could read; for that, run `{stop}`",
-                printable(&path)
-            )
+            format!("this sandbox began without {path}, which a new one could read; for that, run `{stop}`")
         };
         let (earlier, line) =
             (std::mem::replace(&mut *lock(&self.last_variables), callers.clone()), argv.join(" ".as_ref()));
@@ -159,16 +171,8 @@ impl FirstTerms {
     }
 }
 
-/// Whether the running sandbox allows, on the host's files, what this rule denies.
-fn lets_through(plan: &Plan, rule: &Rule) -> bool {
-    let access = match rule.effect {
-        Effect::Hide => Access::Read,
-        Effect::Protect => Access::Write,
-        _ => return false,
-    };
-    let is_hosts = |by: &Rule| if access == Access::Read { by.effect.shows_host() } else { by.effect == Effect::Write };
-    let inner = if rule.found == Found::Folder { rule.path.join("file") } else { rule.path.clone() };
-    plan.rules.decide(access, &rule.path).0.is_some_and(is_hosts) && plan.why(access, &inner).allowed
+fn shown(path: &Path) -> String {
+    printable(&path.to_string_lossy())
 }
 
 /// Changes those `inside` as the planned ones have changed.

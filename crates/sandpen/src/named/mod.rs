@@ -5,6 +5,7 @@
 
 mod address;
 mod attend;
+mod drift;
 mod freshness;
 mod join;
 mod keeper;
