@@ -358,6 +358,18 @@ fn a_single_file_that_the_host_saves_anew_is_read_as_it_is_now() {
 }
 
 #[test]
+fn what_the_host_adds_beside_a_hidden_file_can_be_read_or_is_told() {
+    let (pen, flags) = (Named::new(), with(&["--read", "~"]));
+    pen.ok("true", &flags);
+    pen.host("git config --global user.name Other");
+    assert_eq!(pen.ok("touch $TMPDIR/note; git config --global user.name", &flags), "Other");
+    pen.put("~/later", "text");
+    let done = pen.run("test -e $TMPDIR/note && cat ~/later", &flags);
+    assert!(done.stdout == "text" || done.shows("began without") && done.shows("sandpen stop dev"), "{done}");
+    assert!(!done.shows("so this is a new one"), "{done}");
+}
+
+#[test]
 fn what_a_new_sandbox_would_not_be_granted_is_lost() {
     let pen = Named::new();
     pen.put("~/.config/sandpen/policy.toml", "files.read = ['~/current']");

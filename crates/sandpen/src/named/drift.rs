@@ -3,6 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use sandpen_confine::compile::mediation::shows_host;
 use sandpen_policy::{Access, Backend, Effect, Found, Plan, Reason, Rule};
 
 /// Files that are readable by a rule of their own. The kernel ties that to the inode, and editors save by renaming.
@@ -20,7 +21,7 @@ impl SingleFiles {
         let is_single = |rule: &&Rule| {
             (rule.effect, rule.found) == (Effect::Read, Found::File)
                 && matches!(rule.reason, Reason::Asked | Reason::Dotfile)
-                && !rule.path.parent().is_some_and(|folder| shows_hosts(plan, folder))
+                && !rule.path.parent().is_some_and(|folder| shows_host(&plan.rules, folder))
                 && !is_copied(&rule.path)
         };
         Self(plan.rules.literal().filter(is_single).map(|rule| (rule.path.clone(), identity(&rule.path))).collect())
@@ -31,16 +32,12 @@ impl SingleFiles {
     }
 }
 
-fn shows_hosts(plan: &Plan, path: &Path) -> bool {
-    plan.rules.decide(Access::Read, path).0.is_some_and(|rule| rule.effect.shows_host())
-}
-
 /// A file of which a new sandbox would show another copy, or a copy in place of one that now has a token.
 pub fn changed_copy<'a>(first: &'a Plan, fresh: &'a Plan) -> Option<&'a Path> {
     let changed =
         fresh.shown_files.iter().find(|new| match first.shown_files.iter().find(|old| old.path == new.path) {
             Some(old) => (old.differs, &old.content) != (new.differs, &new.content),
-            None => new.differs && shows_hosts(first, &new.path),
+            None => new.differs && shows_host(&first.rules, &new.path),
         });
     changed.or_else(|| first.shown_files.iter().find(|old| !old.path.exists())).map(|file| &*file.path)
 }

@@ -16,6 +16,7 @@ use sandpen_policy::text::{printable, shell_words};
 use sandpen_policy::{Access, Effect, Found, Hiding, Machine, Plan, Policy, Reason, Request, Rule, Settings};
 
 use super::drift::{self, SingleFiles};
+use super::split_folders::{self, SplitFolders};
 use crate::approval::Warden;
 use crate::{Error, lock};
 
@@ -29,7 +30,8 @@ pub struct FirstTerms {
     /// Not fitted to a back end.
     plan: Plan,
     single_files: SingleFiles,
-    /// The tools whose lack has been told.
+    split_folders: SplitFolders,
+    /// The tools, and the split folders, whose lack has been told.
     missed: Mutex<HashSet<PathBuf>>,
     /// The last command's caller's.
     last_variables: Mutex<Variables>,
@@ -78,6 +80,7 @@ impl FirstTerms {
             settings: settings_of(warden, &warden.terms.machine.env)?,
             workspace,
             single_files: SingleFiles::of(&plan, warden.first.journal.plan.backend),
+            split_folders: SplitFolders::of(&warden.first.journal.plan),
             plan,
             missed: Mutex::default(),
             last_variables: Mutex::default(),
@@ -158,8 +161,14 @@ impl FirstTerms {
         } else if let Some(how) = outdated {
             return Ok(Err(how.clone()));
         }
-        let notice = |rule: &Rule| {
-            let (path, name) = (shown(&rule.path), self.plan.name.clone().unwrap_or_default());
+        let newcomers = self.split_folders.newcomers(&warden.first.journal.plan);
+        if let Some(path) = newcomers.iter().find(|path| split_folders::is_needed(fresh, path)) {
+            return Ok(Err(format!("was started before {} was made or replaced", shown(path))));
+        }
+        let is_untold = |path: &&PathBuf| lock(&self.missed).insert(path.parent().unwrap_or(path).into());
+        let missed = missed.map(|rule| &rule.path).or_else(|| newcomers.iter().find(is_untold));
+        let notice = |path: &PathBuf| {
+            let (path, name) = (shown(path), self.plan.name.clone().unwrap_or_default());
             let stop = shell_words(&["sandpen", "stop", &name].map(String::from));
             format!("this sandbox began without {path}, which a new one could read; for that, run `{stop}`")
         };

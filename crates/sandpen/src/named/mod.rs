@@ -10,6 +10,7 @@ mod freshness;
 mod join;
 mod keeper;
 mod messages;
+mod split_folders;
 mod streams;
 mod unnamed;
 
