@@ -114,9 +114,14 @@ def by_script(on: Machine) -> Iterator[Command]:
     for _ in range(2):
         on.run("sh", "-c", 'curl -fsS "$SANDPEN_DOWNLOADS/install.sh" | sh', SANDPEN_DOWNLOADS=on.url)
     expect((on.home / ".local/share/man/man1/sandpen.1").stat().st_size, "the manual page is empty")
-    spaced = shutil.copytree(on.release, on.home / "my release", ignore=shutil.ignore_patterns("*.whl", "*.tgz"))
-    on.run("sh", spaced / "install.sh", SANDPEN_DOWNLOADS=f"file://{spaced}", SANDPEN_PREFIX=f"{on.home}/my tools/")
+    odd = shutil.copytree(on.release, on.home / "my release [1] #%41", ignore=shutil.ignore_patterns("*.whl", "*.tgz"))
+    for source in str(odd), f"file://{odd}", odd.as_uri():
+        on.run("sh", odd / "install.sh", SANDPEN_DOWNLOADS=source, SANDPEN_PREFIX=f"{on.home}/my tools/")
     on.run(on.home / "my tools/bin/sandpen", "--version")
+    blocked = on.home / "blocked"
+    put(blocked / "bin", b"")
+    status, said = on.attempt("sh", odd / "install.sh", SANDPEN_DOWNLOADS=str(odd), SANDPEN_PREFIX=str(blocked))
+    expect(status and os.listdir(blocked) == ["bin"], f"a failed install left files:\n{said}")
     yield [on.home / ".local/bin/sandpen"]
 
 

@@ -2,7 +2,7 @@
 # Installs sandpen @VERSION@, with its manual page and completions. It needs no root, and edits none of your files.
 #
 #   SANDPEN_PREFIX      where to: ~/.local, or else a folder such as /usr/local
-#   SANDPEN_DOWNLOADS   a mirror of the release's files. The checksums below hold for any source.
+#   SANDPEN_DOWNLOADS   a mirror of the release's files, or their folder. The checksums below hold for any source.
 set -eu
 
 oldest_glibc=@GLIBC@
@@ -39,9 +39,15 @@ targets() {
 
 # Unpacks a target's archive in $draft, if it is the one that was released.
 fetch() {
-  url=$(printf '%s' "${SANDPEN_DOWNLOADS:-@DOWNLOADS@}" | sed 's/ /%20/g')/sandpen-@VERSION@-$1.tar.gz
-  if has curl; then
-    curl --fail --silent --show-error --location --output "$draft/archive" -- "$url" || fail "can't download $url"
+  place=${SANDPEN_DOWNLOADS:-@DOWNLOADS@}/sandpen-@VERSION@-$1.tar.gz
+  url=$(printf '%s' "$place" | sed 's/ /%20/g')
+  if [ -f "${place#file://}" ]; then
+    url=${place#file://}
+    cp -- "$url" "$draft/archive" || fail "can't read $url"
+  elif [ "${place#/}" != "$place" ]; then
+    fail "there is no $place"
+  elif has curl; then
+    curl --globoff --fail --silent --show-error --location --output "$draft/archive" -- "$url" || fail "can't download $url"
   elif has wget; then
     wget -q -O "$draft/archive" -- "$url" || fail "can't download $url"
   else
@@ -84,9 +90,18 @@ main() {
 
   # The program comes last, and by a rename, so that running sandboxes go on with the old one.
   cd "$tree"
-  for file in $(find share -type f) bin/sandpen; do
+  files="$(find share -type f) bin/sandpen"
+  for file in $files; do
     [ ! -d "$prefix/$file" ] || fail "$prefix/$file is a folder"
-    { mkdir -p "$prefix/${file%/*}" && mv -f "$file" "$prefix/$file"; } || fail "can't write $prefix/$file"
+    folder=$prefix/${file%/*}
+    while [ ! -e "$folder/." ] && [ ! -f "$folder" ]; do folder=${folder%/*}; done
+    if [ ! -d "$folder/." ] || [ ! -w "$folder/." ]; then fail "can't write in $folder"; fi
+  done
+  for file in $files; do
+    { mkdir -p "$prefix/${file%/*}" && mv -f "$file" "$prefix/$file"; } || {
+      printf "it is only partly installed: can't write %s\n" "$prefix/$file" >&2
+      exit 1
+    }
   done
 
   printf 'Installed sandpen @VERSION@ as %s\n' "$prefix/bin/sandpen"
