@@ -171,6 +171,9 @@ pub(crate) fn login_length(url: &str) -> usize {
     url.rfind('@').filter(|_| likely_login_length(&url[length..]) > 0).map_or(length, |at| at + 1)
 }
 
+/// Where git servers, registries and dev servers listen.
+const WEB_PORTS: [&str; 11] = ["80", "443", "3000", "3141", "4873", "5000", "7990", "8000", "8080", "8081", "8443"];
+
 /// People don't escape their passwords, so a login can hold `/`, `@` and spaces. A path can hold `@`, too.
 fn likely_login_length(url: &str) -> usize {
     let word = url.split(|c: char| c.is_whitespace() || c == '"' || c == '<').next().unwrap_or_default();
@@ -184,8 +187,9 @@ fn likely_login_length(url: &str) -> usize {
     let is_named = starts_with_host(name);
     // A password starts with a digit or two by chance.
     let has_port = port.is_some_and(|port| port.parse::<u16>().is_ok_and(|port| port >= 80));
-    // Any other name could be a user's, as in `jo.doe:2024/word@db.test`.
-    if has_port && (name == "localhost" || name.parse::<Ipv4Addr>().is_ok()) {
+    // Otherwise the name could be a user's, as in `jo.doe:2024/word@db.test`.
+    let is_webs = port.is_some_and(|port| WEB_PORTS.contains(&port));
+    if has_port && (is_webs || name == "localhost" || name.parse::<Ipv4Addr>().is_ok()) {
         return in_authority;
     }
     let may_go_on = !authority.is_empty() && (authority.contains(':') || !authority.contains('.'));
@@ -218,7 +222,7 @@ fn starts_with_host(text: &str) -> bool {
     let end = text.find(|c: char| !c.is_ascii_alphanumeric() && !"-.:".contains(c)).unwrap_or(text.len());
     let (host, port) = text[..end].split_once(':').unwrap_or((&text[..end], ""));
     // Paths have names such as `logo@2x.png`.
-    let is_files = |top: &str| ["git", "png", "jpg", "jpeg", "webp", "svg"].contains(&top);
+    let is_files = |top: &str| ["git", "png", "jpg", "jpeg", "gif", "webp", "avif", "svg"].contains(&top);
     let is_name = host
         .rsplit_once('.')
         .is_some_and(|(_, top)| top.len() > 1 && !is_files(top) && top.bytes().all(|byte| byte.is_ascii_alphabetic()));
@@ -278,7 +282,8 @@ mod tests {
     fn an_at_sign_in_a_path_is_no_login() {
         for rest in [
             "localhost:3000/logo@2x.png",
-            "cdn.test:3000/images/logo@2x.png",
+            "cdn.test:9123/images/logo@2x.png",
+            "git.a.test:8443/scm/~jo@b.test/app.git",
             "127.0.0.1:8080/me@b.test",
             "nexus:8081/repository/tool@latest",
             "nexus/@scope/name",
