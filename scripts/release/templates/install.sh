@@ -44,7 +44,7 @@ fetch() {
   if [ -f "${place#file://}" ]; then
     url=${place#file://}
     cp -- "$url" "$draft/archive" || fail "can't read $url"
-  elif [ "${place#/}" != "$place" ]; then
+  elif [ "${place#*://}" = "$place" ]; then
     fail "there is no $place"
   elif has curl; then
     curl --globoff --fail --silent --show-error --location --output "$draft/archive" -- "$url" || fail "can't download $url"
