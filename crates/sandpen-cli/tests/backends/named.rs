@@ -354,7 +354,57 @@ fn a_single_file_that_the_host_saves_anew_is_read_as_it_is_now() {
         assert_eq!(pen.ok("git config --global user.name", &flags), "Other");
     }
     pen.host("sed -i 's/.*/new/' ~/Documents/diary.txt");
-    assert_eq!(pen.run("cat ~/Documents/diary.txt", &flags).says("diary.txt was changed").ok(), "new");
+    assert_eq!(pen.run("cat ~/Documents/diary.txt", &flags).says("diary.txt was made or replaced").ok(), "new");
+}
+
+#[test]
+fn a_write_reaches_the_file_or_folder_that_the_host_has_put_in_a_granted_ones_place() {
+    let (pen, flags) = (Named::new(), with(&["--write", "~/Documents/diary.txt", "--write", "../other"]));
+    pen.ok("echo one > ~/Documents/diary.txt; touch $TMPDIR/note", &flags);
+    pen.ok("test -e $TMPDIR/note", &flags);
+    pen.host("sed -i s/one/two/ ~/Documents/diary.txt");
+    pen.ok("echo three >> ~/Documents/diary.txt", &flags);
+    assert_eq!(pen.read("~/Documents/diary.txt"), "two\nthree\n");
+    pen.host("mv ../other ../old; mkdir ../other");
+    pen.ok("touch ../other/made", &flags);
+    assert!(pen.exists("../other/made") && !pen.exists("../old/made"));
+}
+
+#[test]
+fn a_dotfile_that_the_host_makes_is_shown_without_its_token() {
+    let pen = Named::new();
+    pen.ok("true", DEV);
+    pen.put("~/.npmrc", format!("fund=false\n//r.test/:_authToken={SECRET}\n"));
+    assert_eq!(pen.run("cat ~/.npmrc", DEV).says("new one").ok(), "fund=false");
+    assert!(!pen.run("true", DEV).shows("new one"));
+}
+
+#[test]
+fn a_path_that_was_allowed_later_does_not_fall_behind() {
+    let pen = Named::new();
+    pen.mkdir("~/.config/pip");
+    pen.ok("touch $TMPDIR/note", DEV);
+    pen.allow(&["dev", "--read", "~/.config/pip"]).ok();
+    pen.ok("ls ~/.config/pip; test -e $TMPDIR/note", DEV);
+    pen.put("~/.config/pip/pip.conf", format!("[global]\nindex-url = https://me:{SECRET}@r.test/\n"));
+    let done = pen.run("cat ~/.config/pip/pip.conf", DEV);
+    assert!(done.exits(0).shows("r.test") && !done.shows(SECRET), "{done}");
+    pen.allow(&["dev", "--read", "~/Documents/diary.txt"]).ok();
+    assert_eq!(pen.ok("cat ~/Documents/diary.txt", DEV), SECRET);
+    pen.host("sed -i 's/.*/new/' ~/Documents/diary.txt");
+    assert!(!pen.run("cat ~/Documents/diary.txt", DEV).says("new one").shows(SECRET));
+}
+
+#[test]
+fn an_agents_new_backup_is_hidden_from_an_assistant_at_once() {
+    let (pen, flags) = (Named::new(), with(&["--mode", "assistant"]));
+    let mut running = pen.start("echo up; read _; cat ~/plain ~/.claude.json.backup.1; touch $TMPDIR/note", &flags);
+    pen.put("~/plain", "control");
+    pen.put("~/.claude.json.backup.1", SECRET);
+    running.send("");
+    let done = running.finish();
+    assert!(done.shows("control") && !done.shows(SECRET), "{done}");
+    pen.ok("test -e $TMPDIR/note", &flags);
 }
 
 #[test]

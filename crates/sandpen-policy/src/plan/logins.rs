@@ -3,12 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use super::builder::{Builder, matching};
+use super::system::System;
 use crate::catalog::{AGENT_FILES, AGENT_FOLDERS, AGENT_PART_SECRETS, AGENT_PARTS};
 use crate::files::children;
+use crate::pattern::Pattern;
 use crate::resolve::Resolved;
 use crate::sources::Consult;
 use crate::text::shell_words;
-use crate::{Effect, Error, Found, Reason, Result};
+use crate::{Backend, Effect, Error, Found, Reason, Result, Rule};
 
 impl Builder<'_> {
     /// Comes after all grants: a safe part stays in view only if one of them shows it.
@@ -21,11 +23,34 @@ impl Builder<'_> {
         for named in AGENT_FILES.iter().flat_map(|name| self.machine.places(name)) {
             match named.to_str().filter(|text| text.ends_with('*')) {
                 Some(_) if !home_is_shown => {}
-                Some(pattern) => matching(pattern).iter().for_each(|path| self.hide_login(path)),
+                Some(pattern) => {
+                    matching(pattern).iter().for_each(|path| self.hide_login(path));
+                    self.hide_later_backups(&named);
+                }
                 None => self.hide_login(&named),
             }
         }
         Ok(())
+    }
+
+    /// In a writable folder the broker judges reads anyway. In a read-only one, new entries can't be read.
+    fn hide_later_backups(&mut self, named: &Path) {
+        let (folder, pattern) = Pattern::split(named);
+        let found = self.resolve(&folder);
+        let rule = Rule { pattern, ..Rule::built_in(found.path, found.found, Effect::Hide, Reason::Credentials) };
+        let rules = &self.plan.rules;
+        // A pattern beats every grant, and whoever is granted the file makes its backups too.
+        let is_granted = |grant: &Rule| {
+            let mut backup = grant.path.clone();
+            backup.as_mut_os_string().push(".1");
+            grant.reason == Reason::Asked
+                && !grant.effect.denies()
+                && rules.progress(&rule, &backup).is_some_and(|at| at.matched())
+        };
+        let has_broker = self.plan.broker && self.system == System::Linux && self.plan.backend != Backend::Microvm;
+        if has_broker && rules.writes_through(&rule.path) && !rules.below(&rule.path).any(is_granted) {
+            self.plan.rules.add(rule);
+        }
     }
 
     fn agents_folder(&mut self, named: &Path) -> Result<()> {

@@ -4,27 +4,35 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use sandpen_confine::compile::mediation::shows_host;
-use sandpen_policy::{Access, Backend, Effect, Found, Plan, Reason, Rule};
+use sandpen_policy::grants::LIVE;
+use sandpen_policy::{Access, Backend, Effect, Found, Plan, Reason, Rule, ShownFile};
 
-/// Files that are readable by a rule of their own. The kernel ties that to the inode, and editors save by renaming.
-pub struct SingleFiles(Vec<(PathBuf, Option<(u64, u64)>)>);
+/// The files and folders that have a mount or a Landlock rule of their own. The kernel ties those to the inode, so they
+/// miss an editor's saving by a rename, and a folder that is made again.
+pub struct Places(Vec<(PathBuf, Option<(u64, u64)>)>);
 
 fn identity(path: &Path) -> Option<(u64, u64)> {
     path.metadata().ok().map(|entry| (entry.dev(), entry.ino()))
 }
 
-impl SingleFiles {
-    pub fn of(plan: &Plan, backend: Backend) -> Self {
+impl Places {
+    /// `plan` is fitted to its back end.
+    pub fn of(plan: &Plan) -> Self {
         let is_copied = |path: &Path| {
-            plan.shown_files.iter().any(|file| file.path == path && (file.differs || backend != Backend::Landlock))
+            plan.shown_files.iter().any(|file| file.path == path && (file.differs || plan.backend != Backend::Landlock))
         };
-        let is_single = |rule: &&Rule| {
-            (rule.effect, rule.found) == (Effect::Read, Found::File)
-                && matches!(rule.reason, Reason::Asked | Reason::Dotfile)
-                && !rule.path.parent().is_some_and(|folder| shows_host(&plan.rules, folder))
-                && !is_copied(&rule.path)
+        let is_apart = |rule: &&Rule| {
+            let folder = rule.path.parent().unwrap_or(&rule.path);
+            match (rule.reason, rule.effect, rule.found) {
+                (_, _, Found::Nothing) => false,
+                (Reason::Asked, Effect::Write, _) => !plan.rules.writes_through(folder),
+                (Reason::Asked, Effect::Read, _) | (Reason::Dotfile, Effect::Read, Found::File) => {
+                    !shows_host(&plan.rules, folder) && !is_copied(&rule.path)
+                }
+                _ => false,
+            }
         };
-        Self(plan.rules.literal().filter(is_single).map(|rule| (rule.path.clone(), identity(&rule.path))).collect())
+        Self(plan.rules.literal().filter(is_apart).map(|rule| (rule.path.clone(), identity(&rule.path))).collect())
     }
 
     pub fn replaced(&self) -> Option<&Path> {
@@ -32,14 +40,26 @@ impl SingleFiles {
     }
 }
 
+fn copy_in<'a>(plan: &'a Plan, path: &Path) -> Option<&'a ShownFile> {
+    plan.shown_files.iter().find(|file| file.path == path)
+}
+
 /// A file of which a new sandbox would show another copy, or a copy in place of one that now has a token.
-pub fn changed_copy<'a>(first: &'a Plan, fresh: &'a Plan) -> Option<&'a Path> {
-    let changed =
-        fresh.shown_files.iter().find(|new| match first.shown_files.iter().find(|old| old.path == new.path) {
-            Some(old) => (old.differs, &old.content) != (new.differs, &new.content),
-            None => new.differs && shows_host(&first.rules, &new.path),
-        });
+/// `current` is `first` with what has been granted since.
+pub fn changed_copy<'a>(first: &'a Plan, current: &Plan, fresh: &'a Plan) -> Option<&'a Path> {
+    let is_named = |path: &Path| current.rules.around(path).any(|rule| rule.path == path && rule.layer == LIVE);
+    let has_changed = |new: &&ShownFile| match copy_in(first, &new.path).or_else(|| copy_in(current, &new.path)) {
+        Some(old) => (old.differs, &old.content) != (new.differs, &new.content),
+        None => new.differs && shows_host(&current.rules, &new.path) && !is_named(&new.path),
+    };
+    let changed = fresh.shown_files.iter().find(has_changed);
     changed.or_else(|| first.shown_files.iter().find(|old| !old.path.exists())).map(|file| &*file.path)
+}
+
+/// Dotfiles that a new sandbox could read, and this one can't.
+pub fn new_copies<'a>(current: &Plan, fresh: &'a Plan) -> Vec<&'a Path> {
+    let files = fresh.shown_files.iter().map(|file| &*file.path);
+    files.filter(|path| copy_in(current, path).is_none() && !current.rules.allows(Access::Read, path)).collect()
 }
 
 /// What the policy no longer grants, as when a link that it names leads elsewhere now.

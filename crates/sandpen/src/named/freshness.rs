@@ -11,11 +11,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
+use sandpen_policy::grants::LIVE;
 use sandpen_policy::sources::Sources;
 use sandpen_policy::text::{printable, shell_words};
 use sandpen_policy::{Access, Effect, Found, Hiding, Machine, Plan, Policy, Reason, Request, Rule, Settings};
 
-use super::drift::{self, SingleFiles};
+use super::drift::{self, Places};
 use super::split_folders::{self, SplitFolders};
 use crate::approval::Warden;
 use crate::{Error, lock};
@@ -29,13 +30,29 @@ pub struct FirstTerms {
     workspace: File,
     /// Not fitted to a back end.
     plan: Plan,
-    single_files: SingleFiles,
-    split_folders: SplitFolders,
+    view: Mutex<View>,
     /// The tools, and the split folders, whose lack has been told.
     missed: Mutex<HashSet<PathBuf>>,
     /// The last command's caller's.
     last_variables: Mutex<Variables>,
     last_plan: Mutex<Option<(Arc<Fresh>, Sources)>>,
+}
+
+/// The host's files as they were when the newest generation began.
+struct View {
+    live_grants: usize,
+    places: Places,
+    split_folders: SplitFolders,
+}
+
+fn live_grants(plan: &Plan) -> usize {
+    plan.rules.literal().filter(|rule| rule.layer == LIVE).count()
+}
+
+impl View {
+    fn of(plan: &Plan) -> Self {
+        Self { live_grants: live_grants(plan), places: Places::of(plan), split_folders: SplitFolders::of(plan) }
+    }
 }
 
 /// What a new sandbox would be.
@@ -79,13 +96,22 @@ impl FirstTerms {
         Ok(Self {
             settings: settings_of(warden, &warden.terms.machine.env)?,
             workspace,
-            single_files: SingleFiles::of(&plan, warden.first.journal.plan.backend),
-            split_folders: SplitFolders::of(&warden.first.journal.plan),
+            view: View::of(&warden.first.journal.plan).into(),
             plan,
             missed: Mutex::default(),
             last_variables: Mutex::default(),
             last_plan: Mutex::default(),
         })
+    }
+
+    /// To be called after each grant, since a path starts a generation.
+    pub fn note_grant(&self, warden: &Warden) {
+        let mut view = lock(&self.view);
+        warden.first.journal.with_current(|plan| {
+            if live_grants(plan) != view.live_grants {
+                *view = View::of(plan);
+            }
+        });
     }
 
     /// `None` if the policy has been changed.
@@ -109,16 +135,27 @@ impl FirstTerms {
             return Ok(None);
         }
         let plan = plan_for(warden, callers.clone())?;
-        let changed = drift::changed_copy(&self.plan, &plan).or_else(|| self.single_files.replaced());
-        let changed = changed.map(|path| format!("was started before {} was changed", shown(path)));
-        let lost = drift::lost_grant(&self.plan, &plan);
-        let outdated = changed.or(lost.map(|path| format!("was given {}, which is no longer granted", shown(path))));
+        let outdated = self.outdated_by(&plan, warden)?;
         let is_known = |rule: &Rule| {
             self.plan.rules.around(&rule.path).any(|known| known.path == rule.path && known.effect == rule.effect)
         };
         let new = plan.rules.literal().filter(|rule| !is_known(rule)).cloned().collect();
         let env = variables(warden.first.journal.plan.env.clone(), &self.plan.env, &plan.env);
         Ok(Some(Fresh { callers: callers.clone(), plan, new, outdated, env }))
+    }
+
+    fn outdated_by(&self, fresh: &Plan, warden: &Warden) -> Result<Option<String>, Error> {
+        let (mut changed, new) = warden.first.journal.with_current(|current| {
+            (drift::changed_copy(&self.plan, current, fresh), drift::new_copies(current, fresh))
+        });
+        // One that only this caller's variables name is no change, or two callers would keep replacing the sandbox.
+        if changed.is_none() && !new.is_empty() {
+            let as_first = plan_for(warden, warden.terms.machine.env.clone())?;
+            changed = new.into_iter().find(|path| as_first.shown_files.iter().any(|file| file.path == *path));
+        }
+        let changed = changed.map(|path| format!("was started before {} was changed", shown(path)));
+        let lost = drift::lost_grant(&self.plan, fresh);
+        Ok(changed.or(lost.map(|path| format!("was given {}, which is no longer granted", shown(path)))))
     }
 
     /// The inner error says why only a new sandbox will do.
@@ -161,8 +198,10 @@ impl FirstTerms {
         } else if let Some(how) = outdated {
             return Ok(Err(how.clone()));
         }
-        let newcomers = self.split_folders.newcomers(&warden.first.journal.plan);
-        if let Some(path) = newcomers.iter().find(|path| split_folders::is_needed(fresh, path)) {
+        let view = lock(&self.view);
+        let newcomers = view.split_folders.newcomers(fresh);
+        let needed = newcomers.iter().map(PathBuf::as_path).find(|path| split_folders::is_needed(fresh, path));
+        if let Some(path) = view.places.replaced().or(needed) {
             return Ok(Err(format!("was started before {} was made or replaced", shown(path))));
         }
         let is_untold = |path: &&PathBuf| lock(&self.missed).insert(path.parent().unwrap_or(path).into());

@@ -185,7 +185,11 @@ impl Keeper {
                     self.address.stop_listening();
                     self.end()
                 }
-                Ask::Allow { access, always } => line.send(&self.reachable.allow(access, always)),
+                Ask::Allow { access, always } => {
+                    let reply = self.reachable.allow(access, always);
+                    self.terms.note_grant(&self.sandbox.warden);
+                    line.send(&reply);
+                }
                 Ask::Terminal => match self.sandbox.warden.new_terminal() {
                     Ok(leader) => {
                         let _ = line.0.0.send(&Reply::Terminal, &[leader.as_fd()]);

@@ -45,18 +45,24 @@ impl SplitFolders {
         Self(split.filter(|path| shows_host(&plan.rules, path)).map(folder).collect())
     }
 
-    /// What `plan` allows, and the sandbox can't read all the same.
-    pub fn newcomers(&self, plan: &Plan) -> Vec<PathBuf> {
+    /// What a new sandbox could read there, and this one can't.
+    pub fn newcomers(&self, fresh: &Plan) -> Vec<PathBuf> {
         let folders = self.0.iter().filter(|folder| changed(&folder.path) != folder.changed);
         let new =
             folders.flat_map(|folder| entries(&folder.path).filter(|entry| !folder.inodes.contains(&entry.ino())));
-        let is_copied = |path: &Path| plan.shown_files.iter().any(|file| file.path == path && file.differs);
-        new.map(|entry| entry.path()).filter(|path| plan.rules.allows(Access::Read, path) && !is_copied(path)).collect()
+        let is_readable = |path: &PathBuf| {
+            fresh.rules.allows(Access::Read, path)
+                && !fresh.shown_files.iter().any(|file| file.path == *path && file.differs)
+                && rustix::fs::access(path, rustix::fs::Access::READ_OK).is_ok()
+        };
+        new.map(|entry| entry.path()).filter(is_readable).collect()
     }
 }
 
-/// Tools fail without the system's files and their settings. A granted home gets new files too often to act on each.
+/// Tools fail without the system's files and their settings. A granted home gets new files too often to act on each, and
+/// the system's folders have editors' swap files and locks.
 pub fn is_needed(fresh: &Plan, path: &Path) -> bool {
+    let is_dotted = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
     fresh.rules.around(path).any(|rule| rule.path == path)
-        || fresh.rules.decide(Access::Read, path).0.is_some_and(|rule| rule.reason != Reason::Asked)
+        || !is_dotted && fresh.rules.decide(Access::Read, path).0.is_some_and(|rule| rule.reason != Reason::Asked)
 }
