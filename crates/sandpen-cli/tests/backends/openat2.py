@@ -12,7 +12,11 @@ libc = ctypes.CDLL(None, use_errno=True)
 
 def openat2(folder, path, flags, mode=0, rules=0, size=24, more=0):
     how = (ctypes.c_uint64 * 4)(flags, mode, rules, more)
-    fd = libc.syscall(437, folder, path.encode(), how, ctypes.c_size_t(size))
+    # The kernel asks for another try if any process renames or mounts something while it follows `..`.
+    for _ in range(1000):
+        fd = libc.syscall(437, folder, path.encode(), how, ctypes.c_size_t(size))
+        if fd >= 0 or ctypes.get_errno() != errno.EAGAIN:
+            break
     if fd < 0:
         return errno.errorcode[ctypes.get_errno()]
     found = os.readlink(f"/proc/self/fd/{fd}").replace(os.getcwd(), "")
