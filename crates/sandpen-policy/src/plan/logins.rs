@@ -10,7 +10,7 @@ use crate::pattern::Pattern;
 use crate::resolve::Resolved;
 use crate::sources::Consult;
 use crate::text::shell_words;
-use crate::{Backend, Effect, Error, Found, Reason, Result, Rule};
+use crate::{Effect, Error, Found, Reason, Result, Rule};
 
 impl Builder<'_> {
     /// Comes after all grants: a safe part stays in view only if one of them shows it.
@@ -47,7 +47,7 @@ impl Builder<'_> {
                 && !grant.effect.denies()
                 && rules.progress(&rule, &backup).is_some_and(|at| at.matched())
         };
-        let has_broker = self.plan.broker && self.system == System::Linux && self.plan.backend != Backend::Microvm;
+        let has_broker = self.plan.broker && self.system == System::Linux;
         if has_broker && rules.writes_through(&rule.path) && !rules.below(&rule.path).any(is_granted) {
             self.plan.rules.add(rule);
         }
