@@ -190,8 +190,11 @@ impl Shared {
         for (session, denial) in std::mem::take(&mut *unplaced) {
             let watched = lock(&self.watched);
             let commands = || watched.iter().flat_map(HashMap::values);
-            let command = commands().find(|command| command.pid == session).map(|command| command.entry);
-            let may_come = commands().count() > 1 && commands().any(|command| command.pid == NOT_STARTED);
+            // Without a command it would go on every open page, also those of commands that have just ended.
+            let is_alone = commands().count() == 1;
+            let is_it = |command: &&Watched| command.pid == session || is_alone && command.pid == NOT_STARTED;
+            let command = commands().find(is_it).map(|command| command.entry);
+            let may_come = commands().any(|command| command.pid == NOT_STARTED);
             drop(watched);
             if command.is_none() && may_come && unplaced.len() < MOST_UNPLACED {
                 unplaced.push((session, denial));
