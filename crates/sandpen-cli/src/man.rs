@@ -51,7 +51,8 @@ mod tests {
     #[test]
     fn the_page_has_each_command_and_the_policys_flags_once() {
         let page = super::page(crate::Cli::command()).unwrap();
-        assert!(page.contains(".SH \"sandpen run\"") && page.contains(".SH \"sandpen cache prune\""));
+        assert!(page.contains(".SH \"sandpen run\"") && page.contains(".SH \"sandpen doctor\""));
+        assert!(page.contains(".SH \"sandpen cache prune\""));
         assert_eq!(page.matches(r"\-\-protect").count(), 1, "{page}");
     }
 }

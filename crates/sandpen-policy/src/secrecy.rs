@@ -273,6 +273,7 @@ mod tests {
                 assert_eq!(without_logins(&format!("pg://{login}@{rest}")), format!("pg://{rest}"));
             }
         }
+        assert_eq!(without_logins("https://me:1234/word@a.test"), "https://a.test");
         for login in ["me:1234/word", "jo.doe:2024/word", "me:2024/a/b", "me:99;a/b/c", "jo@corp.test:2024/word"] {
             assert_eq!(without_logins(&format!("pg://{login}@db.test/app")), "pg://db.test/app");
         }
@@ -282,6 +283,8 @@ mod tests {
     fn an_at_sign_in_a_path_is_no_login() {
         for rest in [
             "localhost:3000/logo@2x.png",
+            "a.test:8080/me@b.test",
+            "nexus:8081/repository/me@b.test/",
             "cdn.test:9123/images/logo@2x.png",
             "git.a.test:8443/scm/~jo@b.test/app.git",
             "127.0.0.1:8080/me@b.test",
