@@ -18,9 +18,8 @@ fn identity(path: &Path) -> Option<(u64, u64)> {
 impl Places {
     /// `plan` is fitted to its back end.
     pub fn of(plan: &Plan) -> Self {
-        let is_copied = |path: &Path| {
-            plan.shown_files.iter().any(|file| file.path == path && (file.differs || plan.backend != Backend::Landlock))
-        };
+        let is_copied =
+            |path: &Path| copy_in(plan, path).is_some_and(|file| file.differs || plan.backend != Backend::Landlock);
         let is_apart = |rule: &&Rule| {
             let folder = rule.path.parent().unwrap_or(&rule.path);
             match (rule.reason, rule.effect, rule.found) {
@@ -40,7 +39,7 @@ impl Places {
     }
 }
 
-fn copy_in<'a>(plan: &'a Plan, path: &Path) -> Option<&'a ShownFile> {
+pub fn copy_in<'a>(plan: &'a Plan, path: &Path) -> Option<&'a ShownFile> {
     plan.shown_files.iter().find(|file| file.path == path)
 }
 

@@ -151,7 +151,7 @@ impl FirstTerms {
         // One that only this caller's variables name is no change, or two callers would keep replacing the sandbox.
         if changed.is_none() && !new.is_empty() {
             let as_first = plan_for(warden, warden.terms.machine.env.clone())?;
-            changed = new.into_iter().find(|path| as_first.shown_files.iter().any(|file| file.path == *path));
+            changed = new.into_iter().find(|path| drift::copy_in(&as_first, path).is_some());
         }
         let changed = changed.map(|path| format!("was started before {} was changed", shown(path)));
         let lost = drift::lost_grant(&self.plan, fresh);

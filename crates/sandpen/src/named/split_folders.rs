@@ -12,6 +12,8 @@ use sandpen_confine::compile::mediation::{Mediation, shows_host};
 use sandpen_confine::kernel::Kernel;
 use sandpen_policy::{Access, Backend, Plan, Reason};
 
+use super::drift::copy_in;
+
 /// As they were at the start.
 pub struct SplitFolders(Vec<Folder>);
 
@@ -52,7 +54,7 @@ impl SplitFolders {
             folders.flat_map(|folder| entries(&folder.path).filter(|entry| !folder.inodes.contains(&entry.ino())));
         let is_readable = |path: &PathBuf| {
             fresh.rules.allows(Access::Read, path)
-                && !fresh.shown_files.iter().any(|file| file.path == *path && file.differs)
+                && !copy_in(fresh, path).is_some_and(|file| file.differs)
                 && rustix::fs::access(path, rustix::fs::Access::READ_OK).is_ok()
         };
         new.map(|entry| entry.path()).filter(is_readable).collect()
